@@ -1,0 +1,390 @@
+// hlow lowers PyTorch programs to StableHLO and runs them on a PJRT plugin.
+//
+//   hlow_graph    a program and its weights, read from an archive or built node by node
+//   hlow_engine   a loaded plugin, with its devices and its compilation cache
+//   hlow_program  a graph on an engine, ready to be called
+//
+// Errors. A function that can fail returns a status: NULL on success, otherwise an object that the
+// caller frees. Its `out` parameter is then NULL. The library never prints, exits or aborts.
+//
+// Options. Structs that begin with `struct_size` grow at the end. Set it to the struct's _SIZE
+// macro and zero the fields that you do not use. A NULL pointer stands for all defaults.
+//
+// Ownership. Every _free function accepts NULL. Objects keep alive what they need, so they can be
+// freed in any order. Strings are UTF-8.
+//
+// Threads. A finished graph, an engine and a program can be used from several threads at once.
+// Calls to a program that writes to its own state take turns.
+#ifndef HLOW_H
+#define HLOW_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define HLOW_API __attribute__((visibility("default")))
+#define HLOW_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)0)->field))
+
+#define HLOW_VERSION "0.1.0"
+#define HLOW_MAX_RANK 16
+
+// The version of the library that is running, which may be newer than HLOW_VERSION.
+HLOW_API const char *hlow_version(void);
+
+// ---- Errors
+
+typedef enum {
+  HLOW_OK,
+  HLOW_INVALID,      // A file, graph or argument is wrong.
+  HLOW_UNSUPPORTED,  // It is right, but hlow cannot do it.
+  HLOW_RAISED,       // The program failed where PyTorch would, as on an index out of range.
+  HLOW_IO,           // A file could not be read or written.
+  HLOW_ENGINE,       // The plugin is missing or failed.
+  HLOW_OUT_OF_MEMORY,
+  HLOW_INTERNAL,  // A bug in hlow.
+} hlow_code;
+
+// Where in the user's program something came from. Any field may be NULL or 0.
+typedef struct {
+  const char *op, *node;      // "aten.add.Tensor", "add_3"
+  const char *file, *source;  // The Python file, and the text of the line.
+  int line;
+} hlow_origin;
+
+typedef struct hlow_status hlow_status;
+
+HLOW_API hlow_code hlow_status_code(const hlow_status *status);
+// The whole message for a person to read, origin included. It lives as long as the status.
+HLOW_API const char *hlow_status_message(const hlow_status *status);
+HLOW_API const hlow_origin *hlow_status_origin(const hlow_status *status);
+HLOW_API void hlow_status_free(hlow_status *status);
+
+// ---- Data
+
+typedef enum {
+  HLOW_NO_DTYPE,
+  HLOW_BOOL,
+  HLOW_UINT8,
+  HLOW_UINT16,
+  HLOW_UINT32,
+  HLOW_UINT64,
+  HLOW_INT8,
+  HLOW_INT16,
+  HLOW_INT32,
+  HLOW_INT64,
+  HLOW_FLOAT16,
+  HLOW_BFLOAT16,
+  HLOW_FLOAT32,
+  HLOW_FLOAT64,
+  HLOW_COMPLEX64,
+  HLOW_COMPLEX128,
+  HLOW_FLOAT8_E4M3FN,
+  HLOW_FLOAT8_E5M2,
+  HLOW_FLOAT8_E4M3FNUZ,
+  HLOW_FLOAT8_E5M2FNUZ,
+} hlow_dtype;
+
+// PyTorch's name, such as "float32". NULL for HLOW_NO_DTYPE and past the last dtype.
+HLOW_API const char *hlow_dtype_name(hlow_dtype dtype);
+HLOW_API size_t hlow_dtype_size(hlow_dtype dtype);
+
+// A view of host memory. It owns nothing.
+typedef struct {
+  hlow_dtype dtype;
+  int rank;
+  const int64_t *shape;
+  const int64_t *strides;  // In elements. NULL means row-major and dense.
+  void *data;              // The first element.
+} hlow_tensor;
+
+typedef enum {
+  HLOW_KIND_NONE,
+  HLOW_KIND_TENSOR,
+  HLOW_KIND_INT,
+  HLOW_KIND_FLOAT,
+  HLOW_KIND_BOOL,
+  HLOW_KIND_STRING,
+} hlow_kind;
+
+// One leaf of a program's arguments or results.
+typedef struct {
+  hlow_kind kind;
+  union {
+    hlow_tensor tensor;
+    int64_t integer;  // HLOW_KIND_INT and HLOW_KIND_BOOL
+    double real;
+    const char *string;
+  };
+} hlow_datum;
+
+// Text that the library made.
+typedef struct hlow_text hlow_text;
+
+HLOW_API const char *hlow_text_data(const hlow_text *text);  // Ends with a NUL.
+HLOW_API size_t hlow_text_size(const hlow_text *text);
+// Writes the whole file, or on failure leaves `path` as it was.
+HLOW_API hlow_status *hlow_text_save(const hlow_text *text, const char *path);
+HLOW_API void hlow_text_free(hlow_text *text);
+
+// The data of a .npy, .npz, .safetensors or torch.save file, in the file's order.
+typedef struct hlow_bundle hlow_bundle;
+
+HLOW_API hlow_status *hlow_bundle_read(const char *path, hlow_bundle **out);
+HLOW_API size_t hlow_bundle_count(const hlow_bundle *bundle);
+// NULL where the file gives the entry no name.
+HLOW_API const char *hlow_bundle_name(const hlow_bundle *bundle, size_t index);
+// Tensors are private to the process: a program may write to them, and the file does not change.
+HLOW_API const hlow_datum *hlow_bundle_datum(const hlow_bundle *bundle, size_t index);
+HLOW_API void hlow_bundle_free(hlow_bundle *bundle);
+
+// Writes the whole file, or on failure leaves `path` as it was. None is left out, numbers become
+// arrays of rank 0, and floats that NumPy lacks, such as bfloat16, become float32.
+HLOW_API hlow_status *hlow_npz_save(const char *path, const char *const *names,
+                                    const hlow_datum *data, size_t count);
+
+// ---- Graphs
+
+typedef struct hlow_graph hlow_graph;
+
+// Reads what torch.export.save wrote. Weights are mapped, so the file must not be rewritten in
+// place while the graph, or a program made from it, is alive.
+HLOW_API hlow_status *hlow_graph_read(const char *path, hlow_graph **out);
+HLOW_API void hlow_graph_free(hlow_graph *graph);
+
+typedef enum {
+  HLOW_ROLE_PARAMETER,
+  HLOW_ROLE_BUFFER,
+  HLOW_ROLE_CONSTANT,  // A tensor attribute or literal; not part of the state dict.
+} hlow_role;
+
+// An input, an output or a weight. It lives as long as the graph.
+typedef struct {
+  const char *name;
+  hlow_kind kind;
+  hlow_dtype dtype;  // This and the next two describe a tensor.
+  int rank;
+  const int64_t *shape;      // -1 where a size varies.
+  const hlow_datum *sample;  // An input's example or a weight's stored value. May be NULL.
+  bool fixed;                // An input that was fixed at export and must equal `sample`.
+  hlow_role role;            // Weights only.
+} hlow_port;
+
+typedef enum { HLOW_INPUTS, HLOW_OUTPUTS, HLOW_WEIGHTS } hlow_side;
+
+// Inputs and outputs are the leaves of the Python arguments and results, in pytree order.
+HLOW_API size_t hlow_graph_port_count(const hlow_graph *graph, hlow_side side);
+HLOW_API const hlow_port *hlow_graph_port(const hlow_graph *graph, hlow_side side, size_t index);
+// How the inputs or outputs nest, in the JSON of PyTorch's treespec_dumps. May be NULL.
+HLOW_API const char *hlow_graph_tree(const hlow_graph *graph, hlow_side side);
+// JSON with the signature, the weights, the operators, and everything that is unsupported.
+HLOW_API hlow_status *hlow_graph_describe(const hlow_graph *graph, hlow_text **out);
+
+// ---- Building a graph node by node
+//
+// These calls copy what they are given. The first error sticks, later calls do nothing, and
+// hlow_graph_finish returns it. Only a finished graph can be inspected, lowered or run.
+
+typedef int32_t hlow_value;  // A tensor or number in a graph.
+typedef int32_t hlow_block;  // A subgraph, as a higher-order operator takes.
+#define HLOW_NO_VALUE (-1)
+
+typedef struct {
+  int64_t value;
+  const char *formula;  // If not NULL, replaces `value`: a SymPy expression as srepr writes it.
+} hlow_size;
+
+typedef struct {
+  hlow_kind kind;  // A tensor, or an int, float or bool that the program computes.
+  hlow_dtype dtype;
+  int rank;
+  const hlow_size *shape;
+  const hlow_size *strides;  // NULL leaves them to PyTorch's rules.
+  hlow_size offset;          // A tensor's storage offset.
+  hlow_size number;          // An int's value.
+} hlow_type;
+
+typedef enum {
+  HLOW_ARG_NONE,
+  HLOW_ARG_VALUE,
+  HLOW_ARG_INT,
+  HLOW_ARG_FLOAT,
+  HLOW_ARG_BOOL,
+  HLOW_ARG_COMPLEX,
+  HLOW_ARG_STRING,  // Also devices ("cpu"), layouts ("strided"), memory formats
+                    // ("channels_last") and operators ("aten.add.Tensor").
+  HLOW_ARG_DTYPE,
+  HLOW_ARG_LIST,
+  HLOW_ARG_BLOCK,
+} hlow_arg_kind;
+
+typedef struct hlow_arg {
+  hlow_arg_kind kind;
+  const char *name;  // The name in the operator's schema, or NULL to go by position.
+  union {
+    hlow_value value;
+    int64_t integer;  // HLOW_ARG_INT and HLOW_ARG_BOOL
+    double real;
+    double parts[2];  // Real and imaginary.
+    const char *string;
+    hlow_dtype dtype;
+    struct {
+      const struct hlow_arg *items;
+      size_t count;
+    } list;
+    hlow_block block;
+  };
+} hlow_arg;
+
+typedef struct {
+  size_t struct_size;
+  const char *op;  // "aten.add.Tensor", "higher_order.cond", "_operator.mul"
+  const char *name;
+  const hlow_arg *args;  // Those left out take their defaults.
+  size_t arg_count;
+  const hlow_value *results;  // Lists flattened. HLOW_NO_VALUE for one that is unused or None.
+  size_t result_count;
+  const char *stack_trace;   // A Python traceback, for error messages. May be NULL.
+  hlow_dtype default_dtype;  // torch.get_default_dtype(). HLOW_NO_DTYPE infers it from the results.
+} hlow_node;
+#define HLOW_NODE_SIZE HLOW_SIZE_THROUGH(hlow_node, default_dtype)
+
+HLOW_API hlow_status *hlow_graph_new(hlow_graph **out);
+
+// Declares a value, which an input, a weight, a block or a node then defines. Inputs need a type.
+// For a node's result it is optional: hlow infers it, and checks it if it is given.
+HLOW_API hlow_value hlow_graph_value(hlow_graph *graph, const char *name, const hlow_type *type);
+// Bounds a symbol or a formula, both ends included. INT64_MIN and INT64_MAX stand for no bound.
+HLOW_API void hlow_graph_bound(hlow_graph *graph, const char *symbol, int64_t min, int64_t max);
+// Adds a condition on the inputs' sizes, in the Python of an ExportedProgram's guards.
+HLOW_API void hlow_graph_guard(hlow_graph *graph, const char *code);
+
+// `sample` may be NULL. With HLOW_NO_VALUE, the input is fixed: callers must pass `sample`.
+HLOW_API void hlow_graph_input(hlow_graph *graph, const char *name, hlow_value value,
+                               const hlow_datum *sample);
+// Takes a snapshot of `data`. Weights given the same memory, shape and strides stay tied, so keep
+// each one's memory alive until the graph is finished.
+HLOW_API void hlow_graph_weight(hlow_graph *graph, const char *name, hlow_role role,
+                                hlow_value value, const hlow_tensor *data);
+HLOW_API void hlow_graph_node(hlow_graph *graph, const hlow_node *node);
+// `output` is a value, a number, a string or None.
+HLOW_API void hlow_graph_output(hlow_graph *graph, const hlow_arg *output);
+// Ends each call by copying `source` into `target`, an input or a weight.
+HLOW_API void hlow_graph_write_back(hlow_graph *graph, hlow_value target, hlow_value source);
+HLOW_API void hlow_graph_set_tree(hlow_graph *graph, hlow_side side, const char *json);
+
+// Nodes added between these two calls form a block. Blocks nest.
+HLOW_API void hlow_graph_begin_block(hlow_graph *graph, const hlow_value *parameters, size_t count);
+HLOW_API hlow_block hlow_graph_end_block(hlow_graph *graph, const hlow_arg *results, size_t count);
+
+HLOW_API hlow_status *hlow_graph_finish(hlow_graph *graph);
+
+// ---- Operators
+
+// Whether hlow lowers an overload, such as "aten.add.Tensor".
+HLOW_API bool hlow_op_supported(const char *name);
+// Lists them: start `*cursor` at 0 and call until the result is NULL.
+HLOW_API const char *hlow_op_next(size_t *cursor);
+
+// ---- Lowering
+
+typedef enum { HLOW_WEIGHTS_ARGUMENTS, HLOW_WEIGHTS_INLINE } hlow_weights;
+
+typedef enum {
+  HLOW_SHAPES_DYNAMIC,  // A size that varies stays unknown.
+  HLOW_SHAPES_BOUNDED,  // It is padded to its upper bound.
+  HLOW_SHAPES_SAMPLE,   // It is fixed at that of the sample inputs.
+} hlow_shapes;
+
+typedef struct {
+  size_t struct_size;
+  hlow_weights weights;
+  hlow_shapes shapes;
+} hlow_lower_options;
+#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, shapes)
+
+// Writes a StableHLO module. It needs no plugin.
+HLOW_API hlow_status *hlow_lower(const hlow_graph *graph, const hlow_lower_options *options,
+                                 hlow_text **out);
+
+// ---- Engines
+
+typedef struct hlow_engine hlow_engine;
+
+typedef struct {
+  size_t struct_size;
+  // A path, or "cpu", "cuda" or "tpu". NULL means $HLOW_PLUGIN, then "cpu".
+  const char *plugin;
+  // Directories that hold Python packages, separated by colons. A plugin given by name is sought
+  // there, and then in the site-packages beside the library.
+  const char *search_path;
+  // NULL means $HLOW_CACHE_DIR, then hlow in the user's cache directory. "" turns the cache off.
+  const char *cache_dir;
+} hlow_engine_options;
+#define HLOW_ENGINE_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_engine_options, cache_dir)
+
+HLOW_API hlow_status *hlow_engine_open(const hlow_engine_options *options, hlow_engine **out);
+// JSON with the plugin's path, platform and versions, and its devices.
+HLOW_API hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out);
+HLOW_API void hlow_engine_free(hlow_engine *engine);
+
+typedef struct {
+  size_t struct_size;
+  int64_t compiles, cache_hits, executions;
+  double compile_seconds, execute_seconds;
+} hlow_metrics;
+#define HLOW_METRICS_SIZE HLOW_SIZE_THROUGH(hlow_metrics, execute_seconds)
+
+// Fills in the totals since the engine was opened, as far as `metrics->struct_size` reaches.
+HLOW_API void hlow_engine_metrics(const hlow_engine *engine, hlow_metrics *metrics);
+
+// JSON with the cache's directory, entries and bytes. `cache_dir` is as in hlow_engine_options.
+HLOW_API hlow_status *hlow_cache_describe(const char *cache_dir, hlow_text **out);
+// Removes the cache's entries and nothing else.
+HLOW_API hlow_status *hlow_cache_clear(const char *cache_dir);
+
+// ---- Programs
+
+typedef struct hlow_program hlow_program;
+typedef struct hlow_result hlow_result;
+
+typedef struct {
+  size_t struct_size;
+  // Called on the caller's thread as each slow step begins, with a word such as "compiling".
+  void (*progress)(void *context, const char *step);
+  void *progress_context;
+} hlow_program_options;
+#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, progress_context)
+
+// Refuses a graph that cannot be lowered. Compiling waits for the first call with given sizes.
+HLOW_API hlow_status *hlow_program_new(hlow_engine *engine, const hlow_graph *graph,
+                                       const hlow_program_options *options, hlow_program **out);
+HLOW_API void hlow_program_free(hlow_program *program);
+
+// Takes one datum for each input, and gives one result for each output, which the caller frees.
+// Dense tensors aligned to 64 bytes are read in place. Inputs that the program writes to are
+// updated, as in PyTorch.
+HLOW_API hlow_status *hlow_program_run(hlow_program *program, const hlow_datum *inputs,
+                                       size_t input_count, hlow_result **outputs,
+                                       size_t output_count);
+
+// Whether calls write to an input. Its memory must then be writable.
+HLOW_API bool hlow_program_writes(const hlow_program *program, size_t input);
+// Whether calls draw random numbers.
+HLOW_API bool hlow_program_is_random(const hlow_program *program);
+// Restarts the program's random numbers. A new program has seed 0.
+HLOW_API void hlow_program_seed(hlow_program *program, uint64_t seed);
+// A copy of a weight as it is now.
+HLOW_API hlow_status *hlow_program_weight(hlow_program *program, size_t index, hlow_result **out);
+
+// A tensor here is dense, row-major and the caller's to change. It lives as long as the result.
+HLOW_API const hlow_datum *hlow_result_datum(const hlow_result *result);
+HLOW_API void hlow_result_free(hlow_result *result);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

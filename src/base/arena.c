@@ -1,0 +1,116 @@
+// Bump allocation out of zeroed chunks.
+#include "base/arena.h"
+
+#include <limits.h>
+#include <stdalign.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK_BYTES = 64 << 10 };
+
+typedef struct Chunk {
+  struct Chunk *next;
+  alignas(max_align_t) char data[];
+} Chunk;
+
+typedef struct Deferred {
+  struct Deferred *next;
+  void (*release)(void *);
+  void *object;
+} Deferred;
+
+Arena *arena_new(void) { return calloc(1, sizeof(Arena)); }
+
+void arena_free(Arena *arena) {
+  if (!arena) return;
+  for (Deferred *d = arena->deferred, *next; d; d = next) {
+    next = d->next;
+    d->release(d->object);
+    free(d);
+  }
+  for (Chunk *chunk = arena->chunks, *next; chunk; chunk = next) {
+    next = chunk->next;
+    free(chunk);
+  }
+  free(arena);
+}
+
+static char *add_chunk(Arena *arena, size_t bytes) {
+  Chunk *chunk = calloc(1, sizeof(Chunk) + bytes);
+  if (!chunk) longjmp(arena->escape, 1);
+  chunk->next = arena->chunks;
+  arena->chunks = chunk;
+  return chunk->data;
+}
+
+void *arena_alloc(Arena *arena, size_t count, size_t size) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2)
+    longjmp(arena->escape, 1);
+  bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+  if (bytes > CHUNK_BYTES / 4) return add_chunk(arena, bytes);
+  if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
+    arena->next = add_chunk(arena, CHUNK_BYTES);
+    arena->end = arena->next + CHUNK_BYTES;
+  }
+  char *memory = arena->next;
+  arena->next += bytes;
+  return memory;
+}
+
+void *arena_alloc_aligned(Arena *arena, size_t bytes) {
+  char *memory = arena_alloc(arena, bytes / TENSOR_ALIGNMENT + 2, TENSOR_ALIGNMENT);
+  return memory + (-(uintptr_t)memory & (TENSOR_ALIGNMENT - 1));
+}
+
+void *arena_copy(Arena *arena, const void *data, size_t count, size_t size) {
+  void *copy = arena_alloc(arena, count, size);
+  return count ? memcpy(copy, data, count * size) : copy;
+}
+
+char *arena_strndup(Arena *arena, const char *text, size_t length) {
+  return memcpy(arena_alloc(arena, length + 1, 1), text, length);
+}
+
+char *arena_strdup(Arena *arena, const char *text) {
+  return text ? arena_strndup(arena, text, strlen(text)) : NULL;
+}
+
+char *arena_vprintf(Arena *arena, const char *format, va_list args) {
+  va_list again;
+  va_copy(again, args);
+  size_t size = (size_t)vsnprintf(NULL, 0, format, again) + 1;
+  va_end(again);
+  char *text = arena_alloc(arena, size, 1);
+  vsnprintf(text, size, format, args);
+  return text;
+}
+
+char *arena_printf(Arena *arena, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  char *text = arena_vprintf(arena, format, args);
+  va_end(args);
+  return text;
+}
+
+void arena_defer(Arena *arena, void (*release)(void *), void *object) {
+  Deferred *deferred = malloc(sizeof *deferred);
+  if (!deferred) {
+    release(object);
+    longjmp(arena->escape, 1);
+  }
+  *deferred = (Deferred){arena->deferred, release, object};
+  arena->deferred = deferred;
+}
+
+void *arena_reserve(Arena *arena, void *items, int count, int *capacity, size_t size) {
+  if (count < *capacity) return items;
+  if (count > INT_MAX / 2) longjmp(arena->escape, 1);
+  int larger = count ? 2 * count : 8;
+  void *moved = arena_alloc(arena, larger, size);
+  *capacity = larger;
+  return count ? memcpy(moved, items, count * size) : moved;
+}

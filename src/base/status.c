@@ -1,0 +1,111 @@
+// Builds statuses and words their messages.
+#include "base/status.h"
+
+#include <string.h>
+
+#include "base/arena.h"
+#include "base/text.h"
+
+struct hlow_status {
+  hlow_code code;
+  const char *reason, *message;
+  Origin origin;
+  Arena *arena;  // Holds the status. NULL for the static one.
+};
+
+Status *status_out_of_memory(void) {
+  static Status status = {HLOW_OUT_OF_MEMORY, "out of memory", "out of memory", {0}, NULL};
+  return &status;
+}
+
+static const char *compose(Arena *arena, const Status *status) {
+  const Origin *at = &status->origin;
+  Text text = {.arena = arena};
+  if (at->file) text_printf(&text, "%s:%d: ", at->file, at->line);
+  if (status->code == HLOW_UNSUPPORTED) text_add(&text, "unsupported: ");
+  if (status->code == HLOW_INTERNAL) text_add(&text, "internal error (a bug in hlow): ");
+  text_add(&text, status->reason);
+  if (at->source) text_printf(&text, "\n    %s", at->source);
+  if (at->op) text_printf(&text, "\n  in %s", at->op);
+  if (at->op && at->node) text_printf(&text, ", node %s", at->node);
+  return text_string(&text);
+}
+
+static Status *build(Arena *arena, const Origin *origin, hlow_code code, const char *format,
+                     va_list args) {
+  Status *status = NEW(arena, Status);
+  status->arena = arena;
+  status->code = code;
+  status->reason = arena_vprintf(arena, format, args);
+  if (origin)
+    status->origin = (Origin){arena_strdup(arena, origin->op), arena_strdup(arena, origin->node),
+                              arena_strdup(arena, origin->file),
+                              arena_strdup(arena, origin->source), origin->line};
+  status->message = compose(arena, status);
+  return status;
+}
+
+Status *status_vat(const Origin *origin, hlow_code code, const char *format, va_list args) {
+  Arena *arena = arena_new();
+  if (!arena) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(arena)) {
+    arena_free(arena);
+    return status_out_of_memory();
+  }
+  return build(arena, origin, code, format, args);
+}
+
+Status *status_at(const Origin *origin, hlow_code code, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  Status *status = status_vat(origin, code, format, args);
+  va_end(args);
+  return status;
+}
+
+Status *status_new(hlow_code code, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  Status *status = status_vat(NULL, code, format, args);
+  va_end(args);
+  return status;
+}
+
+Status *status_prefix(Status *status, const char *format, ...) {
+  if (!status) return NULL;
+  va_list args;
+  va_start(args, format);
+  Status *context = status_vat(NULL, status->code, format, args);
+  va_end(args);
+  Status *whole =
+      status_at(&status->origin, context->code, "%s: %s", context->reason, status->reason);
+  hlow_status_free(context);
+  hlow_status_free(status);
+  return whole;
+}
+
+const char *status_reason(const Status *status) { return status->reason; }
+
+Status *options_read(const void *given, void *known, size_t known_size) {
+  memset(known, 0, known_size);
+  if (!given) return NULL;
+  size_t size = *(const size_t *)given;
+  if (size < sizeof size) return status_new(HLOW_INVALID, "struct_size is not set");
+  for (size_t i = known_size; i < size; i++)
+    if (((const char *)given)[i])
+      return status_new(HLOW_UNSUPPORTED, "an option needs a newer hlow than " HLOW_VERSION);
+  memcpy(known, given, size < known_size ? size : known_size);
+  return NULL;
+}
+
+hlow_code hlow_status_code(const Status *status) { return status ? status->code : HLOW_OK; }
+const char *hlow_status_message(const Status *status) { return status ? status->message : ""; }
+
+const hlow_origin *hlow_status_origin(const Status *status) {
+  static const Origin nowhere;
+  return status ? &status->origin : &nowhere;
+}
+
+void hlow_status_free(Status *status) {
+  if (status) arena_free(status->arena);
+}

@@ -1,0 +1,91 @@
+// Growing strings, and the public text object.
+#include "base/text.h"
+
+#include <jansson.h>
+#include <string.h>
+
+#include "base/file.h"
+
+char *text_extend(Text *text, size_t size) {
+  if (text->size + size >= text->capacity) {
+    size_t capacity = 2 * (text->size + size) + 64;
+    char *data = arena_alloc(text->arena, capacity, 1);
+    if (text->size) memcpy(data, text->data, text->size);
+    text->data = data;
+    text->capacity = capacity;
+  }
+  text->size += size;
+  return text->data + text->size - size;
+}
+
+void text_append(Text *text, const char *data, size_t size) {
+  memcpy(text_extend(text, size), data, size);
+}
+
+void text_add(Text *text, const char *string) { text_append(text, string, strlen(string)); }
+
+void text_int(Text *text, int64_t number) {
+  char digits[20], *first = digits + sizeof digits;
+  uint64_t rest = number < 0 ? -(uint64_t)number : (uint64_t)number;
+  do *--first = (char)('0' + rest % 10);
+  while (rest /= 10);
+  if (number < 0) *--first = '-';
+  text_append(text, first, digits + sizeof digits - first);
+}
+
+void text_printf(Text *text, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  text_add(text, arena_vprintf(text->arena, format, args));
+  va_end(args);
+}
+
+const char *text_string(const Text *text) { return text->data ? text->data : ""; }
+
+static void release_json(void *json) { json_decref(json); }
+
+Status *text_json(Text *text, json_t *json) {
+  if (!json) return status_out_of_memory();
+  arena_defer(text->arena, release_json, json);
+  size_t size = json_dumpb(json, NULL, 0, JSON_INDENT(2));
+  if (!size || !json_dumpb(json, text_extend(text, size), size, JSON_INDENT(2)))
+    return status_out_of_memory();
+  text_add(text, "\n");
+  return NULL;
+}
+
+Status *text_produce(Status *(*write)(Text *text, const void *context), const void *context,
+                     hlow_text **out) {
+  *out = NULL;
+  Arena *arena = arena_new();
+  if (!arena) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(arena)) {
+    arena_free(arena);
+    return status_out_of_memory();
+  }
+  Text *text = NEW(arena, Text);
+  text->arena = arena;
+  Status *status = write(text, context);
+  if (status)
+    arena_free(arena);
+  else
+    *out = text;
+  return status;
+}
+
+const char *hlow_text_data(const hlow_text *text) { return text_string(text); }
+size_t hlow_text_size(const hlow_text *text) { return text->size; }
+
+static Status *write_text(FILE *file, const void *context) {
+  const Text *text = context;
+  fwrite(text_string(text), 1, text->size, file);
+  return NULL;
+}
+
+hlow_status *hlow_text_save(const hlow_text *text, const char *path) {
+  return file_replace(path, write_text, text);
+}
+
+void hlow_text_free(hlow_text *text) {
+  if (text) arena_free(text->arena);
+}

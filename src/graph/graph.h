@@ -1,0 +1,113 @@
+// A PyTorch program as ATen nodes over values, with its signature and weights.
+//
+// The graph_ functions are the hlow_graph_ builders of hlow.h without the ARENA_EXHAUSTED guard, for
+// callers that have set their own on `graph->arena`. A finished graph never changes.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/tensor.h"
+#include "size/size.h"
+
+// What is recorded about a value. Sizes belong to the graph's pool.
+typedef struct {
+  const char *name;
+  hlow_kind kind;  // HLOW_KIND_NONE if nothing is.
+  DType dtype;
+  int rank;
+  const Size *shape, *strides;  // `strides` may be NULL.
+  Size offset, number;
+  bool defined;
+} GraphValue;
+
+typedef struct {
+  Origin origin;  // Its `op` is the operator.
+  const hlow_arg *args;
+  int arg_count;
+  const hlow_value *results;
+  int result_count;
+  DType default_dtype;
+} GraphNode;
+
+typedef struct {
+  const hlow_value *parameters;
+  int parameter_count;
+  VEC(GraphNode) nodes;
+  VEC(hlow_arg) results;
+  int parent;
+} Block;
+
+typedef struct {
+  hlow_port port;
+  hlow_value value;  // HLOW_NO_VALUE if the input is fixed.
+} GraphInput;
+
+typedef struct {
+  hlow_port port;  // Its sample holds the data, whose address is NULL if the archive has none.
+  hlow_value value;
+  int tied_to;   // The first weight that is the very same tensor: itself, if none came before.
+  Bytes source;  // Where the data was when it was added, which tells whether two weights overlap.
+  bool mapped;   // The data lies in a read-only mapping of the archive.
+} Weight;
+
+typedef struct {
+  hlow_value target, source;
+} WriteBack;
+
+typedef struct {
+  Size size;
+  Range range;
+} Bound;
+
+typedef struct hlow_graph {
+  Arena *arena;
+  atomic_int references;
+  Status *status;
+  bool finished;
+
+  SizePool *sizes;
+  VEC(GraphValue) values;
+  VEC(Block) blocks;  // Block 0 is the program, and its results are the outputs.
+  VEC(GraphInput) inputs;
+  VEC(Weight) weights;
+  VEC(hlow_port) outputs;
+  VEC(WriteBack) write_backs;
+  VEC(Bound) bounds;
+  VEC(const char *) guards;
+  const char *trees[2];       // By hlow_side.
+  const char *torch_version;  // Of the archive. May be NULL.
+
+  int open_block;
+  Map formulas, weight_identities;  // What has been parsed and added so far.
+} Graph;
+
+const Graph *graph_retain(const Graph *graph);
+// Records the graph's first error.
+__attribute__((format(printf, 3, 4))) void graph_fail(Graph *graph, hlow_code code,
+                                                      const char *format, ...);
+
+hlow_value graph_value(Graph *graph, const char *name, const hlow_type *type);
+void graph_bound(Graph *graph, const char *symbol, int64_t min, int64_t max);
+void graph_guard(Graph *graph, const char *code);
+void graph_node(Graph *graph, const hlow_node *node);
+void graph_output(Graph *graph, const hlow_arg *output);
+void graph_write_back(Graph *graph, hlow_value target, hlow_value source);
+void graph_set_tree(Graph *graph, hlow_side side, const char *json);
+void graph_begin_block(Graph *graph, const hlow_value *parameters, size_t count);
+hlow_block graph_end_block(Graph *graph, const hlow_arg *results, size_t count);
+Status *graph_finish(Graph *graph);
+
+// How the elements of a tensor given to the graph stay alive. Shapes and strides are always copied.
+typedef enum {
+  DATA_SNAPSHOT,  // The graph copies them.
+  DATA_IN_ARENA,  // They last as long as the graph's arena.
+  DATA_MAPPED,    // The same, in a read-only file mapping whose pages can be released.
+} DataOwner;
+
+void graph_input(Graph *graph, const char *name, hlow_value value, const hlow_datum *sample,
+                 DataOwner owner);
+void graph_weight(Graph *graph, const char *name, hlow_role role, hlow_value value,
+                  const hlow_tensor *data, DataOwner owner);
+
+// The last frame of a Python traceback that is in the user's code, or failing that the last one.
+Origin origin_from_trace(Arena *arena, const char *stack_trace);
