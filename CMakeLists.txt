@@ -1,13 +1,74 @@
+# Builds libhlow (shared and static), the hlow program, the Python extension and the C tests.
 cmake_minimum_required(VERSION 3.20)
-project(hlow C)
+
+file(STRINGS include/hlow.h version REGEX "^#define HLOW_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(hlow VERSION ${version} DESCRIPTION "Runs PyTorch programs through StableHLO" LANGUAGES C)
+
+option(HLOW_PYTHON "Build the Python extension, if Python's headers are installed" ON)
+option(HLOW_TESTS "Build the C tests, if cmocka is installed" ON)
+option(HLOW_WERROR "Treat warnings as errors" OFF)
+set(HLOW_PJRT_INCLUDE "" CACHE PATH "The directory of pjrt_c_api.h; by default, xla-cpu-pjrt's")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_definitions(_GNU_SOURCE=1)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${HLOW_WERROR}>:-Werror>)
+
+include(cmake/dependencies.cmake)
+
+# ---- The library
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/cli/")
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/cpu/*.c)
+list(REMOVE_ITEM sources ${cli_sources} "")
+# Kernels pick their instruction set by attribute, and are optimised even in a debug build.
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O3)
+
 add_library(hlow_objects OBJECT ${sources})
-target_include_directories(hlow_objects PUBLIC include src ${HLOW_PJRT_INCLUDE})
-target_link_libraries(hlow_objects PUBLIC jansson minizip z m dl pthread)
+target_include_directories(hlow_objects PUBLIC include src)
+target_include_directories(hlow_objects SYSTEM PUBLIC ${pjrt_include} ${dependency_includes})
+target_link_libraries(hlow_objects PUBLIC ${shared_dependencies} ${system_libraries})
+
+add_library(hlow_shared SHARED)
+target_link_libraries(hlow_shared PRIVATE hlow_objects)
+target_link_options(hlow_shared PRIVATE LINKER:--exclude-libs,ALL)
+
+# Visibility does not hide names inside an archive. Merging the objects lets them be made local.
+add_custom_command(
+  OUTPUT libhlow.o
+  COMMAND ${CMAKE_LINKER} -r -o libhlow.o $<TARGET_OBJECTS:hlow_objects>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden libhlow.o
+  DEPENDS hlow_objects $<TARGET_OBJECTS:hlow_objects>
+  COMMAND_EXPAND_LISTS)
+add_library(hlow_static STATIC libhlow.o)
+target_link_libraries(hlow_static
+  INTERFACE "$<INSTALL_INTERFACE:jansson;minizip;z>" ${system_libraries})
+
+set_target_properties(hlow_shared hlow_static PROPERTIES OUTPUT_NAME hlow LINKER_LANGUAGE C)
+foreach(library hlow_shared hlow_static)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endforeach()
+
+# ---- The program. Its dependencies are static, so that repairing a wheel leaves it native.
+
+if(cli_sources)
+  add_executable(hlow ${cli_sources})
+  target_include_directories(hlow PRIVATE src)
+  target_include_directories(hlow SYSTEM PRIVATE ${dependency_includes})
+  target_link_libraries(hlow PRIVATE hlow_static ${static_dependencies})
+endif()
+
+if(SKBUILD OR (HLOW_PYTHON AND EXISTS "${python_include}/Python.h"))
+  include(cmake/python.cmake)
+endif()
+if(HLOW_TESTS AND NOT SKBUILD)
+  include(cmake/tests.cmake)
+endif()
+include(cmake/install.cmake)
