@@ -2,8 +2,8 @@
 // time.
 //
 // Allocation never returns NULL. When memory runs out it jumps back to the last ARENA_EXHAUSTED on
-// that arena, so every entry point that allocates begins with one, and code below it checks nothing.
-// Whatever else such code holds, it hands to arena_defer.
+// that arena, so every entry point that allocates begins with one, and code below it checks
+// nothing. Whatever else such code holds, it hands to arena_defer.
 #pragma once
 
 #include <setjmp.h>
@@ -47,7 +47,7 @@ void arena_defer(Arena *arena, void (*release)(void *), void *object);
     Type *at;            \
     int count, capacity; \
   }
-#define VEC_PUSH(arena, vec, ...)                                                           \
+#define VEC_PUSH(arena, vec, ...)                                                             \
   ((vec).at = arena_reserve(arena, (vec).at, (vec).count, &(vec).capacity, sizeof *(vec).at), \
    (vec).at[(vec).count] = (__VA_ARGS__), (vec).count++)
 void *arena_reserve(Arena *arena, void *items, int count, int *capacity, size_t size);

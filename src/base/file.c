@@ -27,7 +27,8 @@ static Status *map_descriptor(int fd, const char *path, bool writable, Bytes *ou
     return status_new(HLOW_IO, "cannot read %s: it is %s", path,
                       S_ISDIR(info.st_mode) ? "a directory" : "not a regular file");
   if (!info.st_size) return NULL;
-  void *data = mmap(NULL, info.st_size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_PRIVATE, fd, 0);
+  void *data =
+      mmap(NULL, info.st_size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_PRIVATE, fd, 0);
   if (data == MAP_FAILED) return io_error("map", path);
   *out = (Bytes){data, info.st_size};
   return NULL;

@@ -1,7 +1,7 @@
 // A PyTorch program as ATen nodes over values, with its signature and weights.
 //
-// The graph_ functions are the hlow_graph_ builders of hlow.h without the ARENA_EXHAUSTED guard, for
-// callers that have set their own on `graph->arena`. A finished graph never changes.
+// The graph_ functions are the hlow_graph_ builders of hlow.h without the ARENA_EXHAUSTED guard,
+// for callers that have set their own on `graph->arena`. A finished graph never changes.
 #pragma once
 
 #include <stdatomic.h>
@@ -78,7 +78,7 @@ typedef struct hlow_graph {
   const char *torch_version;  // Of the archive. May be NULL.
 
   int open_block;
-  Map formulas, weight_identities;  // What has been parsed and added so far.
+  Map formulas, traces, weight_identities;  // What has been parsed and added so far.
 } Graph;
 
 const Graph *graph_retain(const Graph *graph);
@@ -96,6 +96,7 @@ void graph_set_tree(Graph *graph, hlow_side side, const char *json);
 void graph_begin_block(Graph *graph, const hlow_value *parameters, size_t count);
 hlow_block graph_end_block(Graph *graph, const hlow_arg *results, size_t count);
 Status *graph_finish(Graph *graph);
+Status *graph_require_finished(const Graph *graph);
 
 // How the elements of a tensor given to the graph stay alive. Shapes and strides are always copied.
 typedef enum {

@@ -1,7 +1,7 @@
 // The IR: a graph of StableHLO operations, and the builder that makes and inspects it.
 //
-// Nodes never change and equal ones are shared, so comparing ids compares computations. Sizes may be
-// formulas anywhere. The first error sticks to the builder; from then on every operation returns
+// Nodes never change and equal ones are shared, so comparing ids compares computations. Sizes may
+// be formulas anywhere. The first error sticks to the builder; from then on every operation returns
 // poison, a harmless float32 scalar, so callers check once at the end. One thread uses a builder,
 // and all of its memory is the arena's.
 #pragma once

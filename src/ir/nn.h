@@ -15,12 +15,12 @@ Value ir_gelu_tanh(Value x);
 // Attributes: dimension, safe.
 Value ir_softmax(Value x, int dim, bool safe);
 
-// Over the last `dims` dimensions, whose shape the optional `weight` and `bias` have. `epsilon` is a
-// scalar. Attribute: dims.
+// Over the last `dims` dimensions, whose shape the optional `weight` and `bias` have. `epsilon` is
+// a scalar. Attribute: dims.
 Value ir_layer_norm(Value x, Value weight, Value bias, Value epsilon, int dims);
 Value ir_rms_norm(Value x, Value weight, Value epsilon, int dims);
 
-// safe_softmax(scale * q k^T + bias) v, for q [..., l, e], k [..., s, e] and v [..., s, f] with equal
-// leading dimensions. The optional `bias` has the rank of the scores and broadcasts to them. With
-// `causal`, query i sees keys 0 to i. Attribute: causal.
+// safe_softmax(scale * q k^T + bias) v, for q [..., l, e], k [..., s, e] and v [..., s, f] with
+// equal leading dimensions. The optional `bias` has the rank of the scores and broadcasts to them.
+// With `causal`, query i sees keys 0 to i. Attribute: causal.
 Value ir_attention(Value q, Value k, Value v, Value bias, Value scale, bool causal);

@@ -1,44 +1,45 @@
-// The operations of the IR. Unless noted, operands and results are those of the StableHLO operation.
+// The operations of the IR. Unless noted, operands and results are those of the StableHLO
+// operation.
 #pragma once
 
 // X(opcode, StableHLO name, C function, the dtypes it takes)
-#define IR_UNARY_OPS(X)                                       \
-  X(IR_NEG, "negate", ir_neg, NUMBERS)                        \
-  X(IR_NOT, "not", ir_not, EXACT)                             \
-  X(IR_SIGN, "sign", ir_sign, SIGNED | INEXACT)               \
-  X(IR_POPCOUNT, "popcnt", ir_popcount, INTEGERS)             \
-  X(IR_CLZ, "count_leading_zeros", ir_clz, INTEGERS)          \
-  X(IR_FLOOR, "floor", ir_floor, FLOATS)                      \
-  X(IR_CEIL, "ceil", ir_ceil, FLOATS)                         \
-  X(IR_ROUND_EVEN, "round_nearest_even", ir_round, FLOATS)    \
-  X(IR_SQRT, "sqrt", ir_sqrt, INEXACT)                        \
-  X(IR_RSQRT, "rsqrt", ir_rsqrt, INEXACT)                     \
-  X(IR_CBRT, "cbrt", ir_cbrt, FLOATS)                         \
-  X(IR_EXP, "exponential", ir_exp, INEXACT)                   \
-  X(IR_EXPM1, "exponential_minus_one", ir_expm1, INEXACT)     \
-  X(IR_LOG, "log", ir_log, INEXACT)                           \
-  X(IR_LOG1P, "log_plus_one", ir_log1p, INEXACT)              \
-  X(IR_LOGISTIC, "logistic", ir_logistic, INEXACT)            \
-  X(IR_SIN, "sine", ir_sin, INEXACT)                          \
-  X(IR_COS, "cosine", ir_cos, INEXACT)                        \
-  X(IR_TAN, "tan", ir_tan, INEXACT)                           \
+#define IR_UNARY_OPS(X)                                    \
+  X(IR_NEG, "negate", ir_neg, NUMBERS)                     \
+  X(IR_NOT, "not", ir_not, EXACT)                          \
+  X(IR_SIGN, "sign", ir_sign, SIGNED | INEXACT)            \
+  X(IR_POPCOUNT, "popcnt", ir_popcount, INTEGERS)          \
+  X(IR_CLZ, "count_leading_zeros", ir_clz, INTEGERS)       \
+  X(IR_FLOOR, "floor", ir_floor, FLOATS)                   \
+  X(IR_CEIL, "ceil", ir_ceil, FLOATS)                      \
+  X(IR_ROUND_EVEN, "round_nearest_even", ir_round, FLOATS) \
+  X(IR_SQRT, "sqrt", ir_sqrt, INEXACT)                     \
+  X(IR_RSQRT, "rsqrt", ir_rsqrt, INEXACT)                  \
+  X(IR_CBRT, "cbrt", ir_cbrt, FLOATS)                      \
+  X(IR_EXP, "exponential", ir_exp, INEXACT)                \
+  X(IR_EXPM1, "exponential_minus_one", ir_expm1, INEXACT)  \
+  X(IR_LOG, "log", ir_log, INEXACT)                        \
+  X(IR_LOG1P, "log_plus_one", ir_log1p, INEXACT)           \
+  X(IR_LOGISTIC, "logistic", ir_logistic, INEXACT)         \
+  X(IR_SIN, "sine", ir_sin, INEXACT)                       \
+  X(IR_COS, "cosine", ir_cos, INEXACT)                     \
+  X(IR_TAN, "tan", ir_tan, INEXACT)                        \
   X(IR_TANH, "tanh", ir_tanh, INEXACT)
 
-#define IR_BINARY_OPS(X)                                                            \
-  X(IR_ADD, "add", ir_add, ANY_DTYPE)                                               \
-  X(IR_SUB, "subtract", ir_sub, NUMBERS)                                            \
-  X(IR_MUL, "multiply", ir_mul, ANY_DTYPE)                                          \
-  X(IR_DIV, "divide", ir_div, NUMBERS)                                              \
-  X(IR_REM, "remainder", ir_rem, REALS)                                             \
-  X(IR_POW, "power", ir_pow, INEXACT)                                               \
-  X(IR_ATAN2, "atan2", ir_atan2, FLOATS)                                            \
-  X(IR_MAX, "maximum", ir_max, ORDERED)                                             \
-  X(IR_MIN, "minimum", ir_min, ORDERED)                                             \
-  X(IR_AND, "and", ir_and, EXACT)                                                   \
-  X(IR_OR, "or", ir_or, EXACT)                                                      \
-  X(IR_XOR, "xor", ir_xor, EXACT)                                                   \
-  X(IR_SHIFT_LEFT, "shift_left", ir_shift_left, INTEGERS)                           \
-  X(IR_SHIFT_RIGHT, "shift_right_logical", ir_shift_right, INTEGERS)                \
+#define IR_BINARY_OPS(X)                                             \
+  X(IR_ADD, "add", ir_add, ANY_DTYPE)                                \
+  X(IR_SUB, "subtract", ir_sub, NUMBERS)                             \
+  X(IR_MUL, "multiply", ir_mul, ANY_DTYPE)                           \
+  X(IR_DIV, "divide", ir_div, NUMBERS)                               \
+  X(IR_REM, "remainder", ir_rem, REALS)                              \
+  X(IR_POW, "power", ir_pow, INEXACT)                                \
+  X(IR_ATAN2, "atan2", ir_atan2, FLOATS)                             \
+  X(IR_MAX, "maximum", ir_max, ORDERED)                              \
+  X(IR_MIN, "minimum", ir_min, ORDERED)                              \
+  X(IR_AND, "and", ir_and, EXACT)                                    \
+  X(IR_OR, "or", ir_or, EXACT)                                       \
+  X(IR_XOR, "xor", ir_xor, EXACT)                                    \
+  X(IR_SHIFT_LEFT, "shift_left", ir_shift_left, INTEGERS)            \
+  X(IR_SHIFT_RIGHT, "shift_right_logical", ir_shift_right, INTEGERS) \
   X(IR_SHIFT_RIGHT_SIGNED, "shift_right_arithmetic", ir_shift_right_signed, INTEGERS)
 
 // X(opcode, comparison direction, C function, the dtypes it takes)
@@ -91,13 +92,13 @@ typedef enum {
   IR_GATHER,   // the indexed dimensions; see ir_gather
   IR_SCATTER,  // the same
 
-  IR_REDUCE,         // dimensions; detail: the Monoid, or NULL with a body of the caller's
-  IR_REDUCE_WINDOW,  // the fields of Window, in order; detail: the same
-  IR_SORT,           // dimension
-  IR_DOT,            // lhs batch, rhs batch, lhs contracting, rhs contracting
-  IR_CONVOLUTION,    // see ir_convolution_of
-  IR_FFT,            // FftKind, lengths
-  IR_CHOLESKY,       // lower
+  IR_REDUCE,            // dimensions; detail: the Monoid, or NULL with a body of the caller's
+  IR_REDUCE_WINDOW,     // the fields of Window, in order; detail: the same
+  IR_SORT,              // dimension
+  IR_DOT,               // lhs batch, rhs batch, lhs contracting, rhs contracting
+  IR_CONVOLUTION,       // see ir_convolution_of
+  IR_FFT,               // FftKind, lengths
+  IR_CHOLESKY,          // lower
   IR_TRIANGULAR_SOLVE,  // left side, lower, unit diagonal, adjoint
   IR_RANDOM_BITS,
   IR_WHILE,

@@ -40,8 +40,8 @@ Value ir_complex(Value real, Value imag);
 Value ir_is_finite(Value x);  // These two take any dtype.
 Value ir_is_nan(Value x);
 Value ir_select(Value condition, Value x, Value y);
-// StableHLO's conversion: it saturates from float to integer. To bool it is x != 0, and from complex
-// to real it takes the real part.
+// StableHLO's conversion: it saturates from float to integer. To bool it is x != 0, and from
+// complex to real it takes the real part.
 Value ir_convert(Value x, DType dtype);
 // Between widths, a last dimension appears or disappears.
 Value ir_bitcast(Value x, DType dtype);
@@ -155,8 +155,9 @@ DotDims ir_dot_dims_of(Value dot);
 Value ir_matmul(Value lhs, Value rhs);
 
 typedef struct {
-  // Where each tensor keeps its dimensions: batch, channel and then the spatial ones. For the kernel
-  // it is output channel, input channel and then the spatial ones. Empty means in that order.
+  // Where each tensor keeps its dimensions: batch, channel and then the spatial ones. For the
+  // kernel it is output channel, input channel and then the spatial ones. Empty means in that
+  // order.
   Axes input_layout, kernel_layout, output_layout;
   // One entry for each spatial dimension. Empty means 1, or 0 for padding.
   Shape strides, low, high, input_dilations, kernel_dilations;

@@ -38,7 +38,7 @@ bool shape_is_constant(Shape shape);
 Truth shape_eq(Shape a, Shape b);
 // NumPy's broadcasting. False if the shapes certainly clash.
 bool shape_broadcast(Shape a, Shape b, Shape *out);
-Shape shape_dense_strides(Shape shape);            // Row-major, in elements.
+Shape shape_dense_strides(Shape shape);             // Row-major, in elements.
 const char *shape_text(Arena *arena, Shape shape);  // "[2, s0]"
 
 Axes axes_range(int begin, int end);
@@ -49,3 +49,4 @@ bool axes_has(Axes axes, int axis);
 Axes axes_others(Axes axes, int rank);  // Those below `rank` that are not in `axes`, ascending.
 Axes axes_inverse(Axes permutation);
 bool axes_equal(Axes a, Axes b);
+bool axes_valid(Axes axes, int rank);  // All are distinct dimensions of a tensor of that rank.
