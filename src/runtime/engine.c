@@ -1,0 +1,229 @@
+// Loads a plugin and owns its client.
+#include "runtime/engine.h"
+
+#include <dlfcn.h>
+#include <jansson.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "runtime/locate.h"
+
+// ---- The process
+
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static bool forked;
+
+static void note_fork(void) { forked = true; }
+static void watch_forks(void) { pthread_atfork(NULL, NULL, note_fork); }
+
+bool engine_was_forked(void) { return forked; }
+
+Status *engine_check_process(void) {
+  if (!forked) return NULL;
+  return status_new(HLOW_ENGINE,
+                    "hlow cannot run after fork() in a process that had already used it; start "
+                    "processes with 'spawn', or fork before loading any program");
+}
+
+// ---- Opening
+
+static Status *load_plugin(Engine *engine) {
+  // It is never closed: XLA leaves threads and exit handlers behind.
+  void *library = dlopen(engine->path, RTLD_LAZY | RTLD_LOCAL);
+  if (!library) return status_new(HLOW_ENGINE, "cannot load the plugin %s", dlerror());
+  const PJRT_Api *(*get_api)(void) = (const PJRT_Api *(*)(void))dlsym(library, "GetPjrtApi");
+  const PJRT_Api *api = get_api ? get_api() : NULL;
+  if (!api)
+    return status_new(HLOW_ENGINE, "%s is not a PJRT plugin: it has no GetPjrtApi", engine->path);
+
+  const PJRT_Api_Version *version = &api->pjrt_api_version;
+  if (version->major_version != PJRT_API_MAJOR ||
+      api->struct_size < PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Buffer_OpaqueDeviceMemoryDataPointer))
+    return status_new(HLOW_ENGINE, "%s has PJRT version %d.%d; install a plugin near %d.%d",
+                      engine->path, version->major_version, version->minor_version, PJRT_API_MAJOR,
+                      PJRT_API_MINOR);
+  engine->api = api;
+  PJRT_ARGS(Plugin_Initialize, initialize);
+  return status_prefix(PJRT_CALL(api, Plugin_Initialize, initialize), "cannot start %s",
+                       engine->path);
+}
+
+static Status *create_client(Engine *engine) {
+  // The CPU plugin makes four devices by default, and at least as many threads, even on two cores.
+  PJRT_NamedValue one_device = {.struct_size = PJRT_NamedValue_STRUCT_SIZE,
+                                .name = "cpu_device_count",
+                                .name_size = strlen("cpu_device_count"),
+                                .type = PJRT_NamedValue_kInt64,
+                                .int64_value = 1,
+                                .value_size = 1};
+  // Other plugins refuse that option, and none tells its platform before it has a client.
+  bool is_cpu = strstr(strrchr(engine->path, '/'), "cpu");
+  PJRT_ARGS(Client_Create, create, .create_options = &one_device, .num_options = is_cpu);
+  TRY(status_prefix(PJRT_CALL(engine->api, Client_Create, create), "cannot start %s",
+                    engine->path));
+  engine->client = create.client;
+  return NULL;
+}
+
+// XLA's logging has no switch but this variable, which it reads as it starts.
+static Status *start_quietly(Engine *engine) {
+  static const char level[] = "TF_CPP_MIN_LOG_LEVEL";
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_mutex_lock(&start_lock);
+  bool silence = !getenv(level);
+  if (silence) setenv(level, "3", false);
+  Status *status = load_plugin(engine);
+  if (!status) pthread_once(&once, watch_forks);
+  if (!status) status = create_client(engine);
+  if (silence) unsetenv(level);
+  pthread_mutex_unlock(&start_lock);
+  return status;
+}
+
+static Status *inspect_client(Engine *engine) {
+  PJRT_ARGS(Client_PlatformName, name, .client = engine->client);
+  PJRT_ARGS(Client_PlatformVersion, version, .client = engine->client);
+  PJRT_ARGS(Client_AddressableDevices, devices, .client = engine->client);
+  TRY(PJRT_CALL(engine->api, Client_PlatformName, name));
+  TRY(PJRT_CALL(engine->api, Client_PlatformVersion, version));
+  TRY(PJRT_CALL(engine->api, Client_AddressableDevices, devices));
+  engine->platform = arena_strndup(engine->arena, name.platform_name, name.platform_name_size);
+  engine->platform_version =
+      arena_strndup(engine->arena, version.platform_version, version.platform_version_size);
+  engine->is_host = !strcmp(engine->platform, "cpu");
+  engine->devices = devices.addressable_devices;
+  engine->device_count = devices.num_addressable_devices;
+  return engine->device_count ? NULL : status_new(HLOW_ENGINE, "%s has no device", engine->path);
+}
+
+static void destroy_client(void *object) {
+  const Engine *engine = object;
+  if (engine->client && !forked)
+    PJRT_RELEASE(engine->api, Client_Destroy, .client = engine->client);
+}
+
+static Status *open_in(Arena *arena, const hlow_engine_options *options, Engine **out) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  Engine *engine = NEW(arena, Engine);
+  engine->arena = arena;
+  engine->references = 1;
+  arena_defer(arena, destroy_client, engine);
+  TRY(cache_init(arena, options->cache_dir, &engine->cache));
+  TRY(plugin_locate(arena, options->plugin, options->search_path, &engine->path));
+  TRY(start_quietly(engine));
+  TRY(inspect_client(engine));
+  TRY(engine_choose_target(engine));
+  *out = engine;
+  return NULL;
+}
+
+hlow_status *hlow_engine_open(const hlow_engine_options *given, hlow_engine **out) {
+  *out = NULL;
+  hlow_engine_options options;
+  TRY(options_read(given, &options, HLOW_ENGINE_OPTIONS_SIZE));
+  TRY(engine_check_process());
+  Arena *arena = arena_new();
+  Status *status = arena ? open_in(arena, &options, out) : status_out_of_memory();
+  if (status) arena_free(arena);
+  return status;
+}
+
+Engine *engine_retain(Engine *engine) {
+  atomic_fetch_add_explicit(&engine->references, 1, memory_order_relaxed);
+  return engine;
+}
+
+void hlow_engine_free(hlow_engine *engine) {
+  if (engine && --engine->references == 0) arena_free(engine->arena);
+}
+
+// ---- An open engine
+
+bool engine_is_host(const Engine *engine) {
+  return engine->is_host && pjrt_ffi_extension(engine->api);
+}
+
+Status *engine_register(Engine *engine, const char *name,
+                        struct FfiError *(*handler)(struct FfiCallFrame *frame)) {
+  TRY(engine_check_process());
+  if (!engine_is_host(engine))
+    return status_new(HLOW_ENGINE, "%s cannot call handlers on the host", engine->path);
+  FfiRegistration args = {HLOW_SIZE_THROUGH(FfiRegistration, traits),
+                          name,
+                          strlen(name),
+                          (void *)handler,
+                          "Host",
+                          strlen("Host")};
+  // The plugin's table of handlers has no lock of its own.
+  pthread_mutex_lock(&start_lock);
+  PJRT_Error *error = pjrt_ffi_extension(engine->api)->register_handler(&args);
+  pthread_mutex_unlock(&start_lock);
+  return pjrt_status(engine->api, error);
+}
+
+void hlow_engine_metrics(const hlow_engine *engine, hlow_metrics *metrics) {
+  hlow_metrics now = {metrics->struct_size,
+                      engine->compiles,
+                      engine->cache_hits,
+                      engine->executions,
+                      1e-9 * (double)engine->compile_nanoseconds,
+                      1e-9 * (double)engine->execute_nanoseconds};
+  memcpy(metrics, &now, now.struct_size < sizeof now ? now.struct_size : sizeof now);
+}
+
+Status *device_identify(Arena *arena, const Engine *engine, size_t index, const char **kind,
+                        int *id) {
+  PJRT_ARGS(Device_GetDescription, device, .device = engine->devices[index]);
+  TRY(PJRT_CALL(engine->api, Device_GetDescription, device));
+  PJRT_ARGS(DeviceDescription_Kind, model, .device_description = device.device_description);
+  PJRT_ARGS(DeviceDescription_Id, number, .device_description = device.device_description);
+  TRY(PJRT_CALL(engine->api, DeviceDescription_Kind, model));
+  TRY(PJRT_CALL(engine->api, DeviceDescription_Id, number));
+  *kind = arena_strndup(arena, model.device_kind, model.device_kind_size);
+  *id = number.id;
+  return NULL;
+}
+
+// The newest StableHLO that the plugin reads, or NULL if it does not say.
+static const char *stablehlo_version(Arena *arena, const PJRT_Api *api) {
+  static const char name[] = "stablehlo_current_version";
+  PJRT_ARGS(Plugin_Attributes, plugin);
+  hlow_status_free(PJRT_CALL(api, Plugin_Attributes, plugin));
+  for (size_t i = 0; i < plugin.num_attributes; i++) {
+    const PJRT_NamedValue *at = &plugin.attributes[i];
+    if (at->name_size == strlen(name) && !memcmp(at->name, name, at->name_size) &&
+        at->type == PJRT_NamedValue_kInt64List && at->value_size == 3)
+      return arena_printf(arena, "%d.%d.%d", (int)at->int64_array_value[0],
+                          (int)at->int64_array_value[1], (int)at->int64_array_value[2]);
+  }
+  return NULL;
+}
+
+static void release_json(void *json) { json_decref(json); }
+
+static Status *describe(Text *text, const void *context) {
+  const Engine *engine = context;
+  Arena *arena = text->arena;
+  json_t *devices = json_array();
+  arena_defer(arena, release_json, devices);
+  for (size_t i = 0; i < engine->device_count; i++) {
+    const char *kind;
+    int id;
+    TRY(device_identify(arena, engine, i, &kind, &id));
+    if (json_array_append_new(devices, json_pack("{s:i, s:s}", "id", id, "kind", kind)))
+      return status_out_of_memory();
+  }
+  const PJRT_Api_Version *api = &engine->api->pjrt_api_version;
+  const char *pjrt = arena_printf(arena, "%d.%d", api->major_version, api->minor_version);
+  const char *stablehlo = stablehlo_version(arena, engine->api);
+  return text_json(
+      text, json_pack("{s:o?, s:s, s:s, s:s, s:s?, s:O}", "plugin", json_string(engine->path),
+                      "platform", engine->platform, "platform_version", engine->platform_version,
+                      "pjrt_version", pjrt, "stablehlo_version", stablehlo, "devices", devices));
+}
+
+hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out) {
+  return text_produce(describe, engine, out);
+}
