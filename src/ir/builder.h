@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/dtype.h"
-#include "base/status.h"
+#include "base/text.h"
 #include "ir/opcode.h"
 #include "size/shape.h"
 
@@ -17,6 +17,8 @@ typedef struct {
   Builder *b;
   int id;
 } Value;
+
+typedef VEC(Value) Values;
 
 typedef struct {
   DType dtype;
@@ -33,10 +35,8 @@ typedef struct {
 typedef struct Region {
   struct Region *parent;
   bool isolated;  // It may not use values from outside. True unless it is a loop or a branch.
-  bool open;
-  VEC(Value) parameters;
-  VEC(Value) results;
-  VEC(Value) captures;  // The outer values that it uses, in nested regions too.
+  Values parameters, results;
+  Values captures;  // The outer values that it uses, in nested regions too.
 } Region;
 
 typedef struct {
@@ -49,11 +49,12 @@ typedef struct {
   const void *detail;  // See opcode.h. Compared by address, except in a constant.
 
   // The builder fills in the rest.
-  Region *scope;
+  Region *scope;  // A frozen node is at the top level, unless it is in an isolated region.
   const Origin *origin;
   bool frozen;       // It depends only on constants and frozen parameters.
   bool from_weight;  // It depends on a frozen parameter.
   int uses;          // During ir_rewrite: how many live operands and results refer to it.
+  int visit;         // The last walk that reached it.
 } Node;
 
 struct Builder {
@@ -63,6 +64,8 @@ struct Builder {
   VEC(Node *) nodes;
   Region *top, *scope;
   Map types, shared;
+  Text key;  // Scratch space.
+  int visits;
 };
 
 Builder *ir_builder_new(Arena *arena);
@@ -100,6 +103,9 @@ int64_t ir_attribute_int(Value x, int index);  // The list's first item.
 
 // Whether all elements are one real constant, and which.
 bool ir_as_splat(Value x, double *value);
+bool ir_is_splat_of(Value x, double value);
+// The same for a bool or integer constant, exactly.
+bool ir_as_int_splat(Value x, int64_t *value);
 
 // ---- Making nodes. Most code calls ir/ops.h, which checks operands and infers types.
 
@@ -113,6 +119,8 @@ Attribute ir_one_int(Builder *b, int64_t value);
 Value ir_emit(Builder *b, Node node);
 // The same for one result of the given type.
 Value ir_emit_typed(Builder *b, Node node, DType dtype, Shape shape);
+// `x` made again from other operands of the same types.
+Value ir_with_operands(Value x, const Value *operands);
 // A node's lists: `(Node){IR_ADD, OPERANDS(x, y)}`.
 #define OPERANDS(...) \
   .operands = (Value[]){__VA_ARGS__}, .operand_count = COUNT_OF(((Value[]){__VA_ARGS__}))

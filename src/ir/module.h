@@ -4,11 +4,24 @@
 #include "base/text.h"
 #include "ir/ops.h"
 
+// What an argument is given, or what a result is for.
+typedef enum {
+  PORT_INPUT,     // The caller's input `index`, or its new contents.
+  PORT_WEIGHT,    // Weight `index`, or its new contents.
+  PORT_PREPARED,  // Item `index` of the work done once on the weights.
+  PORT_SEED,      // uint64[2], where random numbers start.
+  PORT_OUTPUT,    // The program's output `index`.
+  PORT_FAILURE,   // int64[2]: 0 or the number of the first check that failed, and what it saw.
+  PORT_SIZE,      // An integer that lowering needs before it can go on.
+} PortKind;
+
 typedef struct {
   Value value;
-  const char *name;                // May be NULL.
-  int donated_to;                  // For an argument: the result that takes over its memory, or -1.
-  const hlow_tensor *inline_data;  // For an argument: if not NULL, it is printed as this constant.
+  PortKind kind;
+  int index;
+  const char *name;  // May be NULL.
+  bool donated;      // An argument whose memory goes to the result of the same kind and index.
+  const hlow_tensor *inline_data;  // If not NULL, the argument is printed as this constant.
 } Port;
 
 typedef struct {
@@ -17,7 +30,7 @@ typedef struct {
   VEC(Port) results;
 } Module;
 
-typedef VEC(Value) Values;
+Values ir_results(const Module *module);
 
 // The nodes of `region` that `roots` need, each after those that it uses. The order follows
 // operands from the roots, so it does not depend on the order in which the nodes were made.

@@ -125,6 +125,8 @@ typedef struct {
 } Window;
 Window ir_unit_window(int rank);  // Sizes, strides and dilations 1, and no padding.
 Window ir_window_of(Value reduce_window);
+// How many windows fit along a dimension whose size, with its padding, is `padded`.
+Size ir_window_count(Size padded, Size size, Size stride, Size dilation);
 Value ir_reduce_window(Value x, const Window *window, const Monoid *monoid);  // Pads with identity.
 
 // Over several tensors of one shape at once. `combine` takes two lists of scalars and must be

@@ -1,0 +1,119 @@
+// Softmax, normalisation and attention, and what they expand to.
+#include "ir/nn.h"
+
+#include <math.h>
+
+static bool check_float(Value x, const char *what) {
+  if (ir_dtype(x) != HLOW_FLOAT32 && ir_dtype(x) != HLOW_FLOAT64)
+    ir_fail(x.b, HLOW_INVALID, "%s is not defined for %s", what, hlow_dtype_name(ir_dtype(x)));
+  return !x.b->status;
+}
+
+// ---- Softmax
+
+// A compiler may recompute a product inside x - max(x) with a fused multiply-add. The largest
+// element then misses 0 by the product's rounding error, which for large logits overflows exp. No
+// fusion reaches through a select.
+Value ir_rounded(Value x) { return ir_select(ir_eq(x, x), x, ir_like(x, NAN)); }
+
+static Value expand_softmax(Value self) {
+  Value x = ir_rounded(ir_operand(self, 0));
+  Axes dim = ir_attribute_axes(self, 0);
+  Value top = ir_reduce_keep(x, dim, &MAXIMUM);
+  Value e = ir_exp(ir_sub(x, top));
+  Value result = ir_div(e, ir_reduce_keep(e, dim, &SUM));
+  if (!ir_attribute_int(self, 1)) return result;
+  return ir_select(ir_eq(top, ir_like(x, -INFINITY)), ir_like(x, 0), result);
+}
+
+const Composite SOFTMAX = {"softmax", expand_softmax};
+
+Value ir_softmax(Value x, int dim, bool safe) {
+  if (!check_float(x, "softmax")) return ir_poison(x.b);
+  return ir_composite(&SOFTMAX,
+                      (Node){OPERANDS(x), ATTRIBUTES(ir_one_int(x.b, dim), ir_one_int(x.b, safe))});
+}
+
+// ---- Normalisation
+
+static Axes normalized_dims(Value self) {
+  return axes_range(ir_rank(self) - (int)ir_attribute_int(self, 0), ir_rank(self));
+}
+
+// x / sqrt(mean(x^2) + epsilon) * weight
+static Value unit_power(Value x, Value weight, Value epsilon, Axes dims) {
+  Value y = ir_mul(x, ir_rsqrt(ir_add(ir_mean_keep(ir_square(x), dims), epsilon)));
+  return ir_present(weight) ? ir_mul(y, weight) : y;
+}
+
+static Value expand_layer_norm(Value self) {
+  Value x = ir_operand(self, 0), bias = ir_operand(self, 2);
+  Axes dims = normalized_dims(self);
+  Value centred = ir_sub(x, ir_mean_keep(x, dims));
+  Value y = unit_power(centred, ir_operand(self, 1), ir_operand(self, 3), dims);
+  return ir_present(bias) ? ir_add(y, bias) : y;
+}
+
+static Value expand_rms_norm(Value self) {
+  return unit_power(ir_operand(self, 0), ir_operand(self, 1), ir_operand(self, 2),
+                    normalized_dims(self));
+}
+
+const Composite LAYER_NORM = {"layer_norm", expand_layer_norm};
+const Composite RMS_NORM = {"rms_norm", expand_rms_norm};
+
+static bool check_affine(Value x, Value parameter, int dims) {
+  Shape expected = shape_range(ir_shape(x), ir_rank(x) - dims, ir_rank(x));
+  if (ir_present(parameter) &&
+      (ir_dtype(parameter) != ir_dtype(x) || shape_eq(ir_shape(parameter), expected) == NO))
+    ir_fail(x.b, HLOW_INVALID, "%s cannot scale or shift the last %d dimension(s) of %s",
+            ir_type_text(parameter), dims, ir_type_text(x));
+  return check_float(x, "normalisation");
+}
+
+Value ir_layer_norm(Value x, Value weight, Value bias, Value epsilon, int dims) {
+  if (!check_affine(x, weight, dims) || !check_affine(x, bias, dims)) return ir_poison(x.b);
+  return ir_composite(
+      &LAYER_NORM, (Node){OPERANDS(x, weight, bias, epsilon), ATTRIBUTES(ir_one_int(x.b, dims))});
+}
+
+Value ir_rms_norm(Value x, Value weight, Value epsilon, int dims) {
+  if (!check_affine(x, weight, dims)) return ir_poison(x.b);
+  return ir_composite(&RMS_NORM,
+                      (Node){OPERANDS(x, weight, epsilon), ATTRIBUTES(ir_one_int(x.b, dims))});
+}
+
+// ---- Attention
+
+Value ir_attention_weights(Value q, Value k, Value bias, Value scale, bool causal) {
+  int last = ir_rank(q) - 1;
+  Axes batch = axes_range(0, last - 1);
+  Value scores = ir_mul(ir_dot(q, k, (DotDims){batch, batch, AXES(last), AXES(last)}), scale);
+  if (ir_present(bias)) scores = ir_add(scores, bias);
+  if (causal) {
+    Shape pairs = SHAPE(ir_dim(q, -2), ir_dim(k, -2));
+    Value seen = ir_ge(ir_iota(q.b, HLOW_INT32, pairs, 0), ir_iota(q.b, HLOW_INT32, pairs, 1));
+    scores = ir_select(seen, scores, ir_like(q, -INFINITY));
+  }
+  return ir_softmax(scores, last, true);
+}
+
+static Value expand_attention(Value self) {
+  Value weights =
+      ir_attention_weights(ir_operand(self, 0), ir_operand(self, 1), ir_operand(self, 3),
+                           ir_operand(self, 4), ir_attribute_int(self, 0));
+  return ir_matmul(weights, ir_operand(self, 2));
+}
+
+const Composite ATTENTION = {"attention", expand_attention};
+
+Value ir_attention(Value q, Value k, Value v, Value bias, Value scale, bool causal) {
+  Builder *b = q.b;
+  // Building the plain form checks every shape, and gives the type.
+  Value plain = ir_matmul(ir_attention_weights(q, k, bias, scale, causal), v);
+  if (b->status || ir_is_empty(k)) return plain;
+  const Type *type = ir_type(plain);
+  return ir_composite(&ATTENTION,
+                      (Node){OPERANDS(q, k, v, bias, scale), ATTRIBUTES(ir_one_int(b, causal)),
+                             .types = &type, .type_count = 1});
+}

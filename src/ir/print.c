@@ -1,0 +1,394 @@
+// Writes a module as StableHLO text.
+#include <string.h>
+
+#include "base/tensor.h"
+#include "ir/internal.h"
+
+typedef struct {
+  Builder *b;
+  Text *text;
+  bool locations;
+  int *numbers;  // By id: n for %n, and -1 - n for %argn.
+  int next_number, depth;
+} Printer;
+
+static void put(const Printer *p, const char *string) { text_add(p->text, string); }
+
+static void put_size(const Printer *p, Size size) {
+  if (!size_is_constant(size))
+    ir_fail(p->b, HLOW_UNSUPPORTED, "text cannot be written with the varying size %s",
+            size_text(p->b->arena, size));
+  text_int(p->text, size.value);
+}
+
+static void put_sizes(const Printer *p, const Size *sizes, int count) {
+  for (int i = 0; i < count; i++) {
+    if (i) put(p, ", ");
+    put_size(p, sizes[i]);
+  }
+}
+
+static void put_axes(const Printer *p, const char *label, Axes axes) {
+  put(p, label);
+  put(p, " = [");
+  put_sizes(p, ir_axes(p->b, axes).at, axes.count);
+  put(p, "], ");
+}
+
+static void put_type(const Printer *p, const Type *type) {
+  static const char *const names[DTYPE_COUNT] = {
+      NULL,           "i1",           "ui8",      "ui16",   "ui32",       "ui64",      "i8",
+      "i16",          "i32",          "i64",      "f16",    "bf16",       "f32",       "f64",
+      "complex<f32>", "complex<f64>", "f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ"};
+  put(p, "tensor<");
+  for (int d = 0; d < type->shape.rank; d++) {
+    put_size(p, type->shape.dims[d]);
+    put(p, "x");
+  }
+  put(p, names[type->dtype]);
+  put(p, ">");
+}
+
+static void put_value(const Printer *p, Value x) {
+  int number = p->numbers[ir_is(x, IR_RESULT) ? ir_operand(x, 0).id : x.id];
+  put(p, number < 0 ? "%arg" : "%");
+  text_int(p->text, number < 0 ? -1 - number : number);
+  if (!ir_is(x, IR_RESULT)) return;
+  put(p, "#");
+  text_int(p->text, ir_attribute_int(x, 0));
+}
+
+static void put_values(const Printer *p, const Value *values, int count, bool types) {
+  for (int i = 0; i < count; i++) {
+    if (i) put(p, ", ");
+    if (types)
+      put_type(p, ir_type(values[i]));
+    else
+      put_value(p, values[i]);
+  }
+}
+
+static void start_line(const Printer *p) {
+  size_t width = 2 * (size_t)p->depth;
+  put(p, "\n");
+  memset(text_extend(p->text, width), ' ', width);
+}
+
+// ---- The parts of particular operations
+
+static void put_signature(const Printer *p, const Node *node) {
+  put(p, "(");
+  put_values(p, node->operands, node->operand_count, true);
+  put(p, node->type_count == 1 ? ") -> " : ") -> (");
+  for (int i = 0; i < node->type_count; i++) {
+    if (i) put(p, ", ");
+    put_type(p, node->types[i]);
+  }
+  if (node->type_count != 1) put(p, ")");
+}
+
+static void put_constant(const Printer *p, const Type *type, const void *data) {
+  int64_t shape[SHAPE_CAPACITY];
+  for (int d = 0; d < type->shape.rank; d++) shape[d] = type->shape.dims[d].value;
+  put(p, "stablehlo.constant dense<");
+  ir_print_elements(p->text,
+                    &(hlow_tensor){type->dtype, type->shape.rank, shape, NULL, (void *)data});
+  put(p, "> : ");
+  put_type(p, type);
+}
+
+static void put_ranges(const Printer *p, const Attribute *lists) {
+  for (int d = 0; d < lists[0].count; d++) {
+    for (int i = 0; i < (lists[2].at[d].value == 1 ? 2 : 3); i++) {
+      put(p, i ? ":" : d ? ", " : "");
+      put_size(p, lists[i].at[d]);
+    }
+  }
+}
+
+static void put_pairs(const Printer *p, const Attribute *lists) {
+  for (int d = 0; d < lists[0].count; d++) {
+    put(p, d ? ", [" : "[");
+    put_sizes(p, (Size[]){lists[0].at[d], lists[1].at[d]}, 2);
+    put(p, "]");
+  }
+}
+
+// [b, f, 0, 1]
+static void put_layout(const Printer *p, Axes layout, const char *first, const char *second) {
+  for (int d = 0; d < layout.count; d++) {
+    int role = axes_find(layout, d);
+    put(p, d ? ", " : "[");
+    if (role < 2)
+      put(p, role ? second : first);
+    else
+      text_int(p->text, role - 2);
+  }
+  put(p, "]");
+}
+
+static void put_layouts(const Printer *p, Value x) {
+  put_layout(p, ir_attribute_axes(x, 0), "b", "f");
+  put(p, "x");
+  put_layout(p, ir_attribute_axes(x, 1), "o", "i");
+  put(p, "->");
+  put_layout(p, ir_attribute_axes(x, 2), "b", "f");
+}
+
+static void put_index_dims(const Printer *p, Value x) {
+  static const char *const labels[2][3] = {
+      {"offset_dims", "collapsed_slice_dims", "start_index_map"},
+      {"update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"}};
+  const char *const *label = labels[ir_is(x, IR_SCATTER)];
+  Axes dims = ir_attribute_axes(x, 0);
+  int rank = ir_rank(ir_operand(x, 0)), batch = ir_rank(ir_operand(x, 1)) - 1;
+  put_axes(p, label[0], axes_range(batch, batch + rank - dims.count));
+  put_axes(p, label[1], axes_others(axes_others(dims, rank), rank));
+  put_axes(p, label[2], dims);
+  put(p, "index_vector_dim = ");
+  text_int(p->text, batch);
+}
+
+static void put_slice_sizes(const Printer *p, Value x) {
+  Shape sizes = ir_shape(ir_is(x, IR_GATHER) ? ir_operand(x, 0) : x);
+  Axes indexed = ir_attribute_axes(x, 0);
+  for (int i = 0; i < indexed.count; i++) sizes.dims[indexed.at[i]] = size_of(1);
+  put_sizes(p, sizes.dims, sizes.rank);
+}
+
+static void put_body(Printer *p, const Region *region, Values results, const char *terminator);
+
+static void put_regions(Printer *p, const Node *node) {
+  for (int r = 0; r < node->region_count; r++) {
+    const Region *region = node->regions[r];
+    put(p, r ? ", {" : "({");
+    if (region->parameters.count) start_line(p);
+    for (int i = 0; i < region->parameters.count; i++) {
+      Value parameter = region->parameters.at[i];
+      p->numbers[parameter.id] = p->next_number++;
+      put(p, i ? ", " : "^bb0(");
+      put_value(p, parameter);
+      put(p, ": ");
+      put_type(p, ir_type(parameter));
+    }
+    if (region->parameters.count) put(p, "):");
+    put_body(p, region, region->results, "stablehlo.return");
+  }
+  put(p, ")");
+}
+
+// ---- Operations
+
+// In a form, $0 to $9 are the lists of attributes, ?0{a|b} picks a word by an attribute, and
+//   $* operands       $T the function type   $R the result type   $B regions
+//   $[ slice ranges   $P3 pairs from lists 3 and 4                $# the length of list 0
+//   $L convolution layouts   $I gather or scatter dimensions      $S slice sizes   $N a call's name
+#define SAME_TYPE_FORM(opcode, name, ...) [opcode] = "stablehlo." name " $* : $R",
+#define COMPARE_FORM(opcode, name, ...) [opcode] = "stablehlo.compare " name ", $* : $T",
+static const char *const forms[IR_OPCODE_COUNT] = {
+    // clang-format off
+    IR_UNARY_OPS(SAME_TYPE_FORM)
+    IR_BINARY_OPS(SAME_TYPE_FORM)
+    IR_COMPARE_OPS(COMPARE_FORM)
+    [IR_IOTA] = "stablehlo.iota dim = $0 : $R",
+    // clang-format on
+    [IR_ABS] = "stablehlo.abs $* : $T",
+    [IR_REAL] = "stablehlo.real $* : $T",
+    [IR_IMAG] = "stablehlo.imag $* : $T",
+    [IR_COMPLEX] = "stablehlo.complex $* : $T",
+    [IR_IS_FINITE] = "stablehlo.is_finite $* : $T",
+    [IR_SELECT] = "stablehlo.select $* : $T",
+    [IR_CONVERT] = "stablehlo.convert $* : $T",
+    [IR_BITCAST] = "stablehlo.bitcast_convert $* : $T",
+    [IR_BARRIER] = "stablehlo.optimization_barrier $* : $R",
+    [IR_RESHAPE] = "stablehlo.reshape $* : $T",
+    [IR_TRANSPOSE] = "stablehlo.transpose $*, dims = [$0] : $T",
+    [IR_BROADCAST] = "stablehlo.broadcast_in_dim $*, dims = [$0] : $T",
+    [IR_SLICE] = "stablehlo.slice $* [$[] : $T",
+    [IR_CONCAT] = "stablehlo.concatenate $*, dim = $0 : $T",
+    [IR_PAD] = "stablehlo.pad $*, low = [$0], high = [$1], interior = [$2] : $T",
+    [IR_REVERSE] = "stablehlo.reverse $*, dims = [$0] : $R",
+    [IR_DYNAMIC_SLICE] = "stablehlo.dynamic_slice $*, sizes = [$S] : $T",
+    [IR_DYNAMIC_UPDATE] = "stablehlo.dynamic_update_slice $* : $T",
+    [IR_GATHER] =
+        "\"stablehlo.gather\"($*) <{dimension_numbers = #stablehlo.gather<$I>, "
+        "slice_sizes = array<i64: $S>}> : $T",
+    [IR_SCATTER] =
+        "\"stablehlo.scatter\"($*) "
+        "<{scatter_dimension_numbers = #stablehlo.scatter<$I>}> $B : $T",
+    [IR_REDUCE] = "\"stablehlo.reduce\"($*) <{dimensions = array<i64: $0>}> $B : $T",
+    [IR_REDUCE_WINDOW] =
+        "\"stablehlo.reduce_window\"($*) <{window_dimensions = array<i64: $0>, "
+        "window_strides = array<i64: $1>, window_dilations = array<i64: $2>, "
+        "padding = dense<[$P3]> : tensor<$#x2xi64>}> $B : $T",
+    [IR_SORT] = "\"stablehlo.sort\"($*) <{dimension = $0 : i64, is_stable = true}> $B : $T",
+    // Accelerators otherwise multiply float32 at a lower precision than PyTorch's CPU does.
+    [IR_DOT] =
+        "stablehlo.dot_general $*, batching_dims = [$0] x [$1], "
+        "contracting_dims = [$2] x [$3], precision = [HIGHEST, HIGHEST] : $T",
+    [IR_CONVOLUTION] =
+        "stablehlo.convolution($*) dim_numbers = $L, window = {stride = [$3], "
+        "pad = [$P4], lhs_dilate = [$6], rhs_dilate = [$7]} "
+        "{feature_group_count = $8 : i64, batch_group_count = $9 : i64, "
+        "precision_config = [#stablehlo<precision HIGHEST>, "
+        "#stablehlo<precision HIGHEST>]} : $T",
+    [IR_FFT] = "stablehlo.fft $*, type = ?0{FFT|IFFT|RFFT|IRFFT}, length = [$1] : $T",
+    [IR_CHOLESKY] = "stablehlo.cholesky $*, lower = ?0{false|true} : $R",
+    [IR_TRIANGULAR_SOLVE] =
+        "\"stablehlo.triangular_solve\"($*) <{left_side = ?0{false|true}, "
+        "lower = ?1{false|true}, unit_diagonal = ?2{false|true}, transpose_a = "
+        "#stablehlo<transpose ?3{NO_TRANSPOSE|ADJOINT}>}> : $T",
+    [IR_RANDOM_BITS] = "stablehlo.rng_bit_generator $*, algorithm = THREE_FRY : $T",
+    [IR_WHILE] = "\"stablehlo.while\"($*) $B : $T",
+    [IR_IF] = "\"stablehlo.if\"($*) $B : $T",
+    [IR_CUSTOM_CALL] =
+        "stablehlo.custom_call @$N($*) {api_version = 4 : i32, "
+        "backend_config = {parameters = array<i64: $0>}} : $T",
+};
+
+// Writes the directive that follows a $, and returns what comes after it.
+static const char *put_directive(Printer *p, Value x, const char *code) {
+  const Node *node = ir_node(x);
+  // clang-format off
+  switch (*code) {
+    case '*': put_values(p, node->operands, node->operand_count, false); break;
+    case 'T': put_signature(p, node); break;
+    case 'R': put_type(p, ir_type(x)); break;
+    case 'B': put_regions(p, node); break;
+    case '[': put_ranges(p, node->attributes); break;
+    case 'P': put_pairs(p, node->attributes + (*++code - '0')); break;
+    case '#': text_int(p->text, node->attributes[0].count); break;
+    case 'L': put_layouts(p, x); break;
+    case 'I': put_index_dims(p, x); break;
+    case 'S': put_slice_sizes(p, x); break;
+    case 'N': ir_print_string(p->text, node->detail); break;
+    default: put_sizes(p, node->attributes[*code - '0'].at, node->attributes[*code - '0'].count);
+  }
+  // clang-format on
+  return code + 1;
+}
+
+static const char *put_choice(const Printer *p, Value x, const char *code) {
+  const char *word = code + 2;
+  for (int64_t skip = ir_attribute_int(x, *code - '0'); skip > 0; skip--)
+    word += strcspn(word, "|") + 1;
+  text_append(p->text, word, strcspn(word, "|}"));
+  return word + strcspn(word, "}") + 1;
+}
+
+static void put_form(Printer *p, Value x, const char *form) {
+  while (*form) {
+    size_t plain = strcspn(form, "$?");
+    text_append(p->text, form, plain);
+    form += plain;
+    if (*form) form = *form == '$' ? put_directive(p, x, form + 1) : put_choice(p, x, form + 1);
+  }
+}
+
+static void put_location(const Printer *p, const char *name, const Origin *origin) {
+  if (!p->locations || !name) return;
+  put(p, " loc(");
+  ir_print_string(p->text, name);
+  if (origin && origin->file) {
+    put(p, "(");
+    ir_print_string(p->text, origin->file);
+    put(p, ":");
+    text_int(p->text, origin->line > 0 ? origin->line : 0);
+    put(p, ":0)");
+  }
+  put(p, ")");
+}
+
+static void put_name(Printer *p, Value x) {
+  start_line(p);
+  p->numbers[x.id] = p->next_number++;
+  put_value(p, x);
+  if (ir_node(x)->type_count > 1) text_printf(p->text, ":%d", ir_node(x)->type_count);
+  put(p, " = ");
+}
+
+static void put_operation(Printer *p, Value x) {
+  const Node *node = ir_node(x);
+  p->b->origin = node->origin;
+  put_name(p, x);
+  if (node->op == IR_CONSTANT) {
+    put_constant(p, ir_type(x), node->detail);
+    return;
+  }
+  if (forms[node->op])
+    put_form(p, x, forms[node->op]);
+  else if (node->op == IR_SIZE)
+    put_size(p, node->attributes[0].at[0]);
+  else
+    ir_fail(p->b, HLOW_INTERNAL, "operation %d has no StableHLO form", node->op);
+  if (node->origin && p->depth == 2) put_location(p, node->origin->node, node->origin);
+}
+
+static void put_body(Printer *p, const Region *region, Values results, const char *terminator) {
+  Values order = ir_schedule(region, results.at, results.count);
+  p->depth++;
+  for (int i = 0; i < order.count; i++)
+    if (!ir_is(order.at[i], IR_PARAMETER) && !ir_is(order.at[i], IR_RESULT))
+      put_operation(p, order.at[i]);
+  start_line(p);
+  put(p, terminator);
+  if (results.count) put(p, " ");
+  put_values(p, results.at, results.count, false);
+  if (results.count) put(p, " : ");
+  put_values(p, results.at, results.count, true);
+  p->depth--;
+  start_line(p);
+  put(p, "}");
+}
+
+// ---- The module
+
+static void put_arguments(const Printer *p, const Module *module) {
+  for (int i = 0, count = 0; i < module->arguments.count; i++) {
+    const Port *argument = &module->arguments.at[i];
+    if (argument->inline_data) continue;
+    if (count) put(p, ", ");
+    p->numbers[argument->value.id] = -1 - count++;
+    put_value(p, argument->value);
+    put(p, ": ");
+    put_type(p, ir_type(argument->value));
+    for (int r = 0; argument->donated && r < module->results.count; r++) {
+      const Port *result = &module->results.at[r];
+      if (result->kind == argument->kind && result->index == argument->index)
+        text_printf(p->text, " {tf.aliasing_output = %d : i32}", r);
+    }
+    put_location(p, argument->name, NULL);
+  }
+}
+
+static void put_inline_arguments(Printer *p, const Module *module) {
+  ir_live_nodes(module);
+  p->depth++;
+  for (int i = 0; i < module->arguments.count; i++) {
+    const Port *argument = &module->arguments.at[i];
+    if (!argument->inline_data || ir_node(argument->value)->visit != p->b->visits) continue;
+    const hlow_tensor *data = argument->inline_data;
+    put_name(p, argument->value);
+    put_constant(p, ir_type(argument->value),
+                 host_is_dense(data) ? data->data : host_clone(p->b->arena, data).data);
+    put_location(p, argument->name, NULL);
+  }
+  p->depth--;
+}
+
+Status *ir_print(const Module *module, bool locations, Text *text) {
+  Builder *b = module->b;
+  if (b->status) return ir_take_status(b);
+  Printer p = {b, text, locations, NEW_ARRAY(b->arena, int, b->nodes.count), .depth = 1};
+  Values results = ir_results(module);
+  put(&p, "module @hlow {\n  func.func public @main(");
+  put_arguments(&p, module);
+  put(&p, ") -> (");
+  put_values(&p, results.at, results.count, true);
+  put(&p, ") {");
+  put_inline_arguments(&p, module);
+  put_body(&p, b->top, results, "return");
+  put(&p, "\n}\n");
+  b->origin = NULL;
+  return ir_take_status(b);
+}
