@@ -5,7 +5,7 @@
 
 // XLA ends every parse error with a guess about version mismatches, which misleads.
 static int useful_length(const char *message, size_t size) {
-  static const char guess[] = "Failed to parse using StableHLO";
+  static const char guess[] = "<unknown>:0: error: Failed to parse using StableHLO";
   const char *end = memmem(message, size, guess, sizeof guess - 1);
   if (end) size = end - message;
   while (size && strchr(" \n", message[size - 1])) size--;

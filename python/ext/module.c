@@ -1,0 +1,123 @@
+// The module itself: its types, its constants and its errors.
+#include "core.h"
+
+PyTypeObject *graph_type, *engine_type, *program_type, *memory_type;
+
+// ---- Handles
+
+PyObject *handle_new(PyTypeObject *type, void *pointer, void (*release)(void *)) {
+  Handle *handle = PyObject_New(Handle, type);
+  if (!handle) {
+    release(pointer);
+    return NULL;
+  }
+  handle->pointer = pointer;
+  handle->release = release;
+  return &handle->base;
+}
+
+void handle_dealloc(PyObject *self) {
+  PyTypeObject *type = Py_TYPE(self);
+  ((Handle *)self)->release(handle_pointer(self));
+  PyObject_Free(self);
+  Py_DECREF(type);
+}
+
+// ---- Errors
+
+static void raise_error(hlow_code code, const char *message, const hlow_origin *at) {
+  static const char *const codes[] = {
+      [HLOW_INVALID] = "invalid",   [HLOW_UNSUPPORTED] = "unsupported",
+      [HLOW_RAISED] = "raised",     [HLOW_IO] = "io",
+      [HLOW_ENGINE] = "engine",     [HLOW_OUT_OF_MEMORY] = "out_of_memory",
+      [HLOW_INTERNAL] = "internal",
+  };
+  PyObject *module = PyImport_ImportModule("hlow._error");
+  if (!module) return;
+  PyObject *error = PyObject_CallMethod(
+      module, "Error", "NsNNNNN", wrap_string(message), codes[code], wrap_string(at->op),
+      wrap_string(at->node), wrap_string(at->file),
+      at->line ? PyLong_FromLong(at->line) : Py_NewRef(Py_None), wrap_string(at->source));
+  if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+  Py_XDECREF(error);
+  Py_DECREF(module);
+}
+
+bool succeeded(hlow_status *status) {
+  if (!status) return true;
+  raise_error(hlow_status_code(status), hlow_status_message(status), hlow_status_origin(status));
+  hlow_status_free(status);
+  return false;
+}
+
+bool refuse(const char *message) {
+  raise_error(HLOW_UNSUPPORTED, message, &(hlow_origin){0});
+  return false;
+}
+
+// ---- The module
+
+static PyObject *op_supported(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *name;
+  return PyArg_ParseTuple(args, "s", &name) ? PyBool_FromLong(hlow_op_supported(name)) : NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"new_graph", graph_new, METH_NOARGS},
+    {"read_graph", graph_read, METH_VARARGS},
+    {"open_engine", engine_open, METH_VARARGS},
+    {"op_supported", op_supported, METH_VARARGS},
+    {0},
+};
+
+static bool add_type(PyObject *module, const char *name, PyType_Slot *slots, PyTypeObject **type) {
+  PyType_Spec spec = {name, sizeof(Handle), 0,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+  *type = (PyTypeObject *)PyType_FromSpec(&spec);
+  return *type && !PyModule_AddType(module, *type);
+}
+
+static bool add_dtypes(PyObject *module) {
+  PyObject *codes = PyDict_New();
+  bool ok = !PyModule_AddObjectRef(module, "DTYPES", codes);
+  for (hlow_dtype dtype = HLOW_BOOL; ok && hlow_dtype_name(dtype); dtype++) {
+    PyObject *code = PyLong_FromLong(dtype);
+    ok = code && !PyDict_SetItemString(codes, hlow_dtype_name(dtype), code);
+    Py_XDECREF(code);
+  }
+  Py_XDECREF(codes);
+  return ok;
+}
+
+static bool add_constants(PyObject *module) {
+#define CONSTANT(name) \
+  { #name, HLOW_##name }
+  static const struct {
+    const char *name;
+    long value;
+  } constants[] = {
+      CONSTANT(NO_DTYPE),          CONSTANT(NO_VALUE),       CONSTANT(INPUTS),
+      CONSTANT(OUTPUTS),           CONSTANT(WEIGHTS),        CONSTANT(KIND_TENSOR),
+      CONSTANT(KIND_INT),          CONSTANT(KIND_FLOAT),     CONSTANT(KIND_BOOL),
+      CONSTANT(ARG_VALUE),         CONSTANT(ARG_DTYPE),      CONSTANT(ARG_BLOCK),
+      CONSTANT(ROLE_PARAMETER),    CONSTANT(ROLE_BUFFER),    CONSTANT(ROLE_CONSTANT),
+      CONSTANT(WEIGHTS_ARGUMENTS), CONSTANT(WEIGHTS_INLINE), CONSTANT(SHAPES_DYNAMIC),
+      CONSTANT(SHAPES_BOUNDED),    CONSTANT(SHAPES_SAMPLE),
+  };
+  for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
+    if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value)) return false;
+  return !PyModule_AddStringConstant(module, "VERSION", hlow_version());
+}
+
+PyMODINIT_FUNC PyInit__core(void) {
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hlow._core", NULL, -1, functions};
+  PyObject *module = PyModule_Create(&definition);
+  if (module && add_constants(module) && add_dtypes(module) &&
+      add_type(module, "hlow._core.Graph", graph_slots, &graph_type) &&
+      add_type(module, "hlow._core.Engine", engine_slots, &engine_type) &&
+      add_type(module, "hlow._core.Program", program_slots, &program_type) &&
+      add_type(module, "hlow._core.Memory", memory_slots, &memory_type))
+    return module;
+  Py_XDECREF(module);
+  return NULL;
+}

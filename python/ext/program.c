@@ -1,0 +1,114 @@
+// Engine and Program: opening a plugin, and calling a graph on it.
+#include "core.h"
+
+// ---- Programs
+
+// Takes over the results, even on failure.
+static PyObject *wrap_results(hlow_result **results, Py_ssize_t count) {
+  PyObject *list = PyList_New(count);
+  for (Py_ssize_t i = 0; i < count; i++) {
+    if (!list) {
+      hlow_result_free(results[i]);
+      continue;
+    }
+    PyObject *item = wrap_result(results[i]);
+    if (!item || PyList_SetItem(list, i, item)) Py_CLEAR(list);
+  }
+  return list;
+}
+
+static PyObject *run(PyObject *self, PyObject *args) {
+  Scratch *scratch = NULL;
+  PyObject *given, *list = NULL;
+  Py_ssize_t output_count;
+  if (!PyArg_ParseTuple(args, "On", &given, &output_count)) return NULL;
+  size_t input_count;
+  const hlow_datum *inputs = read_array(&scratch, given, read_datum, sizeof *inputs, &input_count);
+  hlow_result **outputs = inputs ? scratch_alloc(&scratch, output_count, sizeof(void *)) : NULL;
+  if (outputs && SUCCEEDED_WITHOUT_GIL(hlow_program_run(handle_pointer(self), inputs, input_count,
+                                                        outputs, output_count)))
+    list = wrap_results(outputs, output_count);
+  scratch_free(scratch);
+  return list;
+}
+
+static PyObject *writes(PyObject *self, PyObject *args) {
+  Py_ssize_t input;
+  if (!PyArg_ParseTuple(args, "n", &input)) return NULL;
+  return PyBool_FromLong(hlow_program_writes(handle_pointer(self), input));
+}
+
+static PyObject *is_random(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  return PyBool_FromLong(hlow_program_is_random(handle_pointer(self)));
+}
+
+static PyObject *seed(PyObject *self, PyObject *args) {
+  unsigned long long number;
+  if (!PyArg_ParseTuple(args, "K", &number)) return NULL;
+  hlow_program_seed(handle_pointer(self), number);
+  Py_RETURN_NONE;
+}
+
+static PyObject *weight(PyObject *self, PyObject *args) {
+  Py_ssize_t index;
+  hlow_result *result;
+  if (!PyArg_ParseTuple(args, "n", &index) ||
+      !SUCCEEDED_WITHOUT_GIL(hlow_program_weight(handle_pointer(self), index, &result)))
+    return NULL;
+  return wrap_result(result);
+}
+
+static PyMethodDef program_methods[] = {
+    {"run", run, METH_VARARGS},
+    {"writes", writes, METH_VARARGS},
+    {"is_random", is_random, METH_NOARGS},
+    {"seed", seed, METH_VARARGS},
+    {"weight", weight, METH_VARARGS},
+    {0},
+};
+
+PyType_Slot program_slots[] = {
+    {Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, program_methods}, {0}};
+
+// ---- Engines
+
+static void release_program(void *program) { hlow_program_free(program); }
+static void release_engine(void *engine) { hlow_engine_free(engine); }
+
+static PyObject *new_program(PyObject *self, PyObject *args) {
+  PyObject *graph;
+  hlow_program *program;
+  if (!PyArg_ParseTuple(args, "O!", graph_type, &graph) ||
+      !SUCCEEDED_WITHOUT_GIL(
+          hlow_program_new(handle_pointer(self), handle_pointer(graph), NULL, &program)))
+    return NULL;
+  return handle_new(program_type, program, release_program);
+}
+
+static PyObject *metrics(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  hlow_metrics now = {HLOW_METRICS_SIZE};
+  hlow_engine_metrics(handle_pointer(self), &now);
+  return Py_BuildValue("{sL sL sL sd sd}", "compiles", (long long)now.compiles, "cache_hits",
+                       (long long)now.cache_hits, "executions", (long long)now.executions,
+                       "compile_seconds", now.compile_seconds, "execute_seconds",
+                       now.execute_seconds);
+}
+
+static PyMethodDef engine_methods[] = {
+    {"program", new_program, METH_VARARGS},
+    {"metrics", metrics, METH_NOARGS},
+    {0},
+};
+
+PyType_Slot engine_slots[] = {
+    {Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, engine_methods}, {0}};
+
+PyObject *engine_open(PyObject *Py_UNUSED(module), PyObject *args) {
+  hlow_engine_options options = {HLOW_ENGINE_OPTIONS_SIZE};
+  hlow_engine *engine;
+  // The GIL is kept: opening changes the environment, which other Python threads may be reading.
+  if (!PyArg_ParseTuple(args, "yy", &options.plugin, &options.search_path) ||
+      !succeeded(hlow_engine_open(&options, &engine)))
+    return NULL;
+  return handle_new(engine_type, engine, release_engine);
+}

@@ -1,0 +1,92 @@
+"""hlow.h for Python. Names and constants are the header's, without the prefix."""
+
+from collections.abc import Sequence
+from typing import TypeAlias, final
+
+VERSION: str
+DTYPES: dict[str, int]
+NO_DTYPE: int
+NO_VALUE: int
+INPUTS: int
+OUTPUTS: int
+WEIGHTS: int
+KIND_TENSOR: int
+KIND_INT: int
+KIND_FLOAT: int
+KIND_BOOL: int
+ARG_VALUE: int
+ARG_DTYPE: int
+ARG_BLOCK: int
+ROLE_PARAMETER: int
+ROLE_BUFFER: int
+ROLE_CONSTANT: int
+WEIGHTS_ARGUMENTS: int
+WEIGHTS_INLINE: int
+SHAPES_DYNAMIC: int
+SHAPES_BOUNDED: int
+SHAPES_SAMPLE: int
+
+Scalar: TypeAlias = bool | int | float | str | None
+# Dtype, address, shape, and strides in elements. The caller keeps the memory alive.
+Tensor: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
+Datum: TypeAlias = Tensor | Scalar
+# Memory, dtype and shape.
+TensorResult: TypeAlias = tuple[Memory, int, tuple[int, ...]]
+Size: TypeAlias = int | str
+# Kind, dtype, shape, strides (empty if unknown), offset and number.
+Type: TypeAlias = tuple[int, int, Sequence[Size], Sequence[Size], Size, Size]
+# A pair is ARG_VALUE, ARG_DTYPE or ARG_BLOCK with its number.
+Arg: TypeAlias = Scalar | complex | tuple[int, int] | list[Arg]
+
+@final
+class Memory:
+    """Owns a result's elements, and exposes them as writable bytes."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+@final
+class Graph:
+    def value(self, name: str, type: Type | None, /) -> int: ...
+    def bound(self, formula: str, min: int, max: int, /) -> None: ...
+    def guard(self, code: str, /) -> None: ...
+    def input(self, name: str, value: int, sample: Datum = ..., /) -> None: ...
+    def weight(self, name: str, role: int, value: int, data: Tensor, /) -> None: ...
+    def node(
+        self,
+        op: str,
+        name: str,
+        args: Sequence[tuple[str | None, Arg]],
+        results: list[int],
+        stack_trace: str | None,
+        default_dtype: int,
+        /,
+    ) -> None: ...
+    def output(self, output: Arg, /) -> None: ...
+    def write_back(self, target: int, source: int, /) -> None: ...
+    def set_tree(self, side: int, json: str, /) -> None: ...
+    def begin_block(self, parameters: list[int], /) -> None: ...
+    def end_block(self, results: list[Arg], /) -> int: ...
+    def finish(self) -> None: ...
+    def ports(self, side: int, /) -> list[tuple[str, int, int]]:
+        """The name, kind and role of each."""
+
+    def tree(self, side: int, /) -> str | None: ...
+    def lower(self, weights: int, shapes: int, /) -> str: ...
+
+@final
+class Program:
+    def run(self, inputs: list[Datum], output_count: int, /) -> list[TensorResult | Scalar]: ...
+    def writes(self, input: int, /) -> bool: ...
+    def is_random(self) -> bool: ...
+    def seed(self, seed: int, /) -> None: ...
+    def weight(self, index: int, /) -> TensorResult: ...
+
+@final
+class Engine:
+    def program(self, graph: Graph, /) -> Program: ...
+    def metrics(self) -> dict[str, float]: ...
+
+def new_graph() -> Graph: ...
+def read_graph(path: bytes, /) -> Graph: ...
+def open_engine(plugin: bytes, search_path: bytes, /) -> Engine: ...
+def op_supported(name: str, /) -> bool: ...

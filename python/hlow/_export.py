@@ -1,0 +1,192 @@
+"""From a module to an ExportedProgram, and from that to an hlow graph."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import types
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import sympy
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
+from torch.utils import _pytree
+
+from hlow import _core, _fx, _torch, _tree
+from hlow._error import Error
+
+if TYPE_CHECKING:
+    from hlow._core import Arg
+
+_ROLES = {
+    InputKind.PARAMETER: _core.ROLE_PARAMETER,
+    InputKind.BUFFER: _core.ROLE_BUFFER,
+    InputKind.CONSTANT_TENSOR: _core.ROLE_CONSTANT,
+}
+
+
+# ---- Tracing
+
+
+def _as_forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Export records only frames named "forward", and reads dynamic_shapes by their signature."""
+    if isinstance(function, types.FunctionType):
+        code = function.__code__.replace(co_name="forward")
+        renamed = types.FunctionType(
+            code, function.__globals__, "forward", function.__defaults__, function.__closure__
+        )
+        renamed.__kwdefaults__ = function.__kwdefaults__
+        renamed.__dict__.update(function.__dict__)
+        return renamed
+    if isinstance(function, types.MethodType):
+        return types.MethodType(_as_forward(function.__func__), function.__self__)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    with contextlib.suppress(ValueError):  # Built-in functions have no signature.
+        call.__dict__["__signature__"] = inspect.signature(function)
+    return call
+
+
+def trace(
+    module: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+) -> ExportedProgram:
+    if not isinstance(module, torch.nn.Module):
+        forward = staticmethod(_as_forward(module))
+        module = type("Function", (torch.nn.Module,), {"forward": forward})()
+    return torch.export.export(
+        module, args, dict(kwargs or {}), dynamic_shapes=dynamic_shapes, strict=False
+    )
+
+
+# ---- Operators that hlow has no rule for
+
+
+def _unsupported(program: ExportedProgram) -> set[OpOverload]:
+    modules = [each for each in program.graph_module.modules() if hasattr(each, "graph")]
+    targets = {node.target for module in modules for node in module.graph.nodes}
+    return {op for op in targets if isinstance(op, OpOverload) and not _core.op_supported(str(op))}
+
+
+def _decompose(program: ExportedProgram, missing: set[OpOverload]) -> ExportedProgram:
+    """Decomposes only what is missing, then what that brings in, until nothing changes."""
+    available = dict(decomposition_table) | torch.export.default_decompositions().materialize()
+    tried: set[OpOverload] = set()
+    # An in-place operator has no decomposition, but a round makes it functional.
+    while any(op in available or op._schema.is_mutable for op in missing - tried):
+        tried |= missing
+        program = program.run_decompositions({op: available[op] for op in tried if op in available})
+        missing = _unsupported(program)
+    return program
+
+
+def _with_supported_operators(program: ExportedProgram) -> ExportedProgram:
+    """Where this fails, hlow goes on to refuse an operator that the user wrote, with its line."""
+    missing = _unsupported(program)
+    if not missing:
+        return program
+    try:
+        decomposed = _decompose(program, missing)
+    except Exception:  # Decompositions fail in many ways, none more useful than that refusal.
+        return program
+    left = _unsupported(decomposed)
+    return decomposed if not left or left & missing else program
+
+
+# ---- The graph
+
+
+def _add_user_input(graph: _core.Graph, name: str, value: int, samples: list[Any]) -> None:
+    sample = samples.pop(0) if samples else None
+    if isinstance(sample, int | float):
+        graph.input(name, value, sample)
+    elif type(sample) is torch.Tensor and sample.is_cpu and sample.layout is torch.strided:
+        sample = _torch.readable(sample)
+        graph.input(name, value, _torch.describe(sample))
+    else:
+        graph.input(name, value)
+
+
+def _samples(program: ExportedProgram) -> list[Any]:
+    tree = _tree.from_spec(program.call_spec.in_spec)
+    if tree is None or program.example_inputs is None:
+        return []
+    return _tree.flatten(tree, tuple(program.example_inputs), "example_inputs")
+
+
+def _add_inputs(program: ExportedProgram, graph: _core.Graph, nodes: _fx.Converter) -> list[Arg]:
+    def add(spec: InputSpec, placeholder: torch.fx.Node) -> Arg:
+        if spec.kind is InputKind.TOKEN:
+            return None
+        if isinstance(spec.arg, ConstantArgument):
+            del samples[:1]
+            graph.input(placeholder.name, _core.NO_VALUE, spec.arg.value)
+            return spec.arg.value
+        value = nodes.declare(placeholder)
+        if spec.kind is InputKind.USER_INPUT:
+            _add_user_input(graph, placeholder.name, value, samples)
+        elif spec.kind in _ROLES and spec.target:
+            nodes.weight(spec.target, _ROLES[spec.kind], value, tensors[spec.target])
+        else:
+            raise Error(f"{spec.target} is an object, not a tensor", "unsupported")
+        return _fx.reference(value)
+
+    samples = _samples(program)
+    tensors: dict[str, Any] = {**program.constants, **program.state_dict}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    specs = program.graph_signature.input_specs
+    return [add(spec, node) for spec, node in zip(specs, placeholders, strict=True)]
+
+
+def _add_outputs(
+    program: ExportedProgram, graph: _core.Graph, inputs: list[Arg], results: list[Arg]
+) -> None:
+    signature = program.graph_signature
+    # A mutation names a weight by its path, and a user's input by its placeholder.
+    targets = {
+        (spec.kind is InputKind.USER_INPUT, spec.target or spec.arg.name): _fx.value_of(arg)
+        for spec, arg in zip(signature.input_specs, inputs, strict=True)
+    }
+    for spec, result in zip(signature.output_specs, results, strict=True):
+        if spec.kind.name.endswith("_MUTATION") and spec.target:
+            target = targets[spec.kind is OutputKind.USER_INPUT_MUTATION, spec.target]
+            graph.write_back(target, _fx.value_of(result))
+        elif spec.kind is not OutputKind.TOKEN:
+            graph.output(result)
+
+
+def _add_constraints(program: ExportedProgram, graph: _core.Graph) -> None:
+    def end(bound: Any, unbounded: int) -> int:
+        finite = isinstance(bound, sympy.Integer) and abs(bound) < 2**63
+        return int(bound) if finite else unbounded
+
+    for size, bounds in program.range_constraints.items():
+        if size.is_integer:
+            graph.bound(
+                _fx.formula(size), end(bounds.lower, -(2**63)), end(bounds.upper, 2**63 - 1)
+            )
+    for code in getattr(program, "_guards_code", ()):  # From PyTorch 2.9.
+        graph.guard(code)
+
+
+def to_graph(program: ExportedProgram) -> _core.Graph:
+    program = _with_supported_operators(program)
+    graph = _core.new_graph()
+    nodes = _fx.Converter(graph)
+    _add_constraints(program, graph)
+    inputs = _add_inputs(program, graph, nodes)
+    _add_outputs(program, graph, inputs, nodes.convert(program.graph_module, inputs))
+    for side, spec in zip((_core.INPUTS, _core.OUTPUTS), program.call_spec, strict=True):
+        # A class that has no serialized name still works here, where Program holds the class.
+        with contextlib.suppress(NotImplementedError, TypeError):
+            graph.set_tree(side, _pytree.treespec_dumps(spec))
+    graph.finish()
+    return graph

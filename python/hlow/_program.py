@@ -1,0 +1,205 @@
+"""Program, and the two ways to get one."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from hlow import _core, _numpy, _tree
+from hlow._engine import StrPath, engine
+from hlow._error import Error
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+_WEIGHTS = {"arguments": _core.WEIGHTS_ARGUMENTS, "inline": _core.WEIGHTS_INLINE}
+_SHAPES = {
+    "dynamic": _core.SHAPES_DYNAMIC,
+    "bounded": _core.SHAPES_BOUNDED,
+    "sample": _core.SHAPES_SAMPLE,
+}
+
+
+@functools.cache
+def _import_torch_arrays() -> ModuleType:
+    from hlow import _torch
+
+    return _torch
+
+
+def _default_arrays() -> ModuleType:
+    """hlow._torch if PyTorch is imported, else hlow._numpy. The two have the same functions."""
+    return _import_torch_arrays() if sys.modules.get("torch") else _numpy
+
+
+class Program:
+    """A PyTorch program that runs on a PJRT plugin. `hlow.load` and `hlow.export` make one.
+
+    Several threads can call it at once.
+    """
+
+    __module__ = "hlow"
+
+    def __init__(
+        self, graph: _core.Graph, inputs: _tree.Tree, outputs: _tree.Tree, plugin: StrPath | None
+    ) -> None:
+        self._graph = graph
+        self._inputs = graph.ports(_core.INPUTS)
+        self._output_count = len(graph.ports(_core.OUTPUTS))
+        self._outputs = outputs
+        self._args, self._kwargs = _split_arguments(inputs)
+        counts = _tree.count_leaves(inputs), _tree.count_leaves(outputs)
+        if counts != (len(self._inputs), self._output_count):
+            raise Error("the program's signature does not match its inputs and outputs")
+        self._is_flat = not self._kwargs.children and not any(self._args.children)
+
+        self._program = engine(plugin).program(graph)
+        self._written = {i for i in range(len(self._inputs)) if self._program.writes(i)}
+        self._seed_lock = threading.Lock() if self._program.is_random() else None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the program, as `ExportedProgram.module()` would.
+
+        Results are torch tensors if PyTorch is imported and no argument is a NumPy array.
+        """
+        leaves: Sequence[Any] = args
+        if kwargs or not self._is_flat or len(args) != len(self._inputs):
+            leaves = _tree.flatten(self._args, args, "args")
+            leaves += _tree.flatten(self._kwargs, kwargs, "kwargs")
+
+        results_as = _default_arrays()
+        data: list[_core.Datum] = []
+        # By input: its array library, and the array whose memory is passed, which may be a copy.
+        passed: dict[int, tuple[ModuleType, Any]] = {}
+        for index, leaf in enumerate(leaves):
+            try:
+                arrays = _library_of(leaf, self._inputs[index][1])
+                if arrays is None:
+                    data.append(leaf.item() if isinstance(leaf, np.generic) else leaf)
+                    continue
+                if arrays is _numpy:
+                    results_as, leaf = _numpy, np.asarray(leaf)
+                if index in self._written:
+                    arrays.check_writable(leaves[index])
+                passed[index] = arrays, (leaf := arrays.readable(leaf))
+                data.append(arrays.describe(leaf))
+            except Error as error:
+                raise Error(f"input {self._inputs[index][0]}: {error}", error.code) from None
+
+        try:
+            results = self._run(data)
+        finally:  # As in PyTorch, the writes that came before an error stay.
+            for index in self._written.intersection(passed) if self._written else ():
+                arrays, written = passed[index]
+                arrays.finish_write(leaves[index], written)
+        wrapped = [results_as.wrap(*each) if type(each) is tuple else each for each in results]
+        return _tree.unflatten(self._outputs, iter(wrapped))
+
+    def _run(self, data: list[_core.Datum]) -> list[_core.TensorResult | _core.Scalar]:
+        if self._seed_lock is None or _default_arrays() is _numpy:
+            return self._program.run(data, self._output_count)
+        with self._seed_lock:
+            self._program.seed(_default_arrays().draw_seed())
+            return self._program.run(data, self._output_count)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Copies of the parameters and of all buffers, persistent or not, as they are now."""
+        return {
+            name: _default_arrays().wrap(*self._program.weight(index))
+            for index, (name, _, role) in enumerate(self._graph.ports(_core.WEIGHTS))
+            if role != _core.ROLE_CONSTANT
+        }
+
+    def stablehlo(
+        self,
+        weights: Literal["arguments", "inline"] = "arguments",
+        shapes: Literal["dynamic", "bounded", "sample"] = "dynamic",
+    ) -> str:
+        """The program as portable StableHLO text."""
+        return self._graph.lower(
+            _choose("weights", weights, _WEIGHTS), _choose("shapes", shapes, _SHAPES)
+        )
+
+    def __repr__(self) -> str:
+        return f"<hlow.Program({', '.join(name for name, _, _ in self._inputs)})>"
+
+
+def _split_arguments(tree: _tree.Tree) -> tuple[_tree.Container, _tree.Container]:
+    match tree and tree.children:
+        case [_tree.Container() as args, _tree.Container() as kwargs]:
+            return args, kwargs
+    raise Error("the program's signature is not a pair of arguments and keywords")
+
+
+def _library_of(leaf: Any, expected_kind: int) -> ModuleType | None:
+    """The module that handles an array, or None for a number, a string or None."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(leaf, torch.Tensor):
+        return _import_torch_arrays()
+    if isinstance(leaf, np.ndarray):
+        return _numpy
+    if isinstance(leaf, np.generic):
+        if expected_kind == _core.KIND_TENSOR:
+            return _numpy
+        leaf = leaf.item()
+    if leaf is None or isinstance(leaf, int | float | str):
+        return None
+    raise Error(f"expected a tensor, a number, a string or None, not a {type(leaf).__name__}")
+
+
+def _choose(name: str, choice: str, choices: Mapping[str, int]) -> int:
+    if choice not in choices:
+        raise Error(f"{name} must be one of {list(choices)}, not {choice!r}")
+    return choices[choice]
+
+
+def _load_archive(path: StrPath, plugin: StrPath | None) -> Program:
+    graph = _core.read_graph(os.fsencode(path))
+    inputs, outputs = graph.tree(_core.INPUTS), graph.tree(_core.OUTPUTS)
+    return Program(
+        graph,
+        _tree.from_json(inputs) if inputs else _tree.flat_arguments(len(graph.ports(_core.INPUTS))),
+        _tree.from_json(outputs) if outputs else _tree.flat(len(graph.ports(_core.OUTPUTS))),
+        plugin,
+    )
+
+
+def load(source: StrPath | ExportedProgram, *, plugin: StrPath | None = None) -> Program:
+    """Loads what `torch.export.save` wrote, or takes a snapshot of an ExportedProgram.
+
+    `plugin` is "cpu", "cuda", "tpu" or the path of a PJRT plugin; by default $HLOW_PLUGIN, then
+    "cpu". An archive's weights are mapped, so it must not be rewritten while the program lives.
+    """
+    if isinstance(source, str | bytes | os.PathLike):
+        return _load_archive(source, plugin)
+    exporter = sys.modules.get("torch.export")
+    if not exporter or not isinstance(source, exporter.ExportedProgram):
+        raise Error(
+            f"hlow.load takes a path or an ExportedProgram, not a {type(source).__name__}; "
+            "for a module, use hlow.export"
+        )
+    from hlow import _export
+
+    inputs, outputs = map(_tree.from_spec, source.call_spec)
+    return Program(_export.to_graph(source), inputs, outputs, plugin)
+
+
+def export(
+    module: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    *,
+    plugin: StrPath | None = None,
+) -> Program:
+    """Exports a module or a function with `torch.export.export`, and loads the result."""
+    from hlow import _export
+
+    return load(_export.trace(module, args, kwargs, dynamic_shapes), plugin=plugin)

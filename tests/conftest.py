@@ -1,0 +1,18 @@
+"""Settings that every test shares."""
+
+import os
+
+import pytest
+
+# The workers already fill the cores, and JAX is here only to check text.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the tests out of the user's compilation cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "HLOW_CACHE_DIR" not in os.environ:
+            patch.setenv("HLOW_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
