@@ -101,6 +101,11 @@ typedef struct {
   void *data;              // The first element.
 } hlow_tensor;
 
+// Copies between tensors of one shape, changing the dtype as Tensor.to does. `exact` may be NULL, or
+// is set to whether every element kept its value.
+HLOW_API hlow_status *hlow_tensor_convert(const hlow_tensor *to, const hlow_tensor *from,
+                                          bool *exact);
+
 typedef enum {
   HLOW_KIND_NONE,
   HLOW_KIND_TENSOR,

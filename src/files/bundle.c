@@ -1,0 +1,92 @@
+// hlow_bundle: picks the reader for a file's format, and holds what it read.
+#include "files/bundle.h"
+
+#include <string.h>
+
+#include "files/npy.h"
+#include "files/source.h"
+
+void bundle_add(Bundle *bundle, const char *name, hlow_datum datum) {
+  // Zips put their entries at any address, and C cannot read a misaligned element.
+  hlow_tensor *t = &datum.tensor;
+  if (datum.kind == HLOW_KIND_TENSOR &&
+      (uintptr_t)t->data % hlow_dtype_size(dtype_real(t->dtype))) {
+    Bytes span = host_span(t);
+    t->data = memcpy(arena_alloc_aligned(bundle->arena, span.size), span.data, span.size);
+  }
+  VEC_PUSH(bundle->arena, bundle->entries, (BundleEntry){name, datum});
+}
+
+static Status *read_npy(Bundle *bundle, const char *name, Bytes bytes) {
+  hlow_datum datum = {HLOW_KIND_TENSOR};
+  TRY(npy_read(bundle->arena, bytes, &datum.tensor));
+  bundle_add(bundle, name, datum);
+  return NULL;
+}
+
+static Status *read_npz(Bundle *bundle, Zip *zip) {
+  for (int i = 0; i < zip->entries.count; i++) {
+    ZipEntry *entry = &zip->entries.at[i];
+    const char *suffix = strrchr(entry->name, '.');
+    if (!suffix || strcmp(suffix, ".npy") != 0) continue;
+    const char *name = arena_strndup(bundle->arena, entry->name, suffix - entry->name);
+    Bytes bytes;
+    TRY(zip_read(bundle->arena, zip, entry, &bytes));
+    TRY(status_prefix(read_npy(bundle, name, bytes), "%s", name));
+  }
+  return NULL;
+}
+
+static Status *read_source(Bundle *bundle, const Source *source) {
+  const char *remedy = format_remedy(source->format);
+  switch (source->format) {
+    case FORMAT_NPY:
+      return read_npy(bundle, NULL, source->bytes);
+    case FORMAT_NPZ:
+      return read_npz(bundle, source->zip);
+    case FORMAT_SAFETENSORS:
+      return bundle_read_safetensors(bundle, source->bytes);
+    case FORMAT_TORCH_SAVE:
+      return bundle_read_saved(bundle, source->zip);
+    default:
+      return status_new(HLOW_INVALID, "this is %s; %s", format_name(source->format),
+                        remedy ? remedy : "give tensors as .npy, .npz, .safetensors or .pt");
+  }
+}
+
+static Status *read_file(Arena *arena, const char *path, Bundle **out) {
+  Bundle *bundle = NEW(arena, Bundle);
+  bundle->arena = arena;
+  Source source;
+  TRY(source_open(arena, arena, path, true, &source));
+  TRY(status_prefix(read_source(bundle, &source), "%s", path));
+  *out = bundle;
+  return NULL;
+}
+
+hlow_status *hlow_bundle_read(const char *path, hlow_bundle **out) {
+  *out = NULL;
+  Arena *arena = arena_new();
+  if (!arena) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(arena)) {
+    arena_free(arena);
+    return status_out_of_memory();
+  }
+  Status *status = read_file(arena, path, out);
+  if (status) arena_free(arena);
+  return status;
+}
+
+size_t hlow_bundle_count(const hlow_bundle *bundle) { return bundle->entries.count; }
+
+const char *hlow_bundle_name(const hlow_bundle *bundle, size_t index) {
+  return index < hlow_bundle_count(bundle) ? bundle->entries.at[index].name : NULL;
+}
+
+const hlow_datum *hlow_bundle_datum(const hlow_bundle *bundle, size_t index) {
+  return index < hlow_bundle_count(bundle) ? &bundle->entries.at[index].datum : NULL;
+}
+
+void hlow_bundle_free(hlow_bundle *bundle) {
+  if (bundle) arena_free(bundle->arena);
+}

@@ -1,0 +1,20 @@
+// The data of an input file, and the readers that fill it in.
+#pragma once
+
+#include "files/zip.h"
+
+typedef struct {
+  const char *name;
+  hlow_datum datum;
+} BundleEntry;
+
+typedef struct hlow_bundle {
+  Arena *arena;
+  VEC(BundleEntry) entries;
+} Bundle;
+
+// `name` may be NULL. It and `datum` must point into the bundle's arena or its mapping.
+void bundle_add(Bundle *bundle, const char *name, hlow_datum datum);
+
+Status *bundle_read_safetensors(Bundle *bundle, Bytes bytes);
+Status *bundle_read_saved(Bundle *bundle, Zip *zip);

@@ -1,0 +1,13 @@
+// NumPy's format for one array.
+#pragma once
+
+#include "base/tensor.h"
+#include "base/text.h"
+
+// The tensor is a view of `bytes`, which must be writable: big-endian data is swapped in place.
+Status *npy_read(Arena *arena, Bytes bytes, hlow_tensor *out);
+
+// The letter by which NumPy knows a dtype's class, as 'f' in "<f4". 0 if NumPy lacks the dtype.
+char npy_class(DType dtype);
+// Writes all that precedes the elements of a row-major array. `descr` is its type, such as "<f4".
+void npy_write_header(Text *text, const char *descr, int rank, const int64_t *shape);

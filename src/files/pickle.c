@@ -1,0 +1,237 @@
+// The stack machine of pickle protocols 2 to 5. Opcodes have their names in Python's pickletools.
+#include "files/pickle.h"
+
+#include <string.h>
+
+// clang-format off
+enum {
+  MARK = '(', STOP = '.', POP = '0', POP_MARK = '1', NONE = 'N', BINFLOAT = 'G',
+  BININT = 'J', BININT1 = 'K', BININT2 = 'M', BINUNICODE = 'X', BINBYTES = 'B',
+  SHORT_BINBYTES = 'C', EMPTY_TUPLE = ')', TUPLE = 't', EMPTY_LIST = ']', APPEND = 'a',
+  APPENDS = 'e', EMPTY_DICT = '}', SETITEM = 's', SETITEMS = 'u', GLOBAL = 'c', REDUCE = 'R',
+  BUILD = 'b', BINPERSID = 'Q', BINGET = 'h', LONG_BINGET = 'j', BINPUT = 'q', LONG_BINPUT = 'r',
+  PROTO = 0x80, NEWOBJ = 0x81, TUPLE1 = 0x85, TUPLE2 = 0x86, TUPLE3 = 0x87, NEWTRUE = 0x88,
+  NEWFALSE = 0x89, LONG1 = 0x8a, SHORT_BINUNICODE = 0x8c, EMPTY_SET = 0x8f, ADDITEMS = 0x90,
+  FROZENSET = 0x91, STACK_GLOBAL = 0x93, MEMOIZE = 0x94, FRAME = 0x95,
+};
+// clang-format on
+
+// A byte of pickle can make an object, so this bounds memory. It fits 100,000 tensors.
+enum { MAX_OPCODES = 1 << 22 };
+
+// After the first fault, reading gives zeros and popping gives None, until the main loop notices.
+typedef struct {
+  Arena *arena;
+  const char *at, *end;
+  VEC(Pickled *) stack;
+  VEC(Pickled *) memo;
+  VEC(int) marks;
+  bool failed;
+} Machine;
+
+static Pickled *make(Machine *m, PyKind kind) {
+  Pickled *object = NEW(m->arena, Pickled);
+  object->kind = kind;
+  return object;
+}
+
+static Pickled *fault(Machine *m) {
+  m->failed = true;
+  return make(m, PY_NONE);
+}
+
+static Pickled *push(Machine *m, Pickled *object) {
+  VEC_PUSH(m->arena, m->stack, object);
+  return object;
+}
+
+static Pickled *top(Machine *m) {
+  return m->stack.count ? m->stack.at[m->stack.count - 1] : fault(m);
+}
+
+static Pickled *pop(Machine *m) {
+  return m->stack.count ? m->stack.at[--m->stack.count] : fault(m);
+}
+
+static const char *take(Machine *m, size_t size) {
+  if (size > (size_t)(m->end - m->at)) {
+    m->failed = true;
+    return NULL;
+  }
+  m->at += size;
+  return m->at - size;
+}
+
+static uint64_t take_unsigned(Machine *m, size_t size) {
+  uint64_t number = 0;
+  const char *bytes = take(m, size);
+  if (bytes) memcpy(&number, bytes, size);
+  return number;
+}
+
+static const char *take_text(Machine *m, size_t size) {
+  const char *bytes = take(m, size);
+  return bytes ? arena_strndup(m->arena, bytes, size) : "";
+}
+
+static const char *take_line(Machine *m) {
+  const char *newline = memchr(m->at, '\n', m->end - m->at);
+  const char *line = take_text(m, newline ? (size_t)(newline - m->at) : SIZE_MAX);
+  take(m, 1);
+  return line;
+}
+
+static void push_signed(Machine *m, size_t size) {
+  if (size > sizeof(int64_t)) {
+    take(m, size);
+    push(m, make(m, PY_CALL))->text = "an int of more than 64 bits";
+    return;
+  }
+  uint64_t sign = size ? UINT64_C(1) << (8 * size - 1) : 0;
+  push(m, make(m, PY_INT))->integer = (int64_t)((take_unsigned(m, size) ^ sign) - sign);
+}
+
+static void push_float(Machine *m) {
+  uint64_t bits = __builtin_bswap64(take_unsigned(m, sizeof bits));
+  memcpy(&push(m, make(m, PY_FLOAT))->real, &bits, sizeof bits);
+}
+
+static void push_text(Machine *m, PyKind kind, size_t length_size) {
+  push(m, make(m, kind))->text = take_text(m, take_unsigned(m, length_size));
+}
+
+static void push_global(Machine *m, const char *module, const char *name) {
+  push(m, make(m, PY_GLOBAL))->text = arena_printf(m->arena, "%.200s.%.200s", module, name);
+}
+
+static const char *pop_string(Machine *m) {
+  const Pickled *object = pop(m);
+  m->failed |= object->kind != PY_STRING;
+  return object->kind == PY_STRING ? object->text : "";
+}
+
+// How many objects lie above the last mark, which this removes.
+static int pop_mark(Machine *m) {
+  int count = m->marks.count ? m->stack.count - m->marks.at[--m->marks.count] : -1;
+  m->failed |= count < 0;
+  return count < 0 ? 0 : count;
+}
+
+// Moves the top `count` objects into `container`, or if that is NULL into the object below them.
+static Pickled *gather(Machine *m, int count, Pickled *container) {
+  if (count > m->stack.count) return fault(m);
+  m->stack.count -= count;
+  if (!container) container = top(m);
+  for (int i = 0; i < count; i++)
+    VEC_PUSH(m->arena, container->items, m->stack.at[m->stack.count + i]);
+  return container;
+}
+
+static void push_tuple(Machine *m, int count) { push(m, gather(m, count, make(m, PY_SEQUENCE))); }
+
+static void push_call(Machine *m, bool is_new) {
+  Pickled *call = make(m, PY_CALL);
+  call->is_new = is_new;
+  call->arguments = pop(m);
+  const Pickled *callee = pop(m);
+  call->text = callee->kind == PY_GLOBAL ? callee->text : "a computed object";
+  push(m, call);
+}
+
+// Picklers number objects in order, so the memo is an array.
+static void memoize(Machine *m, uint64_t index) {
+  Pickled *object = top(m);
+  if (index == (uint64_t)m->memo.count)
+    VEC_PUSH(m->arena, m->memo, object);
+  else
+    m->failed = true;
+}
+
+static void recall(Machine *m, uint64_t index) {
+  push(m, index < (uint64_t)m->memo.count ? m->memo.at[index] : fault(m));
+}
+
+static void step(Machine *m, int opcode) {
+  const char *text;
+  const Pickled *operand;
+  // clang-format off
+  switch (opcode) {
+    case PROTO: take(m, 1); break;
+    case FRAME: take(m, 8); break;
+    case MARK: VEC_PUSH(m->arena, m->marks, m->stack.count); break;
+    case POP: pop(m); break;
+    case POP_MARK: m->stack.count -= pop_mark(m); break;
+
+    case NONE: push(m, make(m, PY_NONE)); break;
+    case NEWTRUE: case NEWFALSE: push(m, make(m, PY_BOOL))->integer = opcode == NEWTRUE; break;
+    case BININT1: push(m, make(m, PY_INT))->integer = (int64_t)take_unsigned(m, 1); break;
+    case BININT2: push(m, make(m, PY_INT))->integer = (int64_t)take_unsigned(m, 2); break;
+    case BININT: push_signed(m, 4); break;
+    case LONG1: push_signed(m, take_unsigned(m, 1)); break;
+    case BINFLOAT: push_float(m); break;
+    case SHORT_BINUNICODE: push_text(m, PY_STRING, 1); break;
+    case BINUNICODE: push_text(m, PY_STRING, 4); break;
+    case SHORT_BINBYTES: push_text(m, PY_BYTES, 1); break;
+    case BINBYTES: push_text(m, PY_BYTES, 4); break;
+
+    case EMPTY_TUPLE: case EMPTY_LIST: case EMPTY_SET: push_tuple(m, 0); break;
+    case TUPLE1: case TUPLE2: case TUPLE3: push_tuple(m, opcode - TUPLE1 + 1); break;
+    case TUPLE: case FROZENSET: push_tuple(m, pop_mark(m)); break;
+    case EMPTY_DICT: push(m, make(m, PY_DICT)); break;
+    case APPEND: gather(m, 1, NULL); break;
+    case SETITEM: gather(m, 2, NULL); break;
+    case APPENDS: case ADDITEMS: case SETITEMS: gather(m, pop_mark(m), NULL); break;
+
+    case GLOBAL: text = take_line(m); push_global(m, text, take_line(m)); break;
+    case STACK_GLOBAL: text = pop_string(m); push_global(m, pop_string(m), text); break;
+    case REDUCE: case NEWOBJ: push_call(m, opcode == NEWOBJ); break;
+    case BUILD: operand = pop(m); top(m)->state = operand; break;
+    case BINPERSID: operand = pop(m); push(m, make(m, PY_PERSISTENT))->arguments = operand; break;
+
+    case MEMOIZE: memoize(m, m->memo.count); break;
+    case BINPUT: memoize(m, take_unsigned(m, 1)); break;
+    case LONG_BINPUT: memoize(m, take_unsigned(m, 4)); break;
+    case BINGET: recall(m, take_unsigned(m, 1)); break;
+    case LONG_BINGET: recall(m, take_unsigned(m, 4)); break;
+    default: m->failed = true;
+  }
+  // clang-format on
+}
+
+Status *pickle_read(Arena *arena, Bytes bytes, const Pickled **out) {
+  Machine m = {.arena = arena, .at = bytes.data, .end = bytes.data + bytes.size};
+  for (int opcode, steps = 0; !m.failed && (opcode = (int)take_unsigned(&m, 1)) != STOP; steps++) {
+    if (steps == MAX_OPCODES)
+      return status_new(HLOW_UNSUPPORTED, "its pickle has more than %d opcodes", MAX_OPCODES);
+    step(&m, opcode);
+  }
+  *out = pop(&m);
+  if (!m.failed) return NULL;
+  return status_new(HLOW_INVALID, "its pickle is damaged near byte %td", m.at - bytes.data);
+}
+
+bool pickled_is(const Pickled *object, PyKind kind) { return object && object->kind == kind; }
+
+bool pickled_calls(const Pickled *object, const char *name) {
+  return pickled_is(object, PY_CALL) && !strcmp(object->text, name);
+}
+
+const Pickled *pickled_item(const Pickled *sequence, int index) {
+  bool present = pickled_is(sequence, PY_SEQUENCE) && index < sequence->items.count;
+  return present ? sequence->items.at[index] : NULL;
+}
+
+const Pickled *pickled_mapping(const Pickled *object) {
+  if (pickled_is(object, PY_DICT) || pickled_calls(object, "collections.OrderedDict") ||
+      pickled_calls(object, "collections.defaultdict"))
+    return object;
+  return pickled_is(object, PY_CALL) && pickled_is(object->state, PY_DICT) ? object->state : NULL;
+}
+
+const Pickled *pickled_sequence(const Pickled *object) {
+  if (pickled_is(object, PY_SEQUENCE) || pickled_calls(object, "collections.deque")) return object;
+  // A namedtuple is rebuilt by passing its fields to __new__.
+  bool has_fields = pickled_is(object, PY_CALL) && object->is_new && !object->state &&
+                    pickled_item(object->arguments, 0);
+  return has_fields ? object->arguments : NULL;
+}

@@ -1,0 +1,160 @@
+// Recognises the calls by which torch.load would rebuild a tensor, and reads their arguments.
+#include "files/saved.h"
+
+#include <string.h>
+
+#include "files/storage.h"
+
+#define REBUILD "torch._utils._rebuild_"
+#define REBUILD_FROM_TYPE "torch._tensor._rebuild_from_type_v2"
+#define REBUILD_FAKE "torch._export.serde.serialize._reconstruct_fake_tensor"
+
+enum { MAX_WRAPPERS = 4 };
+
+Status *saved_check_byte_order(Arena *scratch, Zip *zip, const char *folder) {
+  ZipEntry *entry = zip_find(zip, arena_printf(scratch, "%sbyteorder", folder));
+  Bytes order = {0};
+  if (entry) TRY(zip_read(scratch, zip, entry, &order));
+  if (order.size < 3 || memcmp(order.data, "big", 3) != 0) return NULL;
+  return status_new(HLOW_UNSUPPORTED, "it is big-endian; save it on a little-endian machine");
+}
+
+Status *saved_open(Arena *arena, Arena *scratch, Zip *zip, Saved *out) {
+  *out = (Saved){arena, scratch, zip, zip_folder_of(zip, "data.pkl")};
+  if (!out->folder) return status_new(HLOW_INVALID, "it lacks data.pkl");
+  TRY(saved_check_byte_order(scratch, zip, out->folder));
+  Bytes pickle;
+  ZipEntry *entry = zip_find(zip, arena_printf(scratch, "%sdata.pkl", out->folder));
+  TRY(zip_read(scratch, zip, entry, &pickle));
+  return pickle_read(scratch, pickle, &out->root);
+}
+
+static Status *malformed(void) { return status_new(HLOW_INVALID, "a pickled tensor is damaged"); }
+
+// The dtype of "torch.FloatStorage", or of "torch.float32".
+static DType dtype_of(const Pickled *global) {
+  static const char *const storages[DTYPE_COUNT] = {
+      [HLOW_BOOL] = "BoolStorage",
+      [HLOW_UINT8] = "ByteStorage",
+      [HLOW_INT8] = "CharStorage",
+      [HLOW_INT16] = "ShortStorage",
+      [HLOW_INT32] = "IntStorage",
+      [HLOW_INT64] = "LongStorage",
+      [HLOW_FLOAT16] = "HalfStorage",
+      [HLOW_BFLOAT16] = "BFloat16Storage",
+      [HLOW_FLOAT32] = "FloatStorage",
+      [HLOW_FLOAT64] = "DoubleStorage",
+      [HLOW_COMPLEX64] = "ComplexFloatStorage",
+      [HLOW_COMPLEX128] = "ComplexDoubleStorage",
+  };
+  const char *name = strrchr(global->text, '.') + 1;
+  for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
+    if (storages[dtype] && !strcmp(storages[dtype], name)) return dtype;
+  return dtype_named(name);
+}
+
+// NULL unless `tuple` holds `count` ints.
+static const int64_t *read_ints(Arena *arena, const Pickled *tuple, int count) {
+  if (!pickled_is(tuple, PY_SEQUENCE) || tuple->items.count != count) return NULL;
+  int64_t *ints = NEW_ARRAY(arena, int64_t, count);
+  for (int i = 0; i < count; i++) {
+    if (tuple->items.at[i]->kind != PY_INT) return NULL;
+    ints[i] = tuple->items.at[i]->integer;
+  }
+  return ints;
+}
+
+// `id` is ("storage", type, key, device, count).
+static Status *read_storage(const Saved *saved, const Pickled *id, Bytes *out) {
+  const Pickled *key = pickled_item(id, 2);
+  if (!pickled_is(key, PY_STRING)) return malformed();
+  const char *name = arena_printf(saved->scratch, "%sdata/%.100s", saved->folder, key->text);
+  ZipEntry *entry = zip_find(saved->zip, name);
+  if (!entry) return status_new(HLOW_INVALID, "it lacks the entry %s", name);
+  return zip_map(saved->arena, saved->zip, entry, out);
+}
+
+// `args` is (storage, offset, shape, strides, requires_grad, hooks, [dtype,] [flags]).
+static Status *read_strided(const Saved *saved, const Pickled *args, bool has_dtype,
+                            hlow_tensor *out) {
+  const Pickled *storage = pickled_item(args, 0), *offset = pickled_item(args, 1);
+  const Pickled *shape = pickled_item(args, 2), *flags = pickled_item(args, has_dtype ? 7 : 6);
+  if (!pickled_is(storage, PY_PERSISTENT) || !pickled_is(offset, PY_INT) || !shape)
+    return malformed();
+  const Pickled *type = has_dtype ? pickled_item(args, 6) : pickled_item(storage->arguments, 1);
+  int rank = shape->items.count;
+  *out = (hlow_tensor){.rank = rank, .shape = read_ints(saved->scratch, shape, rank)};
+  out->strides = read_ints(saved->scratch, pickled_item(args, 3), rank);
+  if (!pickled_is(type, PY_GLOBAL) || !out->shape || !out->strides) return malformed();
+  out->dtype = dtype_of(type);
+  if (!out->dtype) return status_new(HLOW_UNSUPPORTED, "it is a tensor of %s", type->text);
+  if (flags && flags->items.count)
+    return status_new(HLOW_UNSUPPORTED,
+                      "it is a lazily conjugated or negated view; "
+                      "call resolve_conj() and resolve_neg() before saving");
+  Bytes bytes;
+  TRY(read_storage(saved, storage->arguments, &bytes));
+  return storage_view(bytes, offset->integer, out);
+}
+
+static bool names(const Pickled *global, const char *name) {
+  return pickled_is(global, PY_GLOBAL) && !strcmp(global->text, name);
+}
+
+static bool begins(const char *text, const char *prefix) {
+  return !strncmp(text, prefix, strlen(prefix));
+}
+
+static Status *read_tensor(const Saved *saved, const char *function, const Pickled *args, int depth,
+                           hlow_tensor *out) {
+  const Pickled *first = pickled_item(args, 0), *type = pickled_item(args, 1);
+  if (depth > MAX_WRAPPERS) return malformed();
+  if (!strcmp(function, REBUILD "tensor_v2")) return read_strided(saved, args, false, out);
+  if (!strcmp(function, REBUILD "tensor_v3")) return read_strided(saved, args, true, out);
+  if (!strcmp(function, REBUILD "meta_tensor_no_storage") || !strcmp(function, REBUILD_FAKE))
+    return NULL;
+  if (begins(function, REBUILD "parameter")) {
+    if (!pickled_is(first, PY_CALL)) return malformed();
+    return read_tensor(saved, first->text, first->arguments, depth + 1, out);
+  }
+  // This wraps subclasses, and also plain tensors that have Python attributes.
+  if (!strcmp(function, REBUILD_FROM_TYPE)) {
+    if (!pickled_is(first, PY_GLOBAL) || !pickled_is(type, PY_GLOBAL)) return malformed();
+    if (!names(type, "torch.Tensor") && !names(type, "torch.nn.parameter.Parameter"))
+      return status_new(HLOW_UNSUPPORTED, "it is the tensor subclass %s; use a plain tensor",
+                        type->text);
+    return read_tensor(saved, first->text, pickled_item(args, 2), depth + 1, out);
+  }
+  if (begins(function, REBUILD "sparse"))
+    return status_new(HLOW_UNSUPPORTED, "it is a sparse tensor; call to_dense() on it");
+  return status_new(HLOW_UNSUPPORTED, "it is no plain tensor, but is made by %s", function);
+}
+
+bool saved_is_tensor(const Pickled *object) {
+  return pickled_calls(object, REBUILD_FROM_TYPE) || pickled_calls(object, REBUILD_FAKE) ||
+         (pickled_is(object, PY_CALL) && begins(object->text, REBUILD));
+}
+
+Status *saved_datum(const Saved *saved, const Pickled *object, hlow_datum *out) {
+  switch (object->kind) {
+    case PY_NONE:
+      *out = (hlow_datum){HLOW_KIND_NONE};
+      return NULL;
+    case PY_BOOL:
+    case PY_INT:
+      *out = (hlow_datum){object->kind == PY_INT ? HLOW_KIND_INT : HLOW_KIND_BOOL,
+                          .integer = object->integer};
+      return NULL;
+    case PY_FLOAT:
+      *out = (hlow_datum){HLOW_KIND_FLOAT, .real = object->real};
+      return NULL;
+    case PY_STRING:
+      *out = (hlow_datum){HLOW_KIND_STRING, .string = object->text};
+      return NULL;
+    case PY_CALL:
+      *out = (hlow_datum){HLOW_KIND_TENSOR};
+      return read_tensor(saved, object->text, object->arguments, 0, &out->tensor);
+    default:
+      return status_new(HLOW_UNSUPPORTED, "it is not a tensor, a number, a string or None");
+  }
+}

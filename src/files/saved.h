@@ -1,0 +1,24 @@
+// What torch.save writes: a zip with one pickle, and an entry for each storage.
+#pragma once
+
+#include "files/pickle.h"
+#include "files/zip.h"
+
+typedef struct {
+  Arena *arena;  // Takes the storages that have to be inflated.
+  Arena *scratch;
+  Zip *zip;
+  const char *folder;
+  const Pickled *root;
+} Saved;
+
+Status *saved_open(Arena *arena, Arena *scratch, Zip *zip, Saved *out);
+
+// Whether an object is any sort of tensor, even one that saved_datum refuses.
+bool saved_is_tensor(const Pickled *object);
+// Reads a tensor, a number, a string or None. Shapes and strings lie in `scratch`. A tensor that
+// was saved without its data, as on the meta device, comes back zeroed.
+Status *saved_datum(const Saved *saved, const Pickled *object, hlow_datum *out);
+
+// Refuses a PyTorch zip whose tensors are big-endian.
+Status *saved_check_byte_order(Arena *scratch, Zip *zip, const char *folder);

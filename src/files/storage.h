@@ -1,0 +1,8 @@
+// Tensors as views of untrusted bytes.
+#pragma once
+
+#include "base/tensor.h"
+
+// Points `tensor`, whose other fields are set, at element `offset` of `storage`. Refuses a tensor
+// that is malformed or would reach outside.
+Status *storage_view(Bytes storage, int64_t offset, hlow_tensor *tensor);

@@ -1,0 +1,37 @@
+// The container that torch.export.save writes, in the layouts of all releases:
+//
+//   release   graph                              weights and constants
+//   2.7       serialized_exported_program.json   serialized_{state_dict,constants}.pt
+//   2.8       models/NAME.json                   data/{weights,constants}/NAME.pt
+//   2.9 on    models/NAME.json                   data/{weights,constants}/*, listed in a JSON file
+#pragma once
+
+#include "files/saved.h"
+#include "files/source.h"
+
+typedef enum { STORE_WEIGHTS, STORE_CONSTANTS, STORE_COUNT } Store;
+
+typedef struct {
+  Arena *arena;    // The graph's. It takes the mapping, and tensors that have to be inflated.
+  Arena *scratch;  // Lasts while the archive is read.
+  Source source;
+  const char *root;  // The folder that holds everything.
+
+  // Names of entries, within `root`.
+  const char *graph, *samples;
+  struct {
+    const char *pickle, *folder, *listing;
+  } stores[STORE_COUNT];
+} Archive;
+
+Status *archive_open(Arena *arena, Arena *scratch, const char *path, Archive *out);
+
+bool archive_has(const Archive *archive, const char *name);
+// An entry to parse, which lasts as long as `scratch`.
+Status *archive_read(const Archive *archive, const char *name, Bytes *out);
+// An entry that holds tensors, which lasts as long as the graph and is not read if it is stored.
+Status *archive_map(const Archive *archive, const char *name, Bytes *out);
+// An entry that torch.save wrote.
+Status *archive_saved(const Archive *archive, const char *name, Saved *out);
+// Whether memory lies in the mapping of the file.
+bool archive_maps(const Archive *archive, const void *data);

@@ -1,0 +1,99 @@
+// Steps from string to string through the text, and judges nothing: whatever it does not recognise
+// it copies, for Jansson to accept or refuse.
+#include "pt2/condense.h"
+
+#include <string.h>
+
+#include "base/map.h"
+#include "base/text.h"
+
+typedef struct {
+  Document *document;
+  Text out;
+  Map seen;            // From a value's text to its index in `shared`.
+  const char *copied;  // The text before this is already in `out`.
+  const char *end;
+} Condenser;
+
+#define LOOKING_AT(c, at, literal) \
+  ((c)->end - (at) >= (ptrdiff_t)sizeof(literal) && !memcmp(at, literal, sizeof(literal) - 1))
+
+// Just past the string whose opening quote is at `at`.
+static const char *string_end(const char *at, const char *end) {
+  while ((at = memchr(at + 1, '"', end - at - 1))) {
+    size_t slashes = 0;
+    while (*(at - 1 - slashes) == '\\') slashes++;
+    if (slashes % 2 == 0) return at + 1;
+  }
+  return end;
+}
+
+// Just past the object whose opening brace is at `at`.
+static const char *object_end(const char *at, const char *end) {
+  for (ptrdiff_t depth = 0; at < end;) {
+    if (*at == '"') {
+      at = string_end(at, end);
+      continue;
+    }
+    depth += (*at == '{') - (*at == '}');
+    at++;
+    if (!depth) break;
+  }
+  return at;
+}
+
+static const char *replace(Condenser *c, const char *start, const char *stop, int number) {
+  text_append(&c->out, c->copied, start - c->copied);
+  text_int(&c->out, number);
+  return c->copied = stop;
+}
+
+// A value that does not parse is shared as NULL. So a trace through a file whose name is not
+// Unicode is merely absent, and a damaged type is refused where it is used.
+static const char *share(Condenser *c, const char *start, const char *stop) {
+  Arena *arena = c->out.arena;
+  int **index = (int **)map_slot(&c->seen, start, stop - start);
+  if (!*index) {
+    json_t *value;
+    hlow_status_free(json_parse(arena, (Bytes){(char *)start, stop - start}, "", &value));
+    *index = COPY_ARRAY(arena, int, &c->document->shared.count, 1);
+    VEC_PUSH(arena, c->document->shared, value);
+  }
+  return replace(c, start, stop, **index);
+}
+
+static bool is_unused_key(const Condenser *c, const char *key) {
+  return LOOKING_AT(c, key, "\"nn_module_stack\"") || LOOKING_AT(c, key, "\"torch_fn\"") ||
+         LOOKING_AT(c, key, "\"source_fn_stack\"") || LOOKING_AT(c, key, "\"from_node\"");
+}
+
+// Deals with the string at `at`, and with its value if it is a key of interest.
+static const char *step(Condenser *c, const char *at) {
+  const char *after = string_end(at, c->end);
+  if (LOOKING_AT(c, after, ": \"")) {
+    const char *value = after + 2;
+    if (LOOKING_AT(c, at, "\"stack_trace\"")) return share(c, value, string_end(value, c->end));
+    if (is_unused_key(c, at)) return replace(c, value, string_end(value, c->end), 0);
+  }
+  // The digit tells a type from a table of values whose first is named dtype.
+  if (LOOKING_AT(c, after, ": {\"dtype\": ") && after[12] >= '0' && after[12] <= '9')
+    return share(c, after + 2, object_end(after + 2, c->end));
+  return after;
+}
+
+Status *document_parse(Arena *arena, Bytes text, const char *what, Document *out) {
+  *out = (Document){0};
+  Condenser c = {out, {.arena = arena}, {.arena = arena}, text.data, text.data + text.size};
+  // Reserving all at once saves copies, and pages that stay unused cost nothing.
+  text_extend(&c.out, text.size / 2);
+  c.out.size = 0;
+  for (const char *at = text.data; (at = memchr(at, '"', c.end - at));) at = step(&c, at);
+  text_append(&c.out, c.copied, c.end - c.copied);
+  return json_parse(arena, (Bytes){c.out.data, c.out.size}, what, &out->root);
+}
+
+json_t *document_shared(const Document *document, json_t *json) {
+  if (!json_is_integer(json)) return json;
+  json_int_t index = json_integer_value(json);
+  return index >= 0 && index < document->shared.count ? document->shared.at[index] : NULL;
+}

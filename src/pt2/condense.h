@@ -1,0 +1,18 @@
+// Shortens an archive's JSON before it is parsed.
+//
+// Four fifths of a graph's text is stack traces and tensor types that repeat, and metadata that
+// nothing here uses. Each such value is replaced by a number. For a trace or a type, the number
+// indexes a table of the distinct ones, each parsed once.
+#pragma once
+
+#include "files/json.h"
+
+typedef struct {
+  json_t *root;
+  VEC(json_t *) shared;
+} Document;
+
+// `what` names the text in the message if it is not JSON.
+Status *document_parse(Arena *arena, Bytes text, const char *what, Document *out);
+// The stack trace or tensor type that `json` stands for. Any other value is returned as it is.
+json_t *document_shared(const Document *document, json_t *json);
