@@ -120,10 +120,9 @@ static hlow_block read_subgraph(const Scope *parent, json_t *json) {
   json_t *inputs = read_array(r, json, "inputs");
   hlow_value *parameters = NEW_ARRAY(r->scratch, hlow_value, json_array_size(inputs));
   for (size_t i = 0; i < json_array_size(inputs); i++) {
+    // A constant is inlined where it is used, but still takes its place among the operands.
     const char *name;
     parameters[i] = scope_declare(&scope, json_array_get(inputs, i), &name);
-    // A constant is inlined where it is used, but still takes its place among the operands.
-    if (!name) parameters[i] = graph_value(r->graph, "constant", NULL);
   }
   graph_begin_block(r->graph, parameters, json_array_size(inputs));
   read_nodes(&scope);

@@ -54,6 +54,8 @@ hlow_type read_tensor_type(Reader *r, json_t *meta);
 hlow_type read_number_type(Reader *r, hlow_kind kind, json_t *symbolic);
 // Refuses an input or weight that is not strided.
 void require_strided(Reader *r, json_t *meta, const char *name);
+// Whether a tensor has the dtype and the fixed sizes of a value.
+bool tensor_fits(const hlow_tensor *tensor, const GraphValue *value);
 
 // ---- nodes.c
 

@@ -35,12 +35,7 @@ static void add_fixed_input(Scope *scope, const char *name, json_t *constant) {
 // ExportedProgram.example_inputs can be set to anything.
 static bool sample_fits(const hlow_datum *sample, const GraphValue *value) {
   if (!sample || sample->kind != value->kind) return false;
-  if (sample->kind != HLOW_KIND_TENSOR) return true;
-  if (sample->tensor.dtype != value->dtype || sample->tensor.rank != value->rank) return false;
-  for (int d = 0; d < value->rank; d++)
-    if (size_is_constant(value->shape[d]) && value->shape[d].value != sample->tensor.shape[d])
-      return false;
-  return true;
+  return sample->kind != HLOW_KIND_TENSOR || tensor_fits(&sample->tensor, value);
 }
 
 static void add_input(Scope *scope, json_t *argument, const hlow_datum *sample) {

@@ -96,3 +96,11 @@ void require_strided(Reader *r, json_t *meta, const char *name) {
     graph_fail(r->graph, HLOW_UNSUPPORTED, "%s has the layout %s; call to_dense() on it", name,
                layout);
 }
+
+bool tensor_fits(const hlow_tensor *tensor, const GraphValue *value) {
+  if (tensor->dtype != value->dtype || tensor->rank != value->rank) return false;
+  for (int d = 0; d < value->rank; d++)
+    if (size_is_constant(value->shape[d]) && value->shape[d].value != tensor->shape[d])
+      return false;
+  return true;
+}

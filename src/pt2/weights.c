@@ -100,6 +100,10 @@ void read_weight(Reader *r, Store store, const char *name, hlow_role role, hlow_
   if (!tensor.data) {
     hlow_type type = read_tensor_type(r, meta);
     tensor = tensor_of(r, &type);
+  } else if (!tensor_fits(&tensor, &r->graph->values.at[value])) {
+    graph_fail(r->graph, HLOW_INVALID,
+               "weight %s is %s, which is not the type that it was exported with", name,
+               host_describe(r->scratch, &tensor));
   }
   graph_weight(r->graph, name, role, value, &tensor, data_owner(r, &tensor));
 }
