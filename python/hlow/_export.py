@@ -163,7 +163,7 @@ def _add_outputs(
             graph.output(result)
 
 
-def _add_constraints(program: ExportedProgram, graph: _core.Graph) -> None:
+def _add_bounds(program: ExportedProgram, graph: _core.Graph) -> None:
     def end(bound: Any, unbounded: int) -> int:
         finite = isinstance(bound, sympy.Integer) and abs(bound) < 2**63
         return int(bound) if finite else unbounded
@@ -173,15 +173,16 @@ def _add_constraints(program: ExportedProgram, graph: _core.Graph) -> None:
             graph.bound(
                 _fx.formula(size), end(bounds.lower, -(2**63)), end(bounds.upper, 2**63 - 1)
             )
-    for code in getattr(program, "_guards_code", ()):  # From PyTorch 2.9.
-        graph.guard(code)
 
 
 def to_graph(program: ExportedProgram) -> _core.Graph:
-    program = _with_supported_operators(program)
     graph = _core.new_graph()
+    # Guards came with PyTorch 2.9, and decomposing can drop them.
+    for code in getattr(program, "_guards_code", ()):
+        graph.guard(code)
+    program = _with_supported_operators(program)
     nodes = _fx.Converter(graph)
-    _add_constraints(program, graph)
+    _add_bounds(program, graph)
     inputs = _add_inputs(program, graph, nodes)
     _add_outputs(program, graph, inputs, nodes.convert(program.graph_module, inputs))
     for side, spec in zip((_core.INPUTS, _core.OUTPUTS), program.call_spec, strict=True):

@@ -87,8 +87,8 @@ def _unpacked(node: fx.Node, at_least: int = 0) -> Any:
 
 def _result_example(node: fx.Node) -> Any:
     returns = node.target._schema.returns if isinstance(node.target, OpOverload) else None
-    if returns is not None and not returns:
-        return []
+    if returns == []:
+        return None
     example = node.meta.get("val")
     if example is None:
         return _unpacked(node, len(returns) if returns and len(returns) > 1 else 0)
@@ -168,10 +168,10 @@ class Converter:
                 raise
             message = f"unsupported: {error}\n  in {op}, node {node.name}"
             raise Error(message, error.code, op, node.name) from None
-        values = [value_of(leaf) for leaf in _leaves(result)]
+        values = [] if result is None else [value_of(leaf) for leaf in _leaves(result)]
         trace = node.meta.get("stack_trace")
         self._graph.node(op, node.name, args, values, trace, self._default_dtype)
-        return None if result == [] and not node.meta.get("val") == [] else result
+        return result
 
     def _results(self, name: str, example: Any) -> Arg:
         if isinstance(example, tuple | list):

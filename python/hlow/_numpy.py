@@ -18,9 +18,9 @@ _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 def readable(array: NDArray[Any]) -> NDArray[Any]:
     """The array itself, or a copy if its layout cannot be described in elements."""
     size = array.itemsize
-    if array.dtype.isnative and array.flags.aligned:
-        if array.flags.c_contiguous or not any(stride % size for stride in array.strides):
-            return array
+    whole = array.flags.c_contiguous or not any(stride % size for stride in array.strides)
+    if whole and array.dtype.isnative and array.flags.aligned:
+        return array
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
@@ -57,7 +57,7 @@ def _float8_values(name: str) -> NDArray[np.float32]:
     else:
         top = exponent == exponent.max()
         values[top] = np.where(fraction[top], np.nan, np.inf)
-    return np.where(byte & 0x80, -values, values).astype(np.float32)
+    return np.array(np.where(byte & 0x80, -values, values), np.float32)
 
 
 def wrap(memory: _core.Memory, code: int, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -64,9 +64,11 @@ def _describe(value: Any) -> str:
 # ---- The kinds of container
 
 
-def _sequence(kind: type, children: list[Tree], join: Callable[[list[Any]], Any]) -> Container:
+def _sequence(
+    kind: type[Sequence[Any]], children: list[Tree], join: Callable[[list[Any]], Any]
+) -> Container:
     def split(value: Any) -> Sequence[Any] | None:
-        return value if isinstance(value, kind) and len(value) == count else None  # type: ignore[arg-type,return-value]
+        return value if isinstance(value, kind) and len(value) == count else None
 
     count = len(children)
     return Container(f"a {kind.__name__} of length {count}", range(count), split, join, children)
@@ -177,7 +179,7 @@ def _read_context(text: str) -> Any:
 
 
 def _key(key: Any) -> Any:
-    """Undoes what JSON does to a dict's key. An enum whose module is not imported gives its name."""
+    """Undoes what JSON does to a dict's key. An enum that is not imported gives its name."""
     if isinstance(key, list):
         return tuple(map(_key, key))
     if not isinstance(key, dict):

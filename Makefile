@@ -1,0 +1,85 @@
+# Each target does all the set-up that it needs, and skips what is already done.
+#
+#   make run [MODEL=model.pt2]   lower and run a model; needs no PyTorch
+#   make test [TESTS='-k name']  the C tests, then the Python ones
+#   make lint                    formatting, static analysis, warnings and types
+#   make format                  fix the formatting
+#   make bench                   time hlow against PyTorch and ONNX Runtime
+#   make wheel                   a wheel in dist/ that bundles its C dependencies
+
+PYTHON ?= python3
+VENV ?= .venv
+MODEL ?= examples/digits.pt2
+JOBS ?= $(shell nproc)
+
+BIN := $(abspath $(VENV))/bin
+PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
+# Directories are listed too, so that removing a file counts as a change.
+SOURCES := CMakeLists.txt $(shell find cmake include python src -name __pycache__ -prune -o -print)
+C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' 2>/dev/null)
+TIDY_FILES = $(filter src/%.c python/%.c,$(C_FILES))
+CONFIGURE = cmake -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(BIN)/python"
+
+export PYTHON
+export PATH := $(BIN):$(PATH)
+
+.PHONY: run test lint format bench wheel clean system
+.NOTPARALLEL:
+
+run: $(VENV)/.hlow
+	"$(BIN)/hlow" run "$(MODEL)"
+
+test: $(VENV)/.hlow $(VENV)/.needs-test
+	@tools/system-packages.sh test
+	$(CONFIGURE) -B build/test -DCMAKE_BUILD_TYPE=RelWithDebInfo -DHLOW_PYTHON=OFF
+	cmake --build build/test -j $(JOBS)
+	ctest --test-dir build/test -j $(JOBS) --output-on-failure --no-tests=error
+	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
+	  HLOW_CACHE_DIR=$$cache "$(BIN)/python" -m pytest -q -n 2 $(TESTS)
+
+lint: $(VENV)/.needs-build $(VENV)/.needs-lint
+	@tools/system-packages.sh lint
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	$(CONFIGURE) -B build/lint -DHLOW_WERROR=ON
+	cmake --build build/lint -j $(JOBS)
+	@echo clang-tidy; echo $(TIDY_FILES) | xargs -n 4 -P $(JOBS) clang-tidy -p build/lint --quiet \
+	  --extra-arg=-fno-caret-diagnostics
+	"$(BIN)/mypy"
+
+format: $(VENV)/.needs-lint
+	@tools/system-packages.sh lint
+	@clang-format -i $(C_FILES)
+	"$(BIN)/ruff" check --fix-only
+	"$(BIN)/ruff" format
+
+bench: $(VENV)/.hlow $(VENV)/.needs-bench
+	"$(BIN)/python" bench/run.py
+
+wheel: $(VENV)/.needs-build $(VENV)/.needs-wheel
+	rm -rf build/unrepaired
+	$(PIP) wheel --no-deps --no-build-isolation -w build/unrepaired .
+	"$(BIN)/auditwheel" repair -w dist build/unrepaired/*.whl
+
+clean:
+	rm -rf build dist
+
+system:
+	@tools/system-packages.sh
+
+$(VENV)/pyvenv.cfg: | system
+	$(PYTHON) -m venv "$(VENV)"
+
+.PRECIOUS: $(VENV)/.needs-%
+$(VENV)/.needs-%: pyproject.toml $(VENV)/pyvenv.cfg
+	@echo "Installing the Python packages for: $*"
+	@"$(BIN)/python" tools/requirements.py $* >$@.txt
+	@$(PIP) install --compile -r $@.txt
+	@mv $@.txt $@
+
+# The build directory is kept, so that only what changed is compiled again.
+$(VENV)/.hlow: $(SOURCES) $(VENV)/.needs-build
+	@echo "Building hlow and installing it in $(VENV)"
+	@SKBUILD_BUILD_DIR=build/package $(PIP) install --compile --no-deps --no-build-isolation .
+	@touch $@

@@ -1,0 +1,62 @@
+#!/bin/sh
+# Installs the system packages that are missing, or else names them in one line.
+# Usage: system-packages.sh [test] [lint]
+set -eu
+
+python=${PYTHON:-python3}
+missing=
+
+need() {
+  package=$1
+  shift
+  "$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+
+has_header() {
+  ${CC:-cc} -E -include "$1" - </dev/null
+}
+
+need gcc command -v "${CC:-cc}"
+need libc6-dev has_header stdio.h
+need cmake command -v cmake
+need ninja-build command -v ninja
+need libjansson-dev has_header jansson.h
+need libminizip-dev has_header minizip/unzip.h
+need zlib1g-dev has_header zlib.h
+need python3-venv "$python" -c 'import ensurepip'
+need python3-dev "$python" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+for purpose; do
+  case $purpose in
+    test)
+      need libcmocka-dev has_header cmocka.h
+      need pkg-config command -v pkg-config
+      ;;
+    lint)
+      need clang-format command -v clang-format
+      need clang-tidy command -v clang-tidy
+      ;;
+  esac
+done
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
+}
+
+install_missing() {
+  as_root apt-get --version >/dev/null 2>&1 || return
+  echo "Installing$missing"
+  # One unreachable source fails the update, though the others may have all we need.
+  as_root apt-get update -qq || true
+  # shellcheck disable=SC2086
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq $missing >/dev/null
+}
+
+if [ -n "$missing" ] && ! install_missing; then
+  echo "hlow needs system packages: sudo apt-get install$missing" >&2
+  exit 1
+fi
+
+"$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
+  echo "hlow needs Python 3.11 or later; choose one with: make PYTHON=python3.12" >&2
+  exit 1
+}
