@@ -1,0 +1,135 @@
+// The micro-kernel: 6 rows by 16 columns of a product, in twelve of the sixteen registers.
+// Depthwise convolution and pooling use the same tiles with another step in the middle.
+#include "cpu/avx2/avx2.h"
+
+#ifdef __x86_64__
+#include <math.h>
+
+#include "cpu/avx2/tile.h"
+
+AVX2 void avx2_write_rows(TileRow *tile, int64_t rows, const Target *out, int64_t offset,
+                          bool resume) {
+  for (int64_t r = 0; r < rows; r++)
+    write_tile(tile + r, 1, out, (Place){offset + r * out->row_stride, 0, out->columns}, resume);
+}
+
+// A walk through a strip, from tile to tile.
+typedef struct {
+  int64_t row;
+  int64_t tap, within;  // Where the strip's first k lies.
+  // Weights mostly come from main memory, so each tile fetches its share of the next panel.
+  const char *upcoming;
+  int64_t pace;  // In bytes for every two k.
+} Cursor;
+
+INLINE void multiply_step(TileRow *tile, int rows, const float *const *left, int64_t k,
+                          const float *panel) {
+  TileRow right = {load(panel), load(panel + LANES)};
+  FOR_TILE(rows) tile[r][v] = multiply_add(splat(left[r][k]), right[v], tile[r][v]);
+}
+
+INLINE void multiply_tile(TileRow *tile, int rows, const Strip *strip, Cursor *cursor) {
+  const float *const *pointers = strip->rows + cursor->tap * strip->row_count + cursor->row;
+  const float *panel = strip->panel;
+  const char *upcoming = cursor->upcoming;
+  int64_t pace = cursor->pace, within = cursor->within;
+  for (int64_t remaining = strip->count; remaining > 0; within = 0) {
+    int64_t count = strip->depth - within < remaining ? strip->depth - within : remaining;
+    int64_t k = strip->row_offset + within, end = k + count;
+    const float *left[TILE_ROWS];
+    UNROLLED for (int r = 0; r < rows; r++) left[r] = pointers[r];
+    for (; k + 2 <= end; k += 2, panel += 2L * PANEL, upcoming += pace) {
+      __builtin_prefetch(upcoming, 0, 2);
+      multiply_step(tile, rows, left, k, panel);
+      multiply_step(tile, rows, left, k + 1, panel + PANEL);
+    }
+    if (k < end) {
+      multiply_step(tile, rows, left, k, panel);
+      panel += PANEL;
+    }
+    pointers += strip->row_count;
+    remaining -= count;
+  }
+  cursor->upcoming = upcoming;
+}
+
+// The combinations that keep channels apart. `columns` is a constant unless the panel is the last.
+INLINE void channel_tile(TileRow *tile, int rows, const Strip *strip, int64_t row,
+                         int64_t columns) {
+  Place place = {strip->row_offset, 0, columns};
+  for (int64_t k = 0; k < strip->count; k++) {
+    const float *const *left = strip->rows + (strip->first + k) * strip->row_count + row;
+    if (strip->combination == COMBINE_DEPTHWISE) {
+      TileRow right = {load(strip->panel + k * PANEL), load(strip->panel + k * PANEL + LANES)};
+      FOR_TILE(rows) tile[r][v] = multiply_add(load_at(left[r], place, 0, v), right[v], tile[r][v]);
+    } else if (strip->combination == COMBINE_SUM) {
+      FOR_TILE(rows) tile[r][v] += load_at(left[r], place, 0, v);
+    } else {
+      FOR_TILE(rows) {
+        Vector x = load_at(left[r], place, 0, v);
+        tile[r][v] = _mm256_or_ps(at_least(tile[r][v], x), is_nan(x));  // All ones is a NaN.
+      }
+    }
+  }
+}
+
+INLINE void run_tile(int rows, bool product, const Strip *strip, Cursor *cursor) {
+  const Target *out = &strip->out;
+  int64_t offset = out->offset + cursor->row * out->row_stride;
+  float identity = !product && strip->combination == COMBINE_MAXIMUM ? -INFINITY : 0;
+  TileRow tile[TILE_ROWS];
+  FOR_TILE(rows) tile[r][v] = splat(identity);
+  prefetch_tile(rows, out, offset);
+  if (product) {
+    multiply_tile(tile, rows, strip, cursor);
+  } else if (out->columns == PANEL) {
+    channel_tile(tile, rows, strip, cursor->row, PANEL);
+  } else {
+    channel_tile(tile, rows, strip, cursor->row, out->columns);
+  }
+  finish_tile(tile, rows, out, offset, strip->first > 0);
+  cursor->row += rows;
+}
+
+// Fewer than four rows cannot hide the latency of a multiply-add, so 7 to 9 are split in two.
+INLINE int64_t next_tile_rows(int64_t remaining) {
+  if (remaining <= TILE_ROWS) return remaining;
+  return remaining < TILE_ROWS + 4 ? (remaining + 1) / 2 : TILE_ROWS;
+}
+
+AVX2 static void multiply_strip(const Strip *strip) {
+  int64_t tiles = (strip->row_count + TILE_ROWS - 1) / TILE_ROWS;
+  Cursor cursor = {.upcoming = (const char *)strip->upcoming,
+                   .pace = (2L * PANEL * (int64_t)sizeof(float) + tiles - 1) / tiles};
+  if (strip->first > 0) {
+    cursor.tap = strip->first / strip->depth;
+    cursor.within = strip->first % strip->depth;
+  }
+  while (cursor.row < strip->row_count) {
+    // clang-format off
+    switch (next_tile_rows(strip->row_count - cursor.row)) {
+      case 6: run_tile(6, true, strip, &cursor); break;
+      case 5: run_tile(5, true, strip, &cursor); break;
+      case 4: run_tile(4, true, strip, &cursor); break;
+      case 3: run_tile(3, true, strip, &cursor); break;
+      case 2: run_tile(2, true, strip, &cursor); break;
+      default: run_tile(1, true, strip, &cursor); break;
+    }
+    // clang-format on
+  }
+}
+
+AVX2 static void channel_strip(const Strip *strip) {
+  Cursor cursor = {0};
+  while (cursor.row + 4 <= strip->row_count) run_tile(4, false, strip, &cursor);
+  while (cursor.row < strip->row_count) run_tile(1, false, strip, &cursor);
+}
+
+void avx2_combine(const Strip *strip) {
+  if (strip->combination == COMBINE_PRODUCT) {
+    multiply_strip(strip);
+  } else {
+    channel_strip(strip);
+  }
+}
+#endif

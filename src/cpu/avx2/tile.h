@@ -1,0 +1,85 @@
+// A tile is a few rows of one panel's columns, held in registers. This writes one to its target.
+#pragma once
+
+#include "cpu/avx2/vector.h"
+
+enum { TILE_VECTORS = PANEL / LANES };
+typedef Vector TileRow[TILE_VECTORS];
+
+// A statement for each vector v of each row r.
+#define FOR_TILE(rows) \
+  UNROLLED for (int r = 0; r < (rows); r++) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+
+// Where a tile lies in the output, or in anything that is laid out like it.
+typedef struct {
+  int64_t offset, stride, columns;
+} Place;
+
+INLINE Vector load_at(const float *data, Place place, int64_t r, int64_t v) {
+  return load_some(data + place.offset + r * place.stride + v * LANES, place.columns - v * LANES);
+}
+
+INLINE void activate(TileRow *tile, int rows, const Epilogue *e) {
+  switch (e->activation) {
+    case ACTIVATION_NONE:
+      break;
+    case ACTIVATION_CLAMP:
+      FOR_TILE(rows) tile[r][v] = at_most(at_least(tile[r][v], splat(e->low)), splat(e->high));
+      break;
+    case ACTIVATION_GELU:
+      FOR_TILE(rows) tile[r][v] = gelu(tile[r][v]);
+      break;
+    case ACTIVATION_GELU_TANH:
+      FOR_TILE(rows) tile[r][v] = gelu_tanh(tile[r][v]);
+      break;
+    case ACTIVATION_SILU:
+      FOR_TILE(rows) tile[r][v] *= sigmoid(tile[r][v]);
+      break;
+  }
+}
+
+INLINE void apply_epilogue(TileRow *tile, int rows, const Target *out, Place place) {
+  const Epilogue *e = out->epilogue;
+  Place columns = {out->column, 0, place.columns};
+  if (e->bias) FOR_TILE(rows) tile[r][v] += load_at(e->bias, columns, 0, v);
+  if (e->scale) FOR_TILE(rows) tile[r][v] *= load_at(e->scale, columns, 0, v);
+  if (e->shift) FOR_TILE(rows) tile[r][v] += load_at(e->shift, columns, 0, v);
+  if (e->residual) FOR_TILE(rows) tile[r][v] += load_at(e->residual, place, r, v);
+  activate(tile, rows, e);
+  if (e->gate) FOR_TILE(rows) tile[r][v] *= load_at(e->gate, place, r, v);
+}
+
+// With `resume`, the output holds the sum so far.
+INLINE void write_tile(TileRow *tile, int rows, const Target *out, Place place, bool resume) {
+  float *data = out->data;
+  if (resume) FOR_TILE(rows) tile[r][v] += load_at(data, place, r, v);
+  if (out->epilogue) apply_epilogue(tile, rows, out, place);
+  FOR_TILE(rows) {
+    float *to = data + place.offset + r * place.stride + (int64_t)v * LANES;
+    store_some(to, tile[r][v], place.columns - (int64_t)v * LANES);
+  }
+}
+
+// The same for any number of columns, a row at a time and out of line.
+AVX2 void avx2_write_rows(TileRow *tile, int64_t rows, const Target *out, int64_t offset,
+                          bool resume);
+
+// Writes a tile at `offset`. `rows` is a constant.
+INLINE void finish_tile(TileRow *tile, int rows, const Target *out, int64_t offset, bool resume) {
+  if (out->columns == PANEL) {
+    write_tile(tile, rows, out, (Place){offset, out->row_stride, PANEL}, resume);
+    return;
+  }
+  TileRow spilled[TILE_ROWS];  // Passing `tile` itself would keep it out of registers.
+  FOR_TILE(rows) spilled[r][v] = tile[r][v];
+  avx2_write_rows(spilled, rows, out, offset, resume);
+}
+
+// Starts fetching the lines that finishing a tile will touch.
+INLINE void prefetch_tile(int rows, const Target *out, int64_t offset) {
+  const float *residual = out->epilogue ? out->epilogue->residual : NULL;
+  UNROLLED for (int r = 0; r < rows; r++) {
+    __builtin_prefetch(out->data + offset + r * out->row_stride);
+    if (residual) __builtin_prefetch(residual + offset + r * out->row_stride);
+  }
+}

@@ -1,0 +1,58 @@
+// What a custom call tells the handler. The rewrite writes it, and the handler reads it.
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+#include "hlow.h"
+
+// The first handler registered under a name serves the whole process, and cached executables call
+// it by that name. So raise the number whenever Parameters, a spec or a packed layout changes.
+#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_1"
+
+typedef enum {
+  KERNEL_PRODUCT,
+  KERNEL_WINDOW,
+  KERNEL_WINOGRAD,
+  KERNEL_ATTENTION,
+  KERNEL_NORM,
+  KERNEL_SOFTMAX,
+} Kernel;
+
+// The role of an operand. A call's operands are those that it has, in this order.
+typedef enum {
+  SLOT_INPUT,
+  SLOT_WEIGHTS,
+  SLOT_TRANSFORMED,  // The weights for Winograd's algorithm.
+  SLOT_KEYS,
+  SLOT_VALUES,
+  SLOT_MASK,
+  SLOT_SCALAR,  // Attention's scale, or a norm's epsilon.
+  // The epilogue, in the order of its steps. A norm has only the scale and the shift.
+  SLOT_BIAS,
+  SLOT_SCALE,
+  SLOT_SHIFT,
+  SLOT_RESIDUAL,
+  SLOT_GATE,
+  SLOT_COUNT,
+} Slot;
+
+typedef struct {
+  int64_t rows, columns;
+  int64_t centered;  // For a norm.
+  int64_t safe;      // For softmax.
+} RowsSpec;
+
+// Sent as an array of int64, without the zeros at its end.
+typedef struct {
+  int64_t kernel;
+  int64_t slots;  // A bit for each operand that is there.
+  int64_t activation;
+  double low, high;
+  union {
+    AttentionSpec attention;  // The largest comes first, so that an initializer clears them all.
+    ProductSpec product;
+    WindowSpec window;
+    RowsSpec rows;
+  };
+} Parameters;
+
+enum { PARAMETER_COUNT = sizeof(Parameters) / sizeof(int64_t) };

@@ -1,0 +1,97 @@
+// The part of the kernels that is written once for each instruction set: single-threaded inner
+// loops over float32. To add an instruction set, fill in an Isa and return it from isa_detect.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+  PANEL = 16,     // The right side of a product is stored in panels of this many columns.
+  TILE_ROWS = 6,  // Blocks of rows run best in multiples of this.
+  // Winograd's F(4x4, 3x3) makes a square of outputs from a patch of inputs.
+  WINOGRAD_OUTPUTS = 4,
+  WINOGRAD_INPUTS = 6,
+  WINOGRAD_POINTS = WINOGRAD_INPUTS * WINOGRAD_INPUTS,
+};
+
+typedef enum {
+  ACTIVATION_NONE,
+  ACTIVATION_CLAMP,
+  ACTIVATION_GELU,
+  ACTIVATION_GELU_TANH,
+  ACTIVATION_SILU,
+} Activation;
+
+// activation((sum + bias) * scale + shift + residual) * gate, where NULL leaves a step out.
+typedef struct {
+  const float *bias, *scale, *shift;  // One for each column.
+  const float *residual, *gate;       // Laid out as the output is.
+  Activation activation;
+  float low, high;  // For ACTIVATION_CLAMP.
+} Epilogue;
+
+// Up to PANEL columns of some rows of an output.
+typedef struct {
+  float *data;     // The whole output.
+  int64_t offset;  // Of the first element to write.
+  int64_t row_stride;
+  int64_t column;  // Where the epilogue's vectors are read.
+  int64_t columns;
+  const Epilogue *epilogue;  // May be NULL.
+} Target;
+
+typedef enum {
+  COMBINE_PRODUCT,    // out[r][c] = sum over k of left[r][k] * panel[k][c]
+  COMBINE_DEPTHWISE,  // out[r][c] = sum over taps of left[tap][r][c] * panel[tap][c]
+  COMBINE_MAXIMUM,    // out[r][c] = maximum over taps of left[tap][r][c]
+  COMBINE_SUM,        // out[r][c] = sum over taps of left[tap][r][c]
+} Combination;
+
+// Some rows of the left side against part of one panel. A row is a list of taps, each `depth`
+// floats long and each found through a pointer, so convolutions need no copy of their windows.
+typedef struct {
+  Combination combination;
+  const float *const *rows;  // Row r's tap t begins at rows[t * row_count + r] + row_offset.
+  int64_t row_count, row_offset;
+  int64_t depth;         // 1 unless this is a product.
+  int64_t first, count;  // The range of k, which runs through the taps. After 0, `out` is added to.
+  const float *panel;    // From k = first.
+  const float *upcoming;  // As much again is prefetched from here.
+  Target out;
+} Strip;
+
+typedef struct {
+  int64_t count;
+  const float *weight, *bias;  // May be NULL.
+  float epsilon;
+  bool centered;  // Layer norm subtracts the mean, and RMS norm does not.
+} RowNorm;
+
+typedef struct {
+  void (*combine)(const Strip *strip);
+  // panel[k][c] = source[k * k_stride + c * column_stride], and 0 from `columns` on. The source may
+  // be unaligned.
+  void (*pack)(const float *source, int64_t k_stride, int64_t column_stride, int64_t count,
+               int64_t columns, float *panel);
+
+  // out = exp(z - max(z)) for z = x * scale + bias, where `bias` may be NULL. Returns their sum,
+  // which is 0 if z is all minus infinity.
+  float (*exponentiate)(const float *x, float scale, const float *bias, int64_t count, float *out);
+  void (*scale)(float *x, float factor, int64_t count);
+  void (*normalize)(const RowNorm *norm, const float *x, float *out);
+
+  // Transforms a patch, given as a pointer to each pixel. Point p goes to out + p * stride.
+  void (*winograd_input)(const float *const *pixels, int64_t channels, float *out, int64_t stride);
+  // Transforms PANEL columns of points back, to `height` lines of `width` rows of the target. False
+  // if any sum is not finite.
+  bool (*winograd_output)(const float *points, int64_t stride, const Target *out, int64_t height,
+                          int64_t width, int64_t line_stride);
+} Isa;
+
+// Winograd interpolates at 0, plus and minus these two, and infinity. They lose several times less
+// accuracy than the textbook's 1 and 2, and their small powers are exact in float32.
+#define WINOGRAD_NEAR 0.625f
+#define WINOGRAD_FAR 1.5f
+
+// The best that this processor has, or NULL.
+const Isa *isa_detect(void);

@@ -1,0 +1,130 @@
+// Attention, for a block of one head's queries at a time, so that scores stay in the cache. A
+// thread packs a head's keys and values once, and keeps them while its tasks stay with that head.
+#include <string.h>
+
+#include "cpu/kernels/blocks.h"
+
+enum { BLOCK_SCORES = 48 * 1024, MIN_BLOCK_QUERIES = 24, MAX_BLOCK_QUERIES = 72 };
+
+typedef struct {
+  const Isa *isa;
+  const AttentionSpec *spec;
+  const AttentionInputs *in;
+  float *out;
+  int64_t block_queries, blocks, score_stride;
+  size_t keys, values, scores;  // Offsets in scratch memory.
+} Plan;
+
+// One task's queries.
+typedef struct {
+  int64_t head, first, count;
+  int64_t keys;  // How many the last of them sees.
+  float *scores;
+} Block;
+
+static void pack_panels(const Isa *isa, const float *source, int64_t k_stride,
+                        int64_t column_stride, int64_t k, int64_t columns, float *out) {
+  for (int64_t c = 0; c < columns; c += PANEL)
+    isa->pack(source + c * column_stride, k_stride, column_stride, k, smaller(PANEL, columns - c),
+              out + c * k);
+}
+
+static void pack_head(const Plan *plan, int64_t head, Worker *worker) {
+  const AttentionSpec *s = plan->spec;
+  int64_t k = matrix_offset(&s->k, head), v = matrix_offset(&s->v, head);
+  if (worker->held[0] != k)
+    pack_panels(plan->isa, plan->in->k + k, s->k.column_stride, s->k.row_stride, s->depth, s->keys,
+                (float *)(worker->scratch + plan->keys));
+  if (worker->held[1] != v)
+    pack_panels(plan->isa, plan->in->v + v, s->v.row_stride, s->v.column_stride, s->keys,
+                s->value_depth, (float *)(worker->scratch + plan->values));
+  worker->held[0] = k;
+  worker->held[1] = v;
+}
+
+// Multiplies the strip's rows by `columns` columns of packed panels that are `panel_depth` long.
+static void multiply(const Isa *isa, Strip strip, const float *panels, int64_t panel_depth,
+                     int64_t columns) {
+  int64_t k_block = even_piece(strip.depth, DEPTH_BLOCK, PANEL), offset = strip.out.offset;
+  for (int64_t k = 0; k == 0 || k < strip.depth; k += k_block) {
+    strip.first = k;
+    strip.count = smaller(k_block, strip.depth - k);
+    for (int64_t c = 0; c < columns; c += PANEL) {
+      strip.panel = panels + c * panel_depth + k * PANEL;
+      strip.upcoming = c + PANEL < columns ? strip.panel + panel_depth * PANEL
+                                           : panels + (k + strip.count) * PANEL;
+      strip.out.offset = offset + c;
+      strip.out.columns = smaller(PANEL, columns - c);
+      isa->combine(&strip);
+    }
+  }
+}
+
+static void compute_scores(const Plan *plan, const Block *block, const float *keys) {
+  const AttentionSpec *s = plan->spec;
+  const float *rows[MAX_BLOCK_QUERIES], *q = plan->in->q + matrix_offset(&s->q, block->head);
+  for (int64_t r = 0; r < block->count; r++) rows[r] = q + (block->first + r) * s->q.row_stride;
+  Strip strip = {.rows = rows,
+                 .row_count = block->count,
+                 .depth = s->depth,
+                 .out = {block->scores, .row_stride = plan->score_stride}};
+  multiply(plan->isa, strip, keys, s->depth, round_up(block->keys, PANEL));
+}
+
+// Turns a query's scores into weights, and returns the factor that would make their sum 1.
+static float weigh(const Plan *plan, const Block *block, int64_t r) {
+  const AttentionSpec *s = plan->spec;
+  int64_t query = block->first + r, seen = s->causal ? smaller(query + 1, s->keys) : s->keys;
+  float *scores = block->scores + r * plan->score_stride;
+  const float *bias = plan->in->bias;
+  if (bias) bias += matrix_offset(&s->bias, block->head) + query * s->bias.row_stride;
+  float sum = plan->isa->exponentiate(scores, plan->in->scale, bias, seen, scores);
+  memset(scores + seen, 0, (size_t)(block->keys - seen) * sizeof(float));
+  return sum == 0 && (s->safe || !seen) ? 0 : 1 / sum;
+}
+
+static void average_values(const Plan *plan, const Block *block, const float *values) {
+  const AttentionSpec *s = plan->spec;
+  const float *rows[MAX_BLOCK_QUERIES];
+  float factors[MAX_BLOCK_QUERIES];
+  for (int64_t r = 0; r < block->count; r++) {
+    rows[r] = block->scores + r * plan->score_stride;
+    factors[r] = weigh(plan, block, r);
+  }
+  int64_t offset = matrix_offset(&s->out, block->head) + block->first * s->out.row_stride;
+  Strip strip = {.rows = rows,
+                 .row_count = block->count,
+                 .depth = block->keys,
+                 .out = {plan->out, offset, s->out.row_stride}};
+  multiply(plan->isa, strip, values, s->keys, s->value_depth);
+  for (int64_t r = 0; r < block->count; r++)
+    plan->isa->scale(plan->out + offset + r * s->out.row_stride, factors[r], s->value_depth);
+}
+
+static void run_task(const void *context, int64_t task, Worker *worker) {
+  const Plan *plan = context;
+  const AttentionSpec *s = plan->spec;
+  Block block = {task / plan->blocks, task % plan->blocks * plan->block_queries};
+  block.count = smaller(plan->block_queries, s->queries - block.first);
+  block.keys = s->causal ? smaller(block.first + block.count, s->keys) : s->keys;
+  block.scores = (float *)(worker->scratch + plan->scores);
+  pack_head(plan, block.head, worker);
+  compute_scores(plan, &block, (const float *)(worker->scratch + plan->keys));
+  average_values(plan, &block, (const float *)(worker->scratch + plan->values));
+}
+
+bool kernel_attention(const Machine *machine, const AttentionSpec *spec, const AttentionInputs *in,
+                      float *out) {
+  Plan plan = {machine->isa, spec, in, out};
+  // An odd number of cache lines, so that rows do not compete for one set of the cache.
+  plan.score_stride = (ceil_div(spec->keys, PANEL) | 1) * PANEL;
+  int64_t fitting = larger(BLOCK_SCORES / plan.score_stride, MIN_BLOCK_QUERIES);
+  plan.block_queries = even_piece(spec->queries, smaller(fitting, MAX_BLOCK_QUERIES), TILE_ROWS);
+  plan.blocks = ceil_div(spec->queries, plan.block_queries);
+
+  Job job = {spec->batch * plan.blocks, 0, run_task, &plan};
+  plan.keys = job_reserve(&job, round_up(spec->keys, PANEL) * spec->depth, sizeof(float));
+  plan.values = job_reserve(&job, spec->keys * round_up(spec->value_depth, PANEL), sizeof(float));
+  plan.scores = job_reserve(&job, plan.block_queries * plan.score_stride, sizeof(float));
+  return parallel_run(&machine->pool, &job);
+}

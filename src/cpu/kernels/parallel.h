@@ -1,0 +1,34 @@
+// Runs the tasks of a kernel on a thread pool that belongs to someone else. Safe to call from
+// several threads at once, the pool's own included.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct Pool {
+  int threads;  // How many may work at once, the caller included.
+  // Asks for `task(NULL)` to be run on another thread at some time. False if it never will be.
+  bool (*schedule)(const struct Pool *pool, void (*task)(void *));
+  void *context;
+} Pool;
+
+// One thread's state during one job.
+typedef struct {
+  char *scratch;    // Aligned to a cache line, and not cleared.
+  int64_t held[2];  // For tasks to note what they have left in the scratch memory. -1 at first.
+} Worker;
+
+typedef struct {
+  int64_t task_count;
+  size_t scratch_bytes;
+  // A thread mostly gets consecutive tasks.
+  void (*run)(const void *context, int64_t task, Worker *worker);
+  const void *context;
+} Job;
+
+// Returns when all tasks are done. False, with none done, if there is no memory for scratch.
+bool parallel_run(const Pool *pool, const Job *job);
+
+// Makes room in a job's scratch memory, and returns the offset.
+size_t job_reserve(Job *job, int64_t count, size_t size);

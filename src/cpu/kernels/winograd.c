@@ -1,0 +1,136 @@
+// 3x3 convolution by Winograd's F(4x4, 3x3), which takes 36 multiplications where the direct form
+// takes 144. The output is cut into squares. A task transforms the patches under a block of
+// squares, multiplies each of the 36 points by one panel of transformed weights, and transforms
+// back.
+#include <stdatomic.h>
+#include <string.h>
+
+#include "cpu/kernels/blocks.h"
+
+enum { BLOCK_FLOATS = 64 * 1024, MIN_BLOCK_SQUARES = 30, MAX_BLOCK_SQUARES = 48 };
+
+typedef struct {
+  const Isa *isa;
+  const WindowSpec *spec;
+  const float *input, *weights;
+  const Epilogue *epilogue;
+  float *out;
+  atomic_bool *finite;
+  int64_t down, across, squares;  // In an image's height, in its width, and in the whole batch.
+  int64_t block_squares, panels;
+  int64_t patch_stride, sum_stride;       // From one point to the next.
+  size_t zeros, pointers, patches, sums;  // Offsets in scratch memory.
+} Plan;
+
+typedef struct {
+  int64_t image, y, x;
+} Corner;
+
+static Corner corner_of(const Plan *plan, int64_t square) {
+  int64_t line = square / plan->across;
+  return (Corner){line / plan->down, line % plan->down * WINOGRAD_OUTPUTS,
+                  square % plan->across * WINOGRAD_OUTPUTS};
+}
+
+static void find_patch(const Plan *plan, Corner corner, const float *zeros, const float **pixels) {
+  const WindowSpec *spec = plan->spec;
+  for (int64_t i = 0; i < WINOGRAD_INPUTS; i++) {
+    for (int64_t j = 0; j < WINOGRAD_INPUTS; j++) {
+      int64_t y = corner.y + i - spec->y.padding, x = corner.x + j - spec->x.padding;
+      bool inside = y >= 0 && y < spec->y.input && x >= 0 && x < spec->x.input;
+      int64_t pixel = (corner.image * spec->y.input + y) * spec->x.input + x;
+      *pixels++ = inside ? plan->input + pixel * spec->channels : zeros;
+    }
+  }
+}
+
+static void transform_inputs(const Plan *plan, int64_t first, int64_t count, char *scratch) {
+  int64_t channels = plan->spec->channels;
+  float *zeros = memset(scratch + plan->zeros, 0, (size_t)channels * sizeof(float));
+  const float **rows = (const float **)(scratch + plan->pointers);
+  for (int64_t s = 0; s < count; s++) {
+    const float *pixels[WINOGRAD_POINTS];
+    float *patch = (float *)(scratch + plan->patches) + s * channels;
+    find_patch(plan, corner_of(plan, first + s), zeros, pixels);
+    plan->isa->winograd_input(pixels, channels, patch, plan->patch_stride);
+    rows[s] = patch;
+  }
+}
+
+static void multiply_points(const Plan *plan, int64_t panel, int64_t count, char *scratch) {
+  int64_t channels = plan->spec->channels;
+  // Each point's sum is short, since the transform back magnifies its rounding error.
+  int64_t k_block = even_piece(channels, DEPTH_BLOCK / 3, PANEL);
+  Strip strip = {.rows = (const float **)(scratch + plan->pointers),
+                 .row_count = count,
+                 .depth = channels,
+                 .upcoming = plan->weights + panel * WINOGRAD_POINTS * channels * PANEL,
+                 .out = {(float *)(scratch + plan->sums), .row_stride = PANEL, .columns = PANEL}};
+  for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
+    strip.row_offset = point * plan->patch_stride;
+    strip.out.offset = point * plan->sum_stride;
+    for (strip.first = 0; strip.first < channels; strip.first += k_block) {
+      strip.count = smaller(k_block, channels - strip.first);
+      strip.panel = strip.upcoming;
+      strip.upcoming += strip.count * PANEL;
+      plan->isa->combine(&strip);
+    }
+  }
+}
+
+static void transform_outputs(const Plan *plan, int64_t panel, int64_t first, int64_t count,
+                              const float *sums) {
+  const WindowSpec *spec = plan->spec;
+  Target out = {plan->out, .row_stride = spec->features, .column = panel * PANEL,
+                .columns = smaller(PANEL, spec->features - panel * PANEL),
+                .epilogue = plan->epilogue};
+  for (int64_t s = 0; s < count; s++) {
+    Corner corner = corner_of(plan, first + s);
+    int64_t pixel = (corner.image * spec->y.output + corner.y) * spec->x.output + corner.x;
+    out.offset = pixel * spec->features + out.column;
+    if (!plan->isa->winograd_output(sums + s * PANEL, plan->sum_stride, &out,
+                                    smaller(WINOGRAD_OUTPUTS, spec->y.output - corner.y),
+                                    smaller(WINOGRAD_OUTPUTS, spec->x.output - corner.x),
+                                    spec->x.output * spec->features))
+      *plan->finite = false;
+  }
+}
+
+static void run_task(const void *context, int64_t task, Worker *worker) {
+  const Plan *plan = context;
+  int64_t block = task / plan->panels, panel = task % plan->panels;
+  int64_t first = block * plan->block_squares;
+  int64_t count = smaller(plan->block_squares, plan->squares - first);
+  if (worker->held[0] != block) transform_inputs(plan, first, count, worker->scratch);
+  worker->held[0] = block;
+  multiply_points(plan, panel, count, worker->scratch);
+  transform_outputs(plan, panel, first, count, (const float *)(worker->scratch + plan->sums));
+}
+
+// An odd number of cache lines, so that the 36 points do not compete for one set of the cache.
+static int64_t point_stride(int64_t floats) { return (ceil_div(floats, PANEL) | 1) * PANEL; }
+
+bool kernel_winograd(const Machine *machine, const WindowSpec *spec, const float *input,
+                     const float *weights, const float *transformed, const Epilogue *epilogue,
+                     float *out) {
+  if (!spec->channels) return kernel_window(machine, spec, input, weights, epilogue, out);
+  atomic_bool finite = true;
+  Plan plan = {machine->isa, spec, input, transformed, epilogue, out, &finite};
+  plan.down = ceil_div(spec->y.output, WINOGRAD_OUTPUTS);
+  plan.across = ceil_div(spec->x.output, WINOGRAD_OUTPUTS);
+  plan.squares = spec->batch * plan.down * plan.across;
+  plan.panels = ceil_div(spec->features, PANEL);
+  int64_t fitting = larger(BLOCK_FLOATS / (WINOGRAD_POINTS * spec->channels), MIN_BLOCK_SQUARES);
+  plan.block_squares = even_piece(plan.squares, smaller(fitting, MAX_BLOCK_SQUARES), 1);
+  plan.patch_stride = point_stride(plan.block_squares * spec->channels);
+  plan.sum_stride = point_stride(plan.block_squares * PANEL);
+
+  Job job = {ceil_div(plan.squares, plan.block_squares) * plan.panels, 0, run_task, &plan};
+  plan.zeros = job_reserve(&job, spec->channels, sizeof(float));
+  plan.pointers = job_reserve(&job, plan.block_squares, sizeof(float *));
+  plan.patches = job_reserve(&job, WINOGRAD_POINTS * plan.patch_stride, sizeof(float));
+  plan.sums = job_reserve(&job, WINOGRAD_POINTS * plan.sum_stride, sizeof(float));
+  if (!parallel_run(&machine->pool, &job)) return false;
+  // The transforms spread a NaN over its whole square and turn infinity into NaN.
+  return finite || kernel_window(machine, spec, input, weights, epilogue, out);
+}

@@ -1,0 +1,39 @@
+// Converts between a kernel's call and its node in the IR.
+#include <string.h>
+
+#include "cpu/rewrite/rewrite.h"
+
+static const char target[] = CALL_TARGET;
+
+bool call_has(const KernelCall *call, Slot slot) {
+  return call->operands[slot].b && ir_present(call->operands[slot]);
+}
+
+Value call_emit(const KernelCall *call, Shape shape) {
+  Parameters parameters = call->parameters;
+  Value operands[SLOT_COUNT];
+  int operand_count = 0;
+  parameters.slots = 0;
+  for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+    if (!call_has(call, slot)) continue;
+    parameters.slots |= 1 << slot;
+    operands[operand_count++] = call->operands[slot];
+  }
+  int64_t words[PARAMETER_COUNT];
+  memcpy(words, &parameters, sizeof words);
+  int word_count = PARAMETER_COUNT;
+  while (!words[word_count - 1]) word_count--;
+  return ir_custom_call(target, operands, operand_count, words, word_count, HLOW_FLOAT32, shape);
+}
+
+bool call_read(Value x, KernelCall *call) {
+  const Node *node = ir_node(x);
+  if (node->op != IR_CUSTOM_CALL || node->detail != target) return false;
+  int64_t words[PARAMETER_COUNT] = {0};
+  for (int i = 0; i < node->attributes[0].count; i++) words[i] = node->attributes[0].at[i].value;
+  *call = (KernelCall){0};
+  memcpy(&call->parameters, words, sizeof words);
+  for (int slot = 0, next = 0; slot < SLOT_COUNT; slot++)
+    if (call->parameters.slots >> slot & 1) call->operands[slot] = node->operands[next++];
+  return true;
+}

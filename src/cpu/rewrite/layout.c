@@ -1,0 +1,93 @@
+// Keeps convolutional networks channels-last. Each convolution's call is followed by a transpose
+// back to PyTorch's order; this pushes those down the graph until the next convolution cancels
+// them.
+#include "cpu/rewrite/rewrite.h"
+
+static Axes channels_last(int rank) {
+  Axes order = axes_join(AXES(0), axes_range(2, rank));
+  axes_push(&order, 1);
+  return order;
+}
+
+static Axes channels_first(int rank) { return axes_inverse(channels_last(rank)); }
+
+Value to_channels_last(Value x) { return ir_transpose(x, channels_last(ir_rank(x))); }
+Value to_channels_first(Value x) { return ir_transpose(x, channels_first(ir_rank(x))); }
+
+static bool was_channels_last(Value x) {
+  return ir_is(x, IR_TRANSPOSE) && !ir_node(x)->frozen && ir_rank(x) >= 3 &&
+         axes_equal(ir_attribute_axes(x, 0), channels_first(ir_rank(x)));
+}
+
+// A list with an entry for each dimension.
+static Shape reordered(Shape list) { return shape_pick(list, channels_last(list.rank)); }
+
+static Value *reordered_operands(Value x) {
+  const Node *node = ir_node(x);
+  Value *operands = NEW_ARRAY(x.b->arena, Value, node->operand_count);
+  for (int i = 0; i < node->operand_count; i++) operands[i] = to_channels_last(node->operands[i]);
+  return operands;
+}
+
+static bool any_was_channels_last(Value x) {
+  for (int i = 0; i < ir_node(x)->operand_count; i++)
+    if (was_channels_last(ir_operand(x, i))) return true;
+  return false;
+}
+
+static bool is_elementwise(Value x) {
+  const Composite *composite = ir_is(x, IR_COMPOSITE) ? ir_node(x)->detail : NULL;
+  return composite ? composite->elementwise : ir_is_elementwise(ir_node(x)->op);
+}
+
+static Value sink_window(Value x, Value source) {
+  Window w = ir_window_of(x);
+  w = (Window){reordered(w.sizes), reordered(w.strides), reordered(w.dilations), reordered(w.low),
+               reordered(w.high)};
+  Value pooled = ir_reduce_window(source, &w, ir_node(x)->detail);
+  return to_channels_first(suits_kernels(pooled) ? call_pooling(pooled) : pooled);
+}
+
+static Value sink_reduction(Value x, Value source) {
+  Axes dims = ir_attribute_axes(x, 0), order = channels_last(ir_rank(source)), moved = {0};
+  for (int d = 0; d < order.count; d++)
+    if (axes_has(dims, order.at[d])) axes_push(&moved, d);
+  Value kept = ir_reduce_keep(source, moved, ir_node(x)->detail);
+  return ir_reshape(to_channels_first(kept), ir_shape(x));
+}
+
+// Flattening the pixels and then moving the channels last, as a patch embedding does, moves
+// nothing.
+static Value without_round_trip(Value x) {
+  if (!suits_kernels(x)) return x;
+  View view = view_of(x, false);
+  return view_is_whole(&view) ? ir_reshape(view.base, ir_shape(x)) : x;
+}
+
+Value sink_layout(Value x) {
+  if (ir_is(x, IR_TRANSPOSE)) return without_round_trip(x);
+  if (!any_was_channels_last(x)) return x;
+  if (is_elementwise(x)) return to_channels_first(ir_elementwise_like(x, reordered_operands(x)));
+  const Node *node = ir_node(x);
+  Value source = ir_operand(ir_operand(x, 0), 0);
+  switch (node->op) {
+    case IR_CONCAT: {
+      int dim = channels_first(ir_rank(x)).at[ir_attribute_int(x, 0)];
+      return to_channels_first(ir_concat(reordered_operands(x), node->operand_count, dim));
+    }
+    case IR_SLICE:
+      return to_channels_first(ir_slice(source, reordered(ir_attribute(x, 0)),
+                                        reordered(ir_attribute(x, 1)),
+                                        reordered(ir_attribute(x, 2))));
+    case IR_PAD:
+      return to_channels_first(ir_pad(source, ir_operand(x, 1), reordered(ir_attribute(x, 0)),
+                                      reordered(ir_attribute(x, 1)),
+                                      reordered(ir_attribute(x, 2))));
+    case IR_REDUCE_WINDOW:
+      return node->detail ? sink_window(x, source) : x;
+    case IR_REDUCE:
+      return node->detail ? sink_reduction(x, source) : x;
+    default:
+      return x;
+  }
+}

@@ -1,0 +1,37 @@
+// Small patterns that the rewrites share.
+#include "cpu/rewrite/match.h"
+
+bool suits_kernels(Value x) {
+  return ir_node(x)->type_count == 1 && ir_dtype(x) == HLOW_FLOAT32 && !ir_is_empty(x) &&
+         shape_is_constant(ir_shape(x));
+}
+
+bool match_constant(Value x, Opcode op, Value *rest, double *constant) {
+  if (!ir_is(x, op)) return false;
+  for (int side = 0; side < 2; side++) {
+    if (!ir_as_splat(ir_operand(x, 1 - side), constant)) continue;
+    *rest = ir_operand(x, side);
+    return true;
+  }
+  return false;
+}
+
+bool match_number(Value x, Opcode op, double number, Value *rest) {
+  double constant;
+  return match_constant(x, op, rest, &constant) && (float)constant == (float)number;
+}
+
+bool is_number(Value x, double number) {
+  double constant;
+  return ir_as_splat(x, &constant) && (float)constant == (float)number;
+}
+
+Value without_reshapes(Value x) {
+  while (ir_is(x, IR_RESHAPE)) x = ir_operand(x, 0);
+  return x;
+}
+
+Value exclusive_source(Value x) {
+  while (ir_is(x, IR_RESHAPE) && ir_node(x)->uses <= 1) x = ir_operand(x, 0);
+  return ir_node(x)->uses <= 1 ? x : ir_absent(x.b);
+}

@@ -1,0 +1,18 @@
+// Small patterns that the rewrites share.
+#pragma once
+
+#include "ir/ops.h"
+
+// Whether x is float32 and has elements. Kernels take nothing else.
+bool suits_kernels(Value x);
+
+// Whether x is the commutative `op` of `rest` and a splat, in either order.
+bool match_constant(Value x, Opcode op, Value *rest, double *constant);
+// The same for a given constant, to the precision of float32.
+bool match_number(Value x, Opcode op, double number, Value *rest);
+bool is_number(Value x, double number);
+
+Value without_reshapes(Value x);
+// The same, but absent if x or anything up to the answer has another user, in which case a kernel
+// that absorbed it would repeat the work.
+Value exclusive_source(Value x);

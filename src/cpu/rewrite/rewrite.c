@@ -1,0 +1,44 @@
+// The passes that hand work to the kernels. They are separate because each one needs to know how
+// many users the nodes left by the one before have.
+#include "cpu/rewrite/rewrite.h"
+
+#include "cpu/cpu.h"
+
+// Transformed weights are an extra copy. They may take this much, and a fifth of the weights' size.
+enum { SPARE_BYTES = 48 << 20 };
+
+static int64_t spare_bytes(const Module *module) {
+  int64_t weights = 0;
+  for (int i = 0; i < module->arguments.count; i++) {
+    Value x = module->arguments.at[i].value;
+    if (ir_node(x)->frozen) weights += ir_numel(x).value * (int64_t)hlow_dtype_size(ir_dtype(x));
+  }
+  return SPARE_BYTES + weights / 5;
+}
+
+static Value recognize(Value x, void *context) {
+  (void)context;
+  if (!suits_kernels(x)) return x;
+  return ir_is(x, IR_MUL) ? recognize_formula(x) : call_attention(x);
+}
+
+static Value choose_kernel(Value x, void *spare) {
+  Value sunk = sink_layout(x);
+  if (!ir_same(sunk, x) || !suits_kernels(x)) return sunk;
+  if (ir_is(x, IR_DOT)) return call_product(x);
+  if (ir_is(x, IR_CONVOLUTION)) return call_convolution(x, spare);
+  if (ir_is(x, IR_REDUCE_WINDOW)) return call_pooling(x);
+  return call_rows(x);
+}
+
+static Value fuse(Value x, void *context) {
+  (void)context;
+  return suits_kernels(x) ? fuse_into_call(x) : x;
+}
+
+void cpu_rewrite(Module *module) {
+  int64_t spare = spare_bytes(module);
+  ir_rewrite(module, recognize, NULL);
+  ir_rewrite(module, choose_kernel, &spare);
+  ir_rewrite(module, fuse, NULL);
+}

@@ -1,0 +1,191 @@
+// Works out the strides at which a chain of movements reads its first operand.
+#include "cpu/rewrite/view.h"
+
+#include <math.h>
+
+#include "cpu/rewrite/match.h"
+
+enum { MAX_CHAIN = 16 };
+
+static View emptied(const View *view) { return (View){view->base, view->scale, view->offset}; }
+
+// Appends a factor, or extends the last one if the two are one run of memory.
+static void push(View *view, int64_t size, int64_t stride, int dim) {
+  if (size == 1) return;
+  Factor *last = view->count ? &view->factors[view->count - 1] : NULL;
+  if (last && last->dim == dim && last->stride == size * stride) {
+    *last = (Factor){last->size * size, stride, dim};
+  } else {
+    view->factors[view->count++] = (Factor){size, stride, dim};
+  }
+}
+
+static void push_dim(View *to, int to_dim, const View *from, int from_dim) {
+  for (int i = 0; i < from->count; i++) {
+    Factor f = from->factors[i];
+    if (f.dim == from_dim) push(to, f.size, f.stride, to_dim);
+  }
+}
+
+// The given dimensions as one.
+static View merged(const View *view, Axes axes) {
+  View result = emptied(view);
+  for (int i = 0; i < axes.count; i++) push_dim(&result, 0, view, axes.at[i]);
+  return result;
+}
+
+static View flattened(const View *view) {
+  View flat = emptied(view);
+  for (int i = 0; i < view->count; i++)
+    push(&flat, view->factors[i].size, view->factors[i].stride, 0);
+  return flat;
+}
+
+View view_dense(Value x) {
+  View view = {x, 1};
+  Shape shape = ir_shape(x), strides = shape_dense_strides(shape);
+  for (int d = 0; d < shape.rank; d++) push(&view, shape.dims[d].value, strides.dims[d].value, d);
+  return view;
+}
+
+void view_transpose(View *view, Axes order) {
+  View result = emptied(view);
+  for (int d = 0; d < order.count; d++) push_dim(&result, d, view, order.at[d]);
+  *view = result;
+}
+
+bool view_reshape(View *view, Shape shape) {
+  View flat = flattened(view);
+  Factor *next = flat.factors;
+  view->count = 0;
+  for (int d = 0; d < shape.rank; d++) {
+    for (int64_t needed = shape.dims[d].value; needed > 1;) {
+      int64_t taken = smaller(needed, next->size);
+      if (needed % taken || next->size % taken) return false;
+      needed /= taken;
+      next->size /= taken;
+      push(view, taken, next->stride * next->size, d);
+      if (next->size == 1) next++;
+    }
+  }
+  return true;
+}
+
+static void view_broadcast(View *view, Value broadcast) {
+  View result = emptied(view);
+  Axes dims = ir_attribute_axes(broadcast, 0);
+  for (int d = 0; d < ir_rank(broadcast); d++) {
+    int from = axes_find(dims, d);
+    if (from >= 0 && ir_dim(ir_operand(broadcast, 0), from).value > 1) {
+      push_dim(&result, d, view, from);
+    } else {
+      push(&result, ir_dim(broadcast, d).value, 0, d);
+    }
+  }
+  *view = result;
+}
+
+static bool view_slice(View *view, Value slice) {
+  View result = emptied(view);
+  Shape starts = ir_attribute(slice, 0), steps = ir_attribute(slice, 2);
+  for (int d = 0; d < ir_rank(slice); d++) {
+    int64_t size = ir_dim(slice, d).value;
+    if (size == ir_dim(ir_operand(slice, 0), d).value) {
+      push_dim(&result, d, view, d);
+      continue;
+    }
+    View whole = merged(view, AXES(d));
+    if (whole.count != 1) return false;
+    int64_t stride = whole.factors[0].stride;
+    result.offset += starts.dims[d].value * stride;
+    if (size > 1) push(&result, size, stride * steps.dims[d].value, d);
+  }
+  *view = result;
+  return true;
+}
+
+// Applies the movement that made x to a view of its operand.
+static bool move(View *view, Value x) {
+  if (ir_is(x, IR_RESHAPE)) return view_reshape(view, ir_shape(x));
+  if (ir_is(x, IR_SLICE)) return view_slice(view, x);
+  if (ir_is(x, IR_TRANSPOSE)) view_transpose(view, ir_attribute_axes(x, 0));
+  if (ir_is(x, IR_BROADCAST)) view_broadcast(view, x);
+  return true;
+}
+
+static View follow(Value x, bool through_scaling, int depth) {
+  if (depth == MAX_CHAIN) return view_dense(x);
+  Value rest;
+  double factor;
+  if (through_scaling && match_constant(x, IR_MUL, &rest, &factor) && isnormal((float)factor)) {
+    View view = follow(rest, through_scaling, depth + 1);
+    view.scale *= factor;
+    return isnormal((float)view.scale) ? view : view_dense(x);
+  }
+  if (!ir_is(x, IR_RESHAPE) && !ir_is(x, IR_SLICE) && !ir_is(x, IR_TRANSPOSE) &&
+      !ir_is(x, IR_BROADCAST))
+    return view_dense(x);
+  View view = follow(ir_operand(x, 0), through_scaling, depth + 1);
+  return move(&view, x) ? view : view_dense(x);
+}
+
+View view_of(Value x, bool through_scaling) { return follow(x, through_scaling, 0); }
+
+bool view_is_whole(const View *view) {
+  View flat = flattened(view);
+  return flat.count == 1 && flat.factors[0].stride == 1 &&
+         flat.factors[0].size == ir_numel(view->base).value;
+}
+
+Roles trailing_roles(int rank) {
+  return (Roles){axes_range(0, rank - 2), AXES(rank - 2), AXES(rank - 1)};
+}
+
+Roles left_roles(Value dot) {
+  DotDims dims = ir_dot_dims_of(dot);
+  Axes rest =
+      axes_others(axes_join(dims.lhs_batch, dims.lhs_contract), ir_rank(ir_operand(dot, 0)));
+  return (Roles){dims.lhs_batch, rest, dims.lhs_contract};
+}
+
+Roles right_roles(Value dot) {
+  DotDims dims = ir_dot_dims_of(dot);
+  Axes rest =
+      axes_others(axes_join(dims.rhs_batch, dims.rhs_contract), ir_rank(ir_operand(dot, 1)));
+  return (Roles){dims.rhs_batch, dims.rhs_contract, rest};
+}
+
+Matrices dense_matrices(int64_t batch, int64_t rows, int64_t columns) {
+  return (Matrices){0, {{batch, rows * columns}}, columns, 1};
+}
+
+bool view_matrices(const View *view, Roles roles, Matrices *out) {
+  View batch = merged(view, roles.batch), rows = merged(view, roles.rows),
+       columns = merged(view, roles.columns);
+  if (batch.count > BATCH_FACTORS || rows.count > 1 || columns.count > 1) return false;
+  *out = (Matrices){.offset = view->offset,
+                    .row_stride = rows.count ? rows.factors[0].stride : 0,
+                    .column_stride = columns.count ? columns.factors[0].stride : 1};
+  for (int i = 0; i < batch.count; i++) {
+    out->batch[i].size = batch.factors[batch.count - 1 - i].size;
+    out->batch[i].stride = batch.factors[batch.count - 1 - i].stride;
+  }
+  return true;
+}
+
+bool view_as_matrix(Value x, int64_t rows, int64_t columns, Value *base, Matrices *out) {
+  View view = view_of(x, false);
+  *base = view.base;
+  return view_reshape(&view, SHAPE(size_of(rows), size_of(columns))) &&
+         view_matrices(&view, trailing_roles(2), out);
+}
+
+View read_matrices(Value x, Roles roles, int reading, Matrices *out) {
+  View view = view_of(x, reading & THROUGH_SCALING);
+  if (view_matrices(&view, roles, out) &&
+      (out->column_stride == 1 || !(reading & ADJACENT_COLUMNS)))
+    return view;
+  Value copy = ir_transpose(x, axes_join(roles.batch, axes_join(roles.rows, roles.columns)));
+  *out = dense_matrices(extent(x, roles.batch), extent(x, roles.rows), extent(x, roles.columns));
+  return view_dense(copy);
+}

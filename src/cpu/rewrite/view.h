@@ -1,0 +1,51 @@
+// Sees through reshapes, transposes, broadcasts and slices to the value that holds the elements, so
+// that kernels can read it in place. Values here have constant sizes and are not empty.
+#pragma once
+
+#include "cpu/kernels/kernels.h"
+#include "ir/ops.h"
+
+// A dimension is made of factors, each with its own stride, because a reshape can merge dimensions
+// that are not adjacent in memory. A dimension of size 1 has none.
+typedef struct {
+  int64_t size, stride;
+  int dim;
+} Factor;
+
+typedef struct {
+  Value base;
+  double scale;  // The elements are this times those of the base.
+  int64_t offset;
+  int count;
+  Factor factors[64];  // Outermost first. Each is at least 2, so no tensor has more.
+} View;
+
+View view_dense(Value x);  // x is its own base.
+// With `through_scaling`, it also sees through multiplication by a constant.
+View view_of(Value x, bool through_scaling);
+void view_transpose(View *view, Axes order);
+bool view_reshape(View *view, Shape shape);  // False, leaving nonsense, if it would need a copy.
+bool view_is_whole(const View *view);        // It lists all of the base's elements, in order.
+
+// Which dimensions of a tensor make it a batch of matrices.
+typedef struct {
+  Axes batch, rows, columns;
+} Roles;
+
+Roles trailing_roles(int rank);  // The last two dimensions are the matrix.
+// Of the operands of a dot. The left one's columns and the right one's rows are contracted.
+Roles left_roles(Value dot);
+Roles right_roles(Value dot);
+
+Matrices dense_matrices(int64_t batch, int64_t rows, int64_t columns);
+bool view_matrices(const View *view, Roles roles, Matrices *out);
+// Reads x as `rows` by `columns`, whatever its shape.
+bool view_as_matrix(Value x, int64_t rows, int64_t columns, Value *base, Matrices *out);
+
+typedef enum { ANY_STRIDES = 0, ADJACENT_COLUMNS = 1, THROUGH_SCALING = 2 } Reading;
+// Describes x as matrices, in place if `reading` allows and otherwise in a copy.
+View read_matrices(Value x, Roles roles, int reading, Matrices *out);
+
+static inline int64_t extent(Value x, Axes axes) {
+  return shape_numel(shape_pick(ir_shape(x), axes)).value;
+}
