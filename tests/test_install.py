@@ -1,0 +1,89 @@
+"""What an installed package holds for C programs, and what a build says when it lacks something."""
+
+import os
+import pathlib
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+import hlow
+
+ROOT = pathlib.Path(__file__).parent.parent
+DIGITS = ROOT / "examples" / "digits.pt2"
+PREFIX = pathlib.Path(hlow.__file__).parent
+PROGRAM = pathlib.Path(sysconfig.get_path("scripts")) / "hlow"
+PREDICTIONS = "out_0: 10 of int64: 0 1 2 3 4 5 6 7 8 9\n"
+
+installed = pytest.mark.skipif(
+    not (PREFIX / "include").exists(), reason="hlow is imported from a build directory"
+)
+
+
+def run(*command, **settings):
+    """Runs a command with no hint of where the plugin is, and gives its stdout."""
+    environment = {name: value for name, value in os.environ.items() if name != "HLOW_PLUGIN"}
+    done = subprocess.run(command, env=environment | settings, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@installed
+def test_embedding_through_pkg_config(tmp_path):
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "hlow", PKG_CONFIG_PATH=PREFIX / "lib/pkgconfig"
+    )
+    strict = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    run("cc", *strict, ROOT / "examples/embed.c", *shlex.split(flags), "-o", tmp_path / "embed")
+    assert run(tmp_path / "embed", DIGITS).startswith(PREDICTIONS)
+
+
+@installed
+def test_embedding_through_cmake(tmp_path):
+    run("cmake", "-S", ROOT / "examples", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={PREFIX}")
+    run("cmake", "--build", tmp_path)
+    assert run(tmp_path / "embed", DIGITS).startswith(PREDICTIONS)
+    # Linked statically, the library is no longer beside the plugin.
+    plugin = PREFIX.parent / "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"
+    assert run(tmp_path / "embed_static", DIGITS, HLOW_PLUGIN=plugin).startswith(PREDICTIONS)
+
+
+@installed
+@pytest.mark.parametrize(("library", "option"), [("libhlow.so", "-D"), ("libhlow.a", "-g")])
+def test_only_public_names_are_exported(library, option):
+    listing = run("nm", option, "--defined-only", PREFIX / "lib" / library)
+    names = [line.split()[2] for line in listing.splitlines() if len(line.split()) == 3]
+    header = (PREFIX / "include" / "hlow.h").read_text()
+    assert len(names) == header.count("\nHLOW_API ")
+    assert [name for name in names if f"{name}(" not in header] == []
+
+
+@installed
+def test_the_program_is_native_and_finds_the_plugin_through_a_link(tmp_path):
+    assert PROGRAM.read_bytes()[:4] == b"\x7fELF"
+    (tmp_path / "hlow").symlink_to(PROGRAM)
+    assert "out_0" in run(tmp_path / "hlow", "run", DIGITS)
+
+
+@installed
+@pytest.mark.parametrize(
+    "packages", ["lib64/python3.12/site-packages", "lib/python3.13/dist-packages"]
+)
+def test_the_plugin_is_found_in_other_layouts(tmp_path, packages):
+    prefix = tmp_path / "odd [name], {really}"
+    (prefix / "bin").mkdir(parents=True)
+    (prefix / packages).mkdir(parents=True)
+    shutil.copy(PROGRAM, prefix / "bin")
+    (prefix / packages / "xla_plugins").symlink_to(PREFIX.parent / "xla_plugins")
+    assert "xla_cpu_pjrt.so" in run(prefix / "bin" / "hlow", "devices")
+
+
+def test_missing_system_packages_are_named_in_one_line(tmp_path):
+    nowhere = [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
+    command = ["cmake", "-S", ROOT, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}"]
+    done = subprocess.run(command + nowhere, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "sudo apt-get install libjansson-dev libminizip-dev zlib1g-dev\n" in done.stderr
