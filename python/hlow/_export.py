@@ -117,9 +117,9 @@ def _add_user_input(graph: _core.Graph, name: str, value: int, samples: list[Any
 
 def _samples(program: ExportedProgram) -> list[Any]:
     tree = _tree.from_spec(program.call_spec.in_spec)
-    if tree is None or program.example_inputs is None:
-        return []
-    return _tree.flatten(tree, tuple(program.example_inputs), "example_inputs")
+    with contextlib.suppress(Error):  # They are optional, and can be set to anything.
+        return _tree.flatten(tree, program.example_inputs, "example_inputs") if tree else []
+    return []
 
 
 def _add_inputs(program: ExportedProgram, graph: _core.Graph, nodes: _fx.Converter) -> list[Arg]:

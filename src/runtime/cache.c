@@ -181,7 +181,7 @@ void cache_store(Arena *arena, Cache *cache, CacheKey key, Bytes value) {
   if (!cache->directory || bytes > cache->limit / 2) return;
   make_directories(arena, cache->directory);
   hlow_status_free(file_replace(entry_path(arena, cache, key), write_entry, &(Entry){key, value}));
-  if ((cache->slack -= bytes) < 0) evict(arena, cache);
+  if (atomic_fetch_sub(&cache->slack, bytes) < bytes) evict(arena, cache);
 }
 
 // ---- The public functions
