@@ -50,17 +50,27 @@ static Status *load_plugin(Engine *engine) {
                        engine->path);
 }
 
+// A plugin refuses options that it does not know, and tells its platform only once it has a client,
+// so this goes by the file's name. It gives an option with no name if none applies.
+static PJRT_NamedValue client_option(const char *path) {
+  const char *file = strrchr(path, '/');
+  // By default there are four devices, and at least as many threads, even on two cores.
+  if (strstr(file, "cpu"))
+    return (PJRT_NamedValue){
+        .name = "cpu_device_count", .type = PJRT_NamedValue_kInt64, .int64_value = 1};
+  // By default three quarters of the GPU's memory are taken at once.
+  if (strstr(file, "cuda"))
+    return (PJRT_NamedValue){
+        .name = "preallocate", .type = PJRT_NamedValue_kBool, .bool_value = false};
+  return (PJRT_NamedValue){0};
+}
+
 static Status *create_client(Engine *engine) {
-  // The CPU plugin makes four devices by default, and at least as many threads, even on two cores.
-  PJRT_NamedValue one_device = {.struct_size = PJRT_NamedValue_STRUCT_SIZE,
-                                .name = "cpu_device_count",
-                                .name_size = strlen("cpu_device_count"),
-                                .type = PJRT_NamedValue_kInt64,
-                                .int64_value = 1,
-                                .value_size = 1};
-  // Other plugins refuse that option, and none tells its platform before it has a client.
-  bool is_cpu = strstr(strrchr(engine->path, '/'), "cpu");
-  PJRT_ARGS(Client_Create, create, .create_options = &one_device, .num_options = is_cpu);
+  PJRT_NamedValue option = client_option(engine->path);
+  option.struct_size = PJRT_NamedValue_STRUCT_SIZE;
+  option.name_size = option.name ? strlen(option.name) : 0;
+  option.value_size = 1;
+  PJRT_ARGS(Client_Create, create, .create_options = &option, .num_options = option.name ? 1 : 0);
   TRY(status_prefix(PJRT_CALL(engine->api, Client_Create, create), "cannot start %s",
                     engine->path));
   engine->client = create.client;
