@@ -272,11 +272,13 @@ static void check_window(WindowSpec s, bool winograd) {
   } else {
     assert_true(kernel_window(&machine, &s, input, given, &e, out));
   }
-  // Winograd's transforms have coefficients up to 1.5^3 along each axis, and magnify errors as
-  // much.
-  for (int64_t at = 0; at < pixels * s.features; at++)
-    check_sum(out, at, at % s.features, window_sum(&s, input, weights, at), &e,
-              winograd ? 3e-5 : 3e-6);
+  for (int64_t at = 0; at < pixels * s.features; at++) {
+    Sum sum = window_sum(&s, input, weights, at);
+    // Winograd's error comes from the whole patch, whose terms have a mean square of 1/9, even
+    // where the window lies in the padding. Its transforms have coefficients of up to 1.5^3.
+    if (winograd) sum.squares = (double)k / 9;
+    check_sum(out, at, at % s.features, sum, &e, winograd ? 1e-5 : 3e-6);
+  }
 }
 
 static void convolution_trial(void) {

@@ -61,7 +61,7 @@ bool view_reshape(View *view, Shape shape) {
   for (int d = 0; d < shape.rank; d++) {
     for (int64_t needed = shape.dims[d].value; needed > 1;) {
       int64_t taken = smaller(needed, next->size);
-      if (needed % taken || next->size % taken) return false;
+      if (!taken || needed % taken || next->size % taken) return false;
       needed /= taken;
       next->size /= taken;
       push(view, taken, next->stride * next->size, d);

@@ -1,0 +1,152 @@
+// What is left of a program after cpu_rewrite. tests/test_cpu.py checks the values.
+#include <math.h>
+
+#include "cpu/cpu.h"
+#include "cpu/rewrite/rewrite.h"
+
+// This needs setjmp.h, stdarg.h and stddef.h first.
+#include <cmocka.h>
+
+#define DIMS(...) shape_of((int64_t[]){__VA_ARGS__}, COUNT_OF(((int64_t[]){__VA_ARGS__})))
+
+static Builder *b;
+
+static int set_up(void **state) {
+  *state = arena_new();
+  b = ir_builder_new(*state);
+  return 0;
+}
+
+static int tear_down(void **state) {
+  arena_free(*state);
+  return 0;
+}
+
+static Value input(Shape shape) { return ir_argument(b, HLOW_FLOAT32, shape, false); }
+static Value weight(Shape shape) { return ir_argument(b, HLOW_FLOAT32, shape, true); }
+static Value relu(Value x) { return ir_max(x, ir_like(x, 0)); }
+
+static Value linear(Value x, int64_t features) {
+  Value w = weight(SHAPE(size_of(features), ir_dim(x, -1)));
+  DotDims dims = {.lhs_contract = AXES(ir_rank(x) - 1), .rhs_contract = AXES(1)};
+  return ir_add(ir_dot(x, w, dims), weight(DIMS(features)));
+}
+
+static Value convolution_with_norm(Value x, int64_t features) {
+  Value w = weight(DIMS(features, ir_dim(x, 1).value, 3, 3));
+  Value y = ir_convolution(x, w, (Convolution){.low = DIMS(1, 1), .high = DIMS(1, 1)});
+  return ir_add(ir_mul(y, weight(DIMS(features, 1, 1))), weight(DIMS(features, 1, 1)));
+}
+
+static Value heads(Value x, int64_t count) {
+  Shape shape = SHAPE(ir_dim(x, 0), ir_dim(x, 1), size_of(count), size_div(ir_dim(x, 2), count));
+  return ir_swap_dims(ir_reshape(x, shape), 1, 2);
+}
+
+// Checks the work that each call of the program does, in order. Reshapes and broadcasts are free.
+static void leaves(const Value *results, int count, const char *expected) {
+  static const char *const kernels[] = {"product", "window",  "winograd", "attention",
+                                        "norm",    "softmax", "rotary"};
+  Module module = {b};
+  for (int i = 0; i < count; i++) VEC_PUSH(b->arena, module.results, (Port){results[i]});
+  cpu_rewrite(&module);
+  if (b->status) fail_msg("%s", hlow_status_message(b->status));
+  Text text = {.arena = b->arena};
+  Values nodes = ir_live_nodes(&module);
+  for (int i = 0; i < nodes.count; i++) {
+    Value x = nodes.at[i];
+    if (ir_node(x)->frozen || ir_is(x, IR_PARAMETER) || ir_is(x, IR_RESHAPE) ||
+        ir_is(x, IR_BROADCAST))
+      continue;
+    KernelCall call;
+    const char *other = ir_is(x, IR_TRANSPOSE) ? "transpose" : "xla";
+    text_printf(&text, text.size ? " %s" : "%s",
+                call_read(x, &call) ? kernels[call.parameters.kernel] : other);
+  }
+  assert_string_equal(text_string(&text), expected);
+}
+
+static void a_gated_block_is_four_calls(void **state) {
+  (void)state;
+  Value x = input(DIMS(2, 9, 32));
+  Value mean = ir_mean_keep(ir_square(x), AXES(2));
+  Value y = ir_mul(weight(DIMS(32)), ir_mul(x, ir_rsqrt(ir_offset(mean, 1e-6))));
+  Value gate = linear(y, 64);
+  Value hidden = ir_mul(ir_mul(gate, ir_logistic(gate)), linear(y, 64));
+  leaves(VALUES(ir_add(x, linear(hidden, 32))), "norm product product product");
+}
+
+static void spelled_gelu_fuses_through_a_reshape(void **state) {
+  (void)state;
+  Value x = ir_reshape(linear(input(DIMS(18, 32)), 64), DIMS(2, 9, 64));
+  Value inner = ir_add(x, ir_scale(ir_mul(ir_square(x), x), 0.044715));
+  Value gate = ir_offset(ir_tanh(ir_scale(inner, sqrt(2 / M_PI))), 1);
+  leaves(VALUES(ir_mul(ir_scale(x, 0.5), gate)), "product");
+}
+
+static void a_second_use_stops_fusion(void **state) {
+  (void)state;
+  Value y = linear(input(DIMS(18, 32)), 64);
+  leaves(VALUES(y, relu(ir_flatten(y))), "product xla");
+}
+
+static void a_bias_along_rows_is_left_alone(void **state) {
+  (void)state;
+  leaves(VALUES(ir_add(linear(input(DIMS(32, 32)), 32), weight(DIMS(32, 1)))), "product xla");
+}
+
+static void tiny_products_and_other_dtypes_stay_with_xla(void **state) {
+  (void)state;
+  Value small = input(DIMS(4, 4)), wide = ir_argument(b, HLOW_FLOAT64, DIMS(64, 64), false);
+  leaves(VALUES(ir_matmul(small, small), ir_matmul(wide, wide)), "xla xla");
+}
+
+static void a_residual_network_changes_layout_only_at_its_ends(void **state) {
+  (void)state;
+  Window window = ir_unit_window(4);
+  window.sizes = window.strides = DIMS(1, 1, 2, 2);
+  Value x = relu(convolution_with_norm(input(DIMS(1, 16, 32, 32)), 32));
+  x = ir_reduce_window(x, &window, &MAXIMUM);
+  x = relu(ir_add(convolution_with_norm(x, 32), x));
+  x = ir_concat(VALUES(x, x), 1);
+  leaves(VALUES(convolution_with_norm(x, 8)),
+         "transpose window window winograd xla window transpose");
+}
+
+static void attention_reads_and_writes_heads_in_place(void **state) {
+  (void)state;
+  Value qkv = linear(input(DIMS(2, 9, 32)), 96), part[3];
+  for (int i = 0; i < 3; i++) part[i] = heads(ir_narrow(qkv, 2, size_of(32L * i), size_of(32)), 4);
+  Value y = ir_attention(part[0], part[1], part[2], ir_absent(b), ir_like(qkv, 0.3), true);
+  leaves(VALUES(linear(ir_reshape(ir_swap_dims(y, 1, 2), DIMS(2, 9, 32)), 32)),
+         "product attention product");
+}
+
+static void core_aten_attention_is_one_call(void **state) {
+  (void)state;
+  Value x = heads(input(DIMS(2, 9, 32)), 4);
+  Value q = ir_reshape(ir_scale(x, 0.5), DIMS(8, 9, 8));
+  Value k = ir_reshape(ir_scale(ir_swap_dims(x, 2, 3), 0.5), DIMS(8, 8, 9));
+  Value scores = ir_add(ir_reshape(ir_matmul(q, k), DIMS(2, 4, 9, 9)), input(DIMS(2, 1, 9, 9)));
+  Value visible = ir_not(ir_eq(scores, ir_like(x, -INFINITY)));
+  Value weights = ir_select(ir_not(ir_reduce_keep(visible, AXES(3), &MAXIMUM)), ir_like(x, 0),
+                            ir_softmax(scores, 3, false));
+  Value y = ir_matmul(ir_reshape(weights, DIMS(8, 9, 9)), ir_reshape(x, DIMS(8, 9, 8)));
+  leaves(VALUES(ir_swap_dims(ir_reshape(y, DIMS(2, 4, 9, 8)), 1, 2)), "attention");
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      TEST(a_gated_block_is_four_calls),
+      TEST(spelled_gelu_fuses_through_a_reshape),
+      TEST(a_second_use_stops_fusion),
+      TEST(a_bias_along_rows_is_left_alone),
+      TEST(tiny_products_and_other_dtypes_stay_with_xla),
+      TEST(a_residual_network_changes_layout_only_at_its_ends),
+      TEST(attention_reads_and_writes_heads_in_place),
+      TEST(core_aten_attention_is_one_call),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
