@@ -4,43 +4,59 @@
 #ifdef __x86_64__
 #include <math.h>
 
-#include "cpu/avx2/vector.h"
+#include "cpu/avx2/functions.h"
 
-// A row is summed in float32 this many elements at a time, and those sums in float64.
-enum { SUM_BLOCK = 512 };
+enum {
+  CHAINS = 4,  // Independent sums or maxima, which hide each other's latency.
+  STEP = CHAINS * LANES,
+  SUM_BLOCK = 32 * STEP,  // A row is summed in float32 this far at a time, and then in float64.
+};
 
-// Runs the statement for each vector of elements `begin` to `end` - 1, with `i` at its start and
-// `n` elements in it. In all but the last, n is a constant, which removes the masks.
-#define FOR_VECTORS(begin, end, ...)         \
+// Runs the statement for each STEP of elements `begin` to `end` - 1, with `at` its start and `n`
+// elements in it. In all but the last, n is a constant, which removes the masks.
+#define FOR_STEPS(begin, end, ...)           \
   do {                                       \
-    int64_t i = (begin);                     \
-    for (; i + LANES <= (end); i += LANES) { \
-      const int64_t n = LANES;               \
+    int64_t at = (begin);                    \
+    for (; at + STEP <= (end); at += STEP) { \
+      const int64_t n = STEP;                \
       __VA_ARGS__;                           \
     }                                        \
-    if (i < (end)) {                         \
-      const int64_t n = (end)-i;             \
+    if (at < (end)) {                        \
+      const int64_t n = (end)-at;            \
       __VA_ARGS__;                           \
     }                                        \
   } while (0)
+
+// Vector i of a step that has n elements.
+INLINE Vector get(const float *step, int i, int64_t n) {
+  return load_some(step + i * LANES, n - i * LANES);
+}
+
+INLINE void put(float *step, int i, int64_t n, Vector x) {
+  store_some(step + i * LANES, x, n - i * LANES);
+}
 
 static int64_t block_end(int64_t begin, int64_t count) {
   return count - begin < SUM_BLOCK ? count : begin + SUM_BLOCK;
 }
 
+INLINE float total_of(const Vector sums[CHAINS]) {
+  return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
 // Writes x * scale + bias, and returns the largest of those that are not NaN.
 INLINE float write_scores(const float *x, float scale, const float *bias, int64_t count,
                           float *out) {
-  Vector largest = splat(-INFINITY);
-  FOR_VECTORS(0, count, {
-    Vector z = load_some(x + i, n) * splat(scale);
-    if (bias) z += load_some(bias + i, n);
-    store_some(out + i, z, n);
-    largest = at_least(largest, keep_some(z, n, -INFINITY));
-  });
-  float result = largest[0];
-  for (int lane = 1; lane < LANES; lane++) result = largest[lane] > result ? largest[lane] : result;
-  return result;
+  Vector largest[CHAINS];
+  EACH(CHAINS) largest[i] = splat(-INFINITY);
+  FOR_STEPS(
+      0, count, EACH(CHAINS) {
+        Vector z = get(x + at, i, n) * splat(scale);
+        if (bias) z += get(bias + at, i, n);
+        put(out + at, i, n, z);
+        largest[i] = at_least(largest[i], keep_some(z, n - i * LANES, -INFINITY));
+      });
+  return largest_lane(at_least(at_least(largest[0], largest[1]), at_least(largest[2], largest[3])));
 }
 
 AVX2 float avx2_exponentiate(const float *x, float scale, const float *bias, int64_t count,
@@ -49,34 +65,36 @@ AVX2 float avx2_exponentiate(const float *x, float scale, const float *bias, int
   Vector shift = splat(largest == -INFINITY ? 0 : largest);
   double total = 0;
   for (int64_t begin = 0; begin < count; begin += SUM_BLOCK) {
-    Vector sum = splat(0);
+    Vector sums[CHAINS] = {0}, e[CHAINS];
     int64_t end = block_end(begin, count);
-    FOR_VECTORS(begin, end, {
-      Vector e = keep_some(exp_of_negative(load_some(out + i, n) - shift), n, 0);
-      store_some(out + i, e, n);
-      sum += e;
+    FOR_STEPS(begin, end, {
+      EACH(CHAINS) e[i] = get(out + at, i, n) - shift;
+      exp_of_negative(e, CHAINS);
+      EACH(CHAINS) put(out + at, i, n, e[i]);
+      EACH(CHAINS) sums[i] += keep_some(e[i], n - i * LANES, 0);
     });
-    total += sum_of_lanes(sum);
+    total += total_of(sums);
   }
   return (float)total;
 }
 
 AVX2 void avx2_scale(float *x, float factor, int64_t count) {
-  FOR_VECTORS(0, count, store_some(x + i, load_some(x + i, n) * splat(factor), n));
+  FOR_STEPS(0, count, EACH(CHAINS) put(x + at, i, n, get(x + at, i, n) * splat(factor)));
 }
 
 // The mean of x - center, or of its square.
 INLINE float moment(const float *x, int64_t count, float center, bool squared) {
   double total = 0;
   for (int64_t begin = 0; begin < count; begin += SUM_BLOCK) {
-    Vector sum = splat(0);
+    Vector sums[CHAINS] = {0};
     int64_t end = block_end(begin, count);
-    FOR_VECTORS(begin, end, {
-      Vector d = keep_some(load_some(x + i, n) - splat(center), n, 0);
-      if (squared) d *= d;
-      sum += d;
-    });
-    total += sum_of_lanes(sum);
+    FOR_STEPS(
+        begin, end, EACH(CHAINS) {
+          Vector d = keep_some(get(x + at, i, n) - splat(center), n - i * LANES, 0);
+          if (squared) d *= d;
+          sums[i] += d;
+        });
+    total += total_of(sums);
   }
   return (float)(total / (double)count);
 }
@@ -88,11 +106,12 @@ AVX2 void avx2_normalize(const RowNorm *norm, const float *x, float *out) {
   // of a row that lies far from zero.
   float mean = norm->centered ? x[0] + moment(x, count, x[0], false) : 0;
   Vector factor = splat(1 / sqrtf(moment(x, count, mean, true) + norm->epsilon));
-  FOR_VECTORS(0, count, {
-    Vector y = (load_some(x + i, n) - splat(mean)) * factor;
-    if (weight) y *= load_some(weight + i, n);
-    if (bias) y += load_some(bias + i, n);
-    store_some(out + i, y, n);
-  });
+  FOR_STEPS(
+      0, count, EACH(CHAINS) {
+        Vector y = (get(x + at, i, n) - splat(mean)) * factor;
+        if (weight) y *= get(weight + at, i, n);
+        if (bias) y += get(bias + at, i, n);
+        put(out + at, i, n, y);
+      });
 }
 #endif

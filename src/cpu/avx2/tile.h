@@ -1,7 +1,7 @@
 // A tile is a few rows of one panel's columns, held in registers. This writes one to its target.
 #pragma once
 
-#include "cpu/avx2/vector.h"
+#include "cpu/avx2/functions.h"
 
 enum { TILE_VECTORS = PANEL / LANES };
 typedef Vector TileRow[TILE_VECTORS];
@@ -20,21 +20,21 @@ INLINE Vector load_at(const float *data, Place place, int64_t r, int64_t v) {
 }
 
 INLINE void activate(TileRow *tile, int rows, const Epilogue *e) {
-  switch (e->activation) {
-    case ACTIVATION_NONE:
-      break;
-    case ACTIVATION_CLAMP:
-      FOR_TILE(rows) tile[r][v] = at_most(at_least(tile[r][v], splat(e->low)), splat(e->high));
-      break;
-    case ACTIVATION_GELU:
-      FOR_TILE(rows) tile[r][v] = gelu(tile[r][v]);
-      break;
-    case ACTIVATION_GELU_TANH:
-      FOR_TILE(rows) tile[r][v] = gelu_tanh(tile[r][v]);
-      break;
-    case ACTIVATION_SILU:
-      FOR_TILE(rows) tile[r][v] *= sigmoid(tile[r][v]);
-      break;
+  if (e->activation == ACTIVATION_NONE) return;
+  if (e->activation == ACTIVATION_CLAMP) {
+    FOR_TILE(rows) tile[r][v] = at_most(at_least(tile[r][v], splat(e->low)), splat(e->high));
+    return;
+  }
+  UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+    Vector x[MAX_CHAINS];
+    EACH(rows) x[i] = tile[i][v];
+    if (e->activation == ACTIVATION_GELU)
+      gelu(x, rows);
+    else if (e->activation == ACTIVATION_GELU_TANH)
+      gelu_tanh(x, rows);
+    else
+      times_sigmoid(x, x, rows);
+    EACH(rows) tile[i][v] = x[i];
   }
 }
 

@@ -52,48 +52,13 @@ INLINE void store_some(float *to, Vector x, int64_t count) {
 }
 
 INLINE float sum_of_lanes(Vector x) {
-  return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+  x += _mm256_permute2f128_ps(x, x, 1);
+  x += _mm256_permute_ps(x, 0x4E);
+  return x[0] + x[1];
 }
 
-// Horner's rule, with the highest power's coefficient first.
-INLINE Vector polynomial(Vector x, const float *coefficients, int count) {
-  Vector y = splat(coefficients[0]);
-  UNROLLED for (int i = 1; i < count; i++) y = multiply_add(y, x, splat(coefficients[i]));
-  return y;
-}
-
-// exp(x) for x <= 0, as 2^n exp(r). Results below the normal range are 0.
-INLINE Vector exp_of_negative(Vector x) {
-  // A minimax fit on |r| <= log(2) / 2, with a relative error of 1e-7.
-  static const float fit[] = {0.00829031286f, 0.0418979319f, 0.166676362f,
-                              0.499991495f,   0.999999707f,  1};
-  // Adding this rounds to an integer, and leaves the biased exponent of 2^n in the lowest bits.
-  const Vector rounder = splat(0x1.8p23f + 127);
-  x = at_least(x, splat(-88));
-  Vector biased = multiply_add(x, splat(1.44269504f), rounder);
-  Vector n = biased - rounder;
-  Vector r = multiply_add(n, splat(-0.693359375f), x);  // log(2) in two parts.
-  r = multiply_add(n, splat(2.12194440e-4f), r);
-  Vector power = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(biased), 23));
-  return polynomial(r, fit, 6) * power;
-}
-
-INLINE Vector sigmoid(Vector x) {
-  Vector e = exp_of_negative(-magnitude(x));
-  return by_sign(x, splat(1), e) / (splat(1) + e);
-}
-
-// x P(X <= x), for a standard normal X.
-INLINE Vector gelu(Vector x) {
-  // A minimax fit of log P(X > t) on [0, 6], with an error of 2.5e-7. It falls steadily after that.
-  static const float fit[] = {-8.53722143e-09f, 2.87416485e-07f,  -4.1160914e-06f, 3.13802304e-05f,
-                              -0.000113843924f, -0.000180721574f, 0.00505997549f,  -0.0365369607f,
-                              -0.318235807f,    -0.797895149f,    -0.693146931f};
-  Vector tail = exp_of_negative(polynomial(magnitude(x), fit, 11));
-  return x * by_sign(x, splat(1) - tail, tail);
-}
-
-// x (1 + tanh(u)) / 2 = x sigmoid(2u), for u = sqrt(2 / pi) (x + 0.044715 x^3).
-INLINE Vector gelu_tanh(Vector x) {
-  return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163f), splat(1.59576912f)));
+INLINE float largest_lane(Vector x) {
+  x = at_least(x, _mm256_permute2f128_ps(x, x, 1));
+  x = at_least(x, _mm256_permute_ps(x, 0x4E));
+  return x[0] > x[1] ? x[0] : x[1];
 }
