@@ -15,6 +15,7 @@ typedef enum {
   KERNEL_ATTENTION,
   KERNEL_NORM,
   KERNEL_SOFTMAX,
+  KERNEL_ROTARY,
 } Kernel;
 
 // The role of an operand. A call's operands are those that it has, in this order.
@@ -25,6 +26,8 @@ typedef enum {
   SLOT_KEYS,
   SLOT_VALUES,
   SLOT_MASK,
+  SLOT_COS,
+  SLOT_SIN,
   SLOT_SCALAR,  // Attention's scale, or a norm's epsilon.
   // The epilogue, in the order of its steps. A norm has only the scale and the shift.
   SLOT_BIAS,
@@ -52,6 +55,7 @@ typedef struct {
     ProductSpec product;
     WindowSpec window;
     RowsSpec rows;
+    RotarySpec rotary;
   };
 } Parameters;
 

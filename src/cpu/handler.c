@@ -53,6 +53,8 @@ static bool run_kernel(const Machine *machine, const Parameters *p, const float 
     }
     case KERNEL_SOFTMAX:
       return kernel_softmax(machine, p->rows.rows, p->rows.columns, p->rows.safe, x, out);
+    case KERNEL_ROTARY:
+      return kernel_rotary(machine, &p->rotary, x, in[SLOT_COS], in[SLOT_SIN], out);
   }
   return false;
 }

@@ -9,10 +9,12 @@ const Isa *isa_detect(void) {
 #ifdef __x86_64__
   static const Isa avx2 = {
       .combine = avx2_combine,
+      .dots = avx2_dots,
       .pack = avx2_pack,
       .exponentiate = avx2_exponentiate,
       .scale = avx2_scale,
       .normalize = avx2_normalize,
+      .rotate = avx2_rotate,
       .winograd_input = avx2_winograd_input,
       .winograd_output = avx2_winograd_output,
   };

@@ -69,6 +69,9 @@ typedef struct {
 
 typedef struct {
   void (*combine)(const Strip *strip);
+  // One row of the target: the dot products of x with vectors that lie `stride` apart.
+  void (*dots)(const float *x, const float *vectors, int64_t stride, int64_t count,
+               const Target *out);
   // panel[k][c] = source[k * k_stride + c * column_stride], and 0 from `columns` on. The source may
   // be unaligned.
   void (*pack)(const float *source, int64_t k_stride, int64_t column_stride, int64_t count,
@@ -79,6 +82,8 @@ typedef struct {
   float (*exponentiate)(const float *x, float scale, const float *bias, int64_t count, float *out);
   void (*scale)(float *x, float factor, int64_t count);
   void (*normalize)(const RowNorm *norm, const float *x, float *out);
+  // out = x * cos + concat(-x[half:], x[:half]) * sin
+  void (*rotate)(const float *x, const float *cos, const float *sin, int64_t half, float *out);
 
   // Transforms a patch, given as a pointer to each pixel. Point p goes to out + p * stride.
   void (*winograd_input)(const float *const *pixels, int64_t channels, float *out, int64_t stride);

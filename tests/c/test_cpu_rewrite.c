@@ -135,6 +135,16 @@ static void core_aten_attention_is_one_call(void **state) {
   leaves(VALUES(ir_swap_dims(ir_reshape(y, DIMS(2, 4, 9, 8)), 1, 2)), "attention");
 }
 
+static void rotary_embedding_is_one_call(void **state) {
+  (void)state;
+  Value x = heads(input(DIMS(2, 9, 64)), 4);
+  Value first = ir_narrow(x, 3, size_of(0), size_of(8)),
+        second = ir_narrow(x, 3, size_of(8), size_of(8));
+  Value turned = ir_concat(VALUES(ir_neg(second), first), 3);
+  leaves(VALUES(ir_add(ir_mul(x, input(DIMS(9, 16))), ir_mul(turned, input(DIMS(9, 16))))),
+         "rotary");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -147,6 +157,7 @@ int main(void) {
       TEST(a_residual_network_changes_layout_only_at_its_ends),
       TEST(attention_reads_and_writes_heads_in_place),
       TEST(core_aten_attention_is_one_call),
+      TEST(rotary_embedding_is_one_call),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

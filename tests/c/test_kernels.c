@@ -150,8 +150,8 @@ static float *packed(const Weights *w, int64_t groups) {
 static void product_trial(void) {
   ProductSpec s = {.packed = coin()};
   s.batch = s.packed ? 1 : any_size(3);
-  s.m = any_size(320);
-  s.k = any_size(1700);
+  s.m = any_size(between(0, 3) ? 320 : 6);
+  s.k = any_size(s.m > 6 ? 1700 : 5000);
   s.n = any_size(100);
   float *left = random_matrices(s.batch, s.m, s.k, true, &s.left);
   float *right = random_matrices(s.batch, s.k, s.n, true, &s.right);
@@ -172,7 +172,7 @@ static void product_trial(void) {
 
 static void products(void **state) {
   (void)state;
-  repeat(300, product_trial);
+  repeat(600, product_trial);
 }
 
 // One running float32 sum of these is off by 1%.
@@ -318,7 +318,7 @@ static void winograd(void **state) {
   repeat(150, winograd_trial);
 }
 
-// ---- Softmax, attention and norms
+// ---- Softmax, attention, norms and rotation
 
 static void softmax(double *x, int64_t count, bool safe) {
   double largest = -INFINITY, sum = 0;
@@ -416,6 +416,29 @@ static void norm_trial(void) {
     check_norm_row(&norm, x + r * norm.count, out + r * norm.count);
 }
 
+static void rotary_trial(void) {
+  RotarySpec s = {any_size(5)};
+  s.rows = any_size(40);
+  int64_t half = any_size(70);
+  s.columns = 2 * half;
+  float *x = random_matrices(s.batch, s.rows, s.columns, false, &s.x);
+  float *cos = random_matrices(s.batch, s.rows, s.columns, false, &s.cos);
+  float *sin = random_matrices(s.batch, s.rows, s.columns, false, &s.sin);
+  float *out = random_floats(s.batch * s.rows * s.columns);
+  assert_true(kernel_rotary(&machine, &s, x, cos, sin, out));
+  for (int64_t at = 0; at < s.batch * s.rows * s.columns; at++) {
+    int64_t b = at / s.columns / s.rows, r = at / s.columns % s.rows, c = at % s.columns;
+    double turned = c < half ? -element(x, &s.x, b, r, c + half) : element(x, &s.x, b, r, c - half);
+    double straight = element(x, &s.x, b, r, c) * element(cos, &s.cos, b, r, c);
+    check(out[at], straight + turned * element(sin, &s.sin, b, r, c), 2e-7);
+  }
+}
+
+static void rotations(void **state) {
+  (void)state;
+  repeat(150, rotary_trial);
+}
+
 static void attention(void **state) {
   (void)state;
   repeat(300, attention_trial);
@@ -482,6 +505,7 @@ int main(void) {
       cmocka_unit_test(attention),
       cmocka_unit_test(softmax_rows),
       cmocka_unit_test(norms),
+      cmocka_unit_test(rotations),
       cmocka_unit_test(concurrent_jobs_run_each_task_once),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-// Softmax and normalisation of one row.
+// Softmax, normalisation and rotation of one row.
 #include "cpu/avx2/avx2.h"
 
 #ifdef __x86_64__
@@ -113,5 +113,15 @@ AVX2 void avx2_normalize(const RowNorm *norm, const float *x, float *out) {
         if (bias) y += get(bias + at, i, n);
         put(out + at, i, n, y);
       });
+}
+
+AVX2 void avx2_rotate(const float *x, const float *cos, const float *sin, int64_t half,
+                      float *out) {
+  for (int64_t i = 0, j = half; i < half; i += LANES, j += LANES) {
+    int64_t n = half - i;
+    Vector first = load_some(x + i, n), second = load_some(x + j, n);
+    store_some(out + i, first * load_some(cos + i, n) - second * load_some(sin + i, n), n);
+    store_some(out + j, second * load_some(cos + j, n) + first * load_some(sin + j, n), n);
+  }
 }
 #endif

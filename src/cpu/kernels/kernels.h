@@ -112,3 +112,15 @@ bool kernel_norm(const Machine *machine, const RowNorm *norm, int64_t rows, cons
                  float *out);
 bool kernel_softmax(const Machine *machine, int64_t rows, int64_t columns, bool safe,
                     const float *x, float *out);
+
+// ---- Rotary position embedding (rotary.c)
+
+// x * cos + concat(-x[half:], x[:half]) * sin along each row, to a dense result. Columns are
+// adjacent, and there is an even number of them.
+typedef struct {
+  int64_t batch, rows, columns;
+  Matrices x, cos, sin;
+} RotarySpec;
+
+bool kernel_rotary(const Machine *machine, const RotarySpec *spec, const float *x, const float *cos,
+                   const float *sin, float *out);

@@ -6,6 +6,13 @@ bool suits_kernels(Value x) {
          shape_is_constant(ir_shape(x));
 }
 
+bool match_with(Value x, Opcode op, Value known, Value *other) {
+  if (!ir_is(x, op)) return false;
+  bool first = ir_same(ir_operand(x, 0), known);
+  *other = ir_operand(x, first ? 1 : 0);
+  return first || ir_same(ir_operand(x, 1), known);
+}
+
 bool match_constant(Value x, Opcode op, Value *rest, double *constant) {
   if (!ir_is(x, op)) return false;
   for (int side = 0; side < 2; side++) {

@@ -6,7 +6,9 @@
 // Whether x is float32 and has elements. Kernels take nothing else.
 bool suits_kernels(Value x);
 
-// Whether x is the commutative `op` of `rest` and a splat, in either order.
+// Whether x is the commutative `op` of `known` and some `other`, in either order.
+bool match_with(Value x, Opcode op, Value known, Value *other);
+// The same for some `rest` and a splat.
 bool match_constant(Value x, Opcode op, Value *rest, double *constant);
 // The same for a given constant, to the precision of float32.
 bool match_number(Value x, Opcode op, double number, Value *rest);

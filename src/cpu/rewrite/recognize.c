@@ -10,14 +10,6 @@ static Value expand_silu(Value self) {
 
 const Composite SILU = {"silu", expand_silu, true};
 
-// Whether v is the commutative `op` of x and `other`.
-static bool match_with(Value v, Opcode op, Value x, Value *other) {
-  if (!ir_is(v, op)) return false;
-  bool first = ir_same(ir_operand(v, 0), x);
-  *other = ir_operand(v, first ? 1 : 0);
-  return first || ir_same(ir_operand(v, 1), x);
-}
-
 static bool is_square(Value v, Value x) {
   Value other;
   return match_with(v, IR_MUL, x, &other) && ir_same(other, x);

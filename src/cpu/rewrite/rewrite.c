@@ -19,6 +19,7 @@ static int64_t spare_bytes(const Module *module) {
 static Value recognize(Value x, void *context) {
   (void)context;
   if (!suits_kernels(x)) return x;
+  if (ir_is(x, IR_ADD)) return call_rotary(x);
   return ir_is(x, IR_MUL) ? recognize_formula(x) : call_attention(x);
 }
 

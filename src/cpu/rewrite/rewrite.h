@@ -27,6 +27,7 @@ Value recognize_formula(Value x);
 
 Value call_attention(Value x);  // attention.c
 Value call_product(Value x);    // product.c
+Value call_rotary(Value x);     // rotary.c
 Value call_rows(Value x);       // rows.c
 // `spare_bytes` is how much more memory transformed weights may take.
 Value call_convolution(Value x, int64_t *spare_bytes);  // window.c

@@ -1,0 +1,28 @@
+// Rotary position embedding. A task is one matrix, which is one head.
+#include "cpu/kernels/kernels.h"
+
+typedef struct {
+  const Isa *isa;
+  const RotarySpec *spec;
+  const float *x, *cos, *sin;
+  float *out;
+} Plan;
+
+static void run_task(const void *context, int64_t head, Worker *worker) {
+  (void)worker;
+  const Plan *plan = context;
+  const RotarySpec *s = plan->spec;
+  const float *x = plan->x + matrix_offset(&s->x, head);
+  const float *cos = plan->cos + matrix_offset(&s->cos, head);
+  const float *sin = plan->sin + matrix_offset(&s->sin, head);
+  for (int64_t r = 0; r < s->rows; r++)
+    plan->isa->rotate(x + r * s->x.row_stride, cos + r * s->cos.row_stride,
+                      sin + r * s->sin.row_stride, s->columns / 2,
+                      plan->out + (head * s->rows + r) * s->columns);
+}
+
+bool kernel_rotary(const Machine *machine, const RotarySpec *spec, const float *x, const float *cos,
+                   const float *sin, float *out) {
+  Plan plan = {machine->isa, spec, x, cos, sin, out};
+  return parallel_run(&machine->pool, &(Job){spec->batch, 0, run_task, &plan});
+}
