@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK_BYTES = 64 << 10 };
+enum { FIRST_CHUNK_BYTES = 4 << 10, CHUNK_BYTES = 64 << 10 };
 
 typedef struct Chunk {
   struct Chunk *next;
@@ -52,8 +52,10 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
   bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
   if (bytes > CHUNK_BYTES / 4) return add_chunk(arena, bytes);
   if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
-    arena->next = add_chunk(arena, CHUNK_BYTES);
-    arena->end = arena->next + CHUNK_BYTES;
+    // Many arenas serve one call or one message, and stay within a small first chunk.
+    size_t chunk = arena->next || bytes > FIRST_CHUNK_BYTES ? CHUNK_BYTES : FIRST_CHUNK_BYTES;
+    arena->next = add_chunk(arena, chunk);
+    arena->end = arena->next + chunk;
   }
   char *memory = arena->next;
   arena->next += bytes;

@@ -87,7 +87,8 @@ static GraphValue *define(Graph *graph, hlow_value id) {
 }
 
 static void use(Graph *graph, hlow_value id) {
-  const GraphValue *value = declared(graph, id);
+  GraphValue *value = declared(graph, id);
+  if (value) value->used = true;
   if (value && !value->defined)
     graph_fail(graph, HLOW_INVALID, "%s is used before it is defined", value->name);
 }
@@ -294,4 +295,14 @@ Status *graph_finish(Graph *graph) {
 
 Status *graph_require_finished(const Graph *graph) {
   return graph->finished ? NULL : status_new(HLOW_INVALID, "the graph has not been finished");
+}
+
+Status *graph_require_data(const Graph *graph) {
+  for (int i = 0; i < graph->weights.count; i++) {
+    const hlow_port *port = &graph->weights.at[i].port;
+    if (!port->sample->tensor.data && host_numel(&port->sample->tensor))
+      return status_new(HLOW_INVALID, "%s has no values, as it was exported from the meta device",
+                        port->name);
+  }
+  return NULL;
 }

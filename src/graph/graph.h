@@ -17,7 +17,7 @@ typedef struct {
   int rank;
   const Size *shape, *strides;  // `strides` may be NULL.
   Size offset, number;
-  bool defined;
+  bool defined, used;
 } GraphValue;
 
 typedef struct {
@@ -97,6 +97,7 @@ void graph_begin_block(Graph *graph, const hlow_value *parameters, size_t count)
 hlow_block graph_end_block(Graph *graph, const hlow_arg *results, size_t count);
 Status *graph_finish(Graph *graph);
 Status *graph_require_finished(const Graph *graph);
+Status *graph_require_data(const Graph *graph);  // Refuses weights that have only a shape.
 
 // How the elements of a tensor given to the graph stay alive. Shapes and strides are always copied.
 typedef enum {

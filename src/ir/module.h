@@ -21,7 +21,7 @@ typedef struct {
   int index;
   const char *name;  // May be NULL.
   bool donated;      // An argument whose memory goes to the result of the same kind and index.
-  const hlow_tensor *inline_data;  // If not NULL, the argument is printed as this constant.
+  const hlow_tensor *data;  // A weight's stored value.
 } Port;
 
 typedef struct {
@@ -44,6 +44,10 @@ Values ir_live_nodes(const Module *module);
 typedef Value (*Rewrite)(Value x, void *context);
 void ir_rewrite(Module *module, Rewrite rewrite, void *context);
 
+typedef struct {
+  bool locations;    // Say where each argument and operation came from.
+  bool inline_data;  // Arguments that have data become constants.
+} PrintOptions;
+
 // StableHLO text, with the function @main. Composites and preparations must be gone.
-// `locations` adds each operation's origin.
-Status *ir_print(const Module *module, bool locations, Text *text);
+Status *ir_print(const Module *module, PrintOptions options, Text *text);

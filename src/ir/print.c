@@ -7,7 +7,7 @@
 typedef struct {
   Builder *b;
   Text *text;
-  bool locations;
+  PrintOptions options;
   int *numbers;  // By id: n for %n, and -1 - n for %argn.
   int next_number, depth;
 } Printer;
@@ -286,7 +286,7 @@ static void put_form(Printer *p, Value x, const char *form) {
 }
 
 static void put_location(const Printer *p, const char *name, const Origin *origin) {
-  if (!p->locations || !name) return;
+  if (!p->options.locations || !name) return;
   put(p, " loc(");
   ir_print_string(p->text, name);
   if (origin && origin->file) {
@@ -346,7 +346,7 @@ static void put_body(Printer *p, const Region *region, Values results, const cha
 static void put_arguments(const Printer *p, const Module *module) {
   for (int i = 0, count = 0; i < module->arguments.count; i++) {
     const Port *argument = &module->arguments.at[i];
-    if (argument->inline_data) continue;
+    if (argument->data && p->options.inline_data) continue;
     if (count) put(p, ", ");
     p->numbers[argument->value.id] = -1 - count++;
     put_value(p, argument->value);
@@ -366,8 +366,8 @@ static void put_inline_arguments(Printer *p, const Module *module) {
   p->depth++;
   for (int i = 0; i < module->arguments.count; i++) {
     const Port *argument = &module->arguments.at[i];
-    if (!argument->inline_data || ir_node(argument->value)->visit != p->b->visits) continue;
-    const hlow_tensor *data = argument->inline_data;
+    if (!argument->data || ir_node(argument->value)->visit != p->b->visits) continue;
+    const hlow_tensor *data = argument->data;
     put_name(p, argument->value);
     put_constant(p, ir_type(argument->value),
                  host_is_dense(data) ? data->data : host_clone(p->b->arena, data).data);
@@ -376,17 +376,17 @@ static void put_inline_arguments(Printer *p, const Module *module) {
   p->depth--;
 }
 
-Status *ir_print(const Module *module, bool locations, Text *text) {
+Status *ir_print(const Module *module, PrintOptions options, Text *text) {
   Builder *b = module->b;
   if (b->status) return ir_take_status(b);
-  Printer p = {b, text, locations, NEW_ARRAY(b->arena, int, b->nodes.count), .depth = 1};
+  Printer p = {b, text, options, NEW_ARRAY(b->arena, int, b->nodes.count), .depth = 1};
   Values results = ir_results(module);
   put(&p, "module @hlow {\n  func.func public @main(");
   put_arguments(&p, module);
   put(&p, ") -> (");
   put_values(&p, results.at, results.count, true);
   put(&p, ") {");
-  put_inline_arguments(&p, module);
+  if (options.inline_data) put_inline_arguments(&p, module);
   put_body(&p, b->top, results, "return");
   put(&p, "\n}\n");
   b->origin = NULL;

@@ -200,6 +200,10 @@ const char *size_symbol_name(Size size) {
   return symbol ? symbol->name : NULL;
 }
 
+bool size_is_linear(Size size) {
+  return !size.formula || (size.formula->depth == 0 && size.formula->terms[0].degree == 1);
+}
+
 void size_bound(Size symbol, Range range) {
   Atom *atom = lone_symbol(symbol);
   if (atom)

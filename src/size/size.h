@@ -38,6 +38,7 @@ static inline Size size_itself(Size size) { return size; }
 #define SIZE(x) _Generic((x), Size : size_itself, default : size_of)(x)
 
 static inline bool size_is_constant(Size size) { return !size.formula; }
+bool size_is_linear(Size size);  // A constant plus multiples of symbols.
 Range size_range(Size size);
 
 Size size_add(Size a, Size b);

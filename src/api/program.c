@@ -1,0 +1,91 @@
+// Makes, inspects and frees programs.
+#include "api/program.h"
+
+#include "cpu/cpu.h"
+
+void program_report(const Program *program, const char *step) {
+  if (program->options.progress) program->options.progress(program->options.progress_context, step);
+}
+
+static void release_engine(void *engine) { hlow_engine_free(engine); }
+static void release_graph(void *graph) { hlow_graph_free(graph); }
+
+// The arena releases things latest first, so buffers go before the memory that they borrow.
+static Status *create(Arena *arena, Engine *engine, const Graph *graph,
+                      const hlow_program_options *options, Program **out) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  arena_defer(arena, release_graph, (Graph *)graph_retain(graph));
+  arena_defer(arena, release_engine, engine_retain(engine));
+  Program *program = NEW(arena, Program);
+  *program = (Program){arena, PTHREAD_MUTEX_INITIALIZER, engine, graph, .packed = {arena}};
+  TRY(options_read(options, &program->options, sizeof program->options));
+  program->weights = buffers_new(arena, graph->weights.count);
+  program->effects = (Effects){NEW_ARRAY(arena, bool, graph->inputs.count),
+                               NEW_ARRAY(arena, bool, graph->weights.count)};
+  TRY(lower_effects(graph, &program->effects));
+  TRY(graph_require_data(graph));
+  for (int i = 0; i < graph->weights.count; i++)
+    program->has_state |= program->effects.written_weights[i];
+  program->uses_kernels = engine_is_host(engine) && cpu_kernels_enabled();
+  if (program->uses_kernels) TRY(cpu_register(engine));
+  *out = program;
+  return NULL;
+}
+
+hlow_status *hlow_program_new(hlow_engine *engine, const hlow_graph *graph,
+                              const hlow_program_options *options, hlow_program **out) {
+  *out = NULL;
+  Arena *arena = arena_new();
+  Status *status = arena ? create(arena, engine, graph, options, out) : status_out_of_memory();
+  if (status) arena_free(arena);
+  return status;
+}
+
+void hlow_program_free(hlow_program *program) {
+  if (!program) return;
+  for (Variant *v = program->variants, *next; v; v = next) {
+    next = v->next;
+    variant_release(v);
+  }
+  pthread_mutex_destroy(&program->lock);
+  arena_free(program->arena);
+}
+
+bool hlow_program_writes(const hlow_program *program, size_t input) {
+  return input < (size_t)program->graph->inputs.count && program->effects.written_inputs[input];
+}
+
+bool hlow_program_is_random(const hlow_program *program) { return program->effects.random; }
+
+void hlow_program_seed(hlow_program *program, uint64_t seed) {
+  pthread_mutex_lock(&program->lock);
+  program->seed = seed;
+  program->draws = 0;
+  pthread_mutex_unlock(&program->lock);
+}
+
+Status *program_require_state(const Program *program) {
+  if (!program->lost_state) return NULL;
+  return status_new(HLOW_ENGINE,
+                    "the program lost its buffers when the plugin failed; load it again");
+}
+
+static Status *copy_weight(Program *program, int index, hlow_result **out) {
+  hlow_datum datum = *program->graph->weights.at[index].port.sample;
+  if (program->effects.written_weights[index]) TRY(program_require_state(program));
+  if (program->effects.written_weights[index] && program->weights[index]) {
+    datum.tensor.strides = NULL;
+    TRY(buffer_read(program->weights[index], &datum.tensor.data));
+  }
+  return result_copy(&datum, out);
+}
+
+hlow_status *hlow_program_weight(hlow_program *program, size_t index, hlow_result **out) {
+  *out = NULL;
+  if (index >= (size_t)program->graph->weights.count)
+    return status_new(HLOW_INVALID, "there is no weight %zu", index);
+  pthread_mutex_lock(&program->lock);
+  Status *status = copy_weight(program, program->graph->weights.at[index].tied_to, out);
+  pthread_mutex_unlock(&program->lock);
+  return status;
+}

@@ -1,0 +1,76 @@
+// What stands behind hlow_program. Its lock guards everything here that changes.
+#pragma once
+
+#include <pthread.h>
+
+#include "lower/lower.h"
+#include "passes/passes.h"
+#include "runtime/runtime.h"
+
+// An argument or a result of an executable.
+typedef struct {
+  PortKind kind;
+  int index;
+  hlow_tensor type;  // Without data.
+  Buffer *constant;  // An argument that is the same in every call.
+} Slot;
+
+// The program compiled for one kind of call: given types, sizes and integers. It never changes.
+typedef struct Variant {
+  Arena *arena;
+  struct Variant *next;
+  atomic_int references;
+  Bytes key;
+
+  Executable *executable;  // NULL if there is nothing to compute.
+  VEC(Slot) arguments, results;
+  bool wants_size;
+  const hlow_datum *outputs;
+  VEC(Check) checks;
+  const int64_t **input_strides;  // By input. NULL unless the answer depends on them.
+} Variant;
+
+typedef struct hlow_program {
+  Arena *arena;
+  pthread_mutex_t lock;
+  Engine *engine;
+  const Graph *graph;
+  hlow_program_options options;
+  Effects effects;
+  bool has_state;   // It writes to some weight.
+  bool lost_state;  // The plugin failed after taking the weights that the program writes to.
+  bool uses_kernels;
+
+  Buffer **weights;   // Uploaded when first needed.
+  Map packed;         // Weights prepared for kernels, which variants share.
+  Variant *variants;  // The most recently used first.
+  uint64_t seed, draws;
+} Program;
+
+void program_report(const Program *program, const char *step);
+Status *program_require_state(const Program *program);
+
+// ---- variant.c
+
+// Finds or compiles the variant for `key`, which stands for all that `request` says. Call it with
+// the lock held, and release the variant after use. It allocates only from arenas of its own.
+Status *variant_acquire(Program *program, Bytes key, const Request *request, Variant **out);
+void variant_release(Variant *variant);
+
+// ---- weights.c
+
+Status *weight_buffer(Program *program, int index, Buffer **out);
+// Does the preparations, and gives a buffer for each. Those that `program` does not keep belong to
+// `owner`. The caller guards `program->arena`.
+Status *weights_prepare(Program *program, const Preparations *work, Arena *owner, Buffer **out);
+// Prints and compiles a module.
+Status *compile_module(Program *program, const Module *module, Executable **out);
+// Places for buffers. Whatever they hold when the arena is freed is freed with it.
+Buffer **buffers_new(Arena *arena, int count);
+
+// ---- result.c
+
+// Takes over `buffer`, even on failure. A number comes from a buffer of rank 0.
+Status *result_from_buffer(Buffer *buffer, hlow_kind kind, const hlow_tensor *type,
+                           hlow_result **out);
+Status *result_copy(const hlow_datum *datum, hlow_result **out);

@@ -1,0 +1,148 @@
+// Compiles a program for one kind of call, and keeps the most recent ones.
+#include <string.h>
+
+#include "api/program.h"
+#include "cpu/cpu.h"
+
+enum { MOST_VARIANTS = 64 };
+
+void variant_release(Variant *variant) {
+  if (atomic_fetch_sub(&variant->references, 1) > 1) return;
+  if (variant->executable) executable_free(variant->executable);
+  arena_free(variant->arena);
+}
+
+// ---- What calls need to know once the IR is gone
+
+static Slot slot_of(Arena *arena, const Port *port) {
+  int64_t *shape = NEW_ARRAY(arena, int64_t, ir_rank(port->value));
+  for (int d = 0; d < ir_rank(port->value); d++) shape[d] = ir_dim(port->value, d).value;
+  return (Slot){port->kind, port->index, {ir_dtype(port->value), ir_rank(port->value), shape}};
+}
+
+static void keep_description(Variant *v, const Graph *graph, const Lowered *lowered) {
+  Arena *arena = v->arena;
+  const Module *module = &lowered->module;
+  for (int i = 0; i < module->arguments.count; i++)
+    VEC_PUSH(arena, v->arguments, slot_of(arena, &module->arguments.at[i]));
+  for (int i = 0; i < module->results.count; i++)
+    VEC_PUSH(arena, v->results, slot_of(arena, &module->results.at[i]));
+  for (int i = 0; i < lowered->checks.count; i++) {
+    const Check *check = &lowered->checks.at[i];
+    VEC_PUSH(arena, v->checks, (Check){arena_strdup(arena, check->message), check->origin});
+  }
+  v->wants_size = lowered->wants_size;
+  if (!v->wants_size)
+    v->outputs = COPY_ARRAY(arena, hlow_datum, lowered->outputs, graph->outputs.count);
+  if (!lowered->depends_on_strides) return;
+  v->input_strides = NEW_ARRAY(arena, const int64_t *, graph->inputs.count);
+  for (int i = 0; i < graph->inputs.count; i++) {
+    int64_t *strides = NEW_ARRAY(arena, int64_t, graph->inputs.at[i].port.rank);
+    for (int d = 0; d < graph->inputs.at[i].port.rank; d++)
+      strides[d] = lowered->input_strides[i][d].value;
+    v->input_strides[i] = strides;
+  }
+}
+
+// ---- Compiling
+
+static Status *donate_state(const Program *program, Module *module) {
+  for (int r = 0; r < module->results.count; r++) {
+    const Port *result = &module->results.at[r];
+    bool unforeseen =
+        result->kind == PORT_WEIGHT
+            ? !program->effects.written_weights[result->index]
+            : result->kind == PORT_INPUT && !program->effects.written_inputs[result->index];
+    if (unforeseen)
+      return status_new(HLOW_UNSUPPORTED,
+                        "the program writes to an input or a weight only at some sizes");
+    for (int i = 0; result->kind == PORT_WEIGHT && i < module->arguments.count; i++) {
+      Port *argument = &module->arguments.at[i];
+      argument->donated |= argument->kind == PORT_WEIGHT && argument->index == result->index;
+    }
+  }
+  return NULL;
+}
+
+static Status *build(Program *program, const Request *request, Arena *scratch, Variant *v) {
+  program_report(program, "lowering");
+  Lowered lowered;
+  TRY(lower(scratch, program->graph, request, &lowered));
+  Module *module = &lowered.module;
+  if (program->uses_kernels) cpu_rewrite(module);
+  pass_expand(module);
+  pass_protect(module);
+  Preparations work = pass_split_preparation(module);
+  pass_prune_arguments(module);
+  TRY(ir_take_status(module->b));
+  TRY(donate_state(program, module));
+  keep_description(v, program->graph, &lowered);
+  if (!module->results.count) return NULL;
+
+  // The compiler's memory is given back before the weights take theirs.
+  program_report(program, "compiling");
+  TRY(compile_module(program, module, &v->executable));
+  program_report(program, "preparing weights");
+  Buffer **prepared = NEW_ARRAY(scratch, Buffer *, work.items.count);
+  TRY(weights_prepare(program, &work, v->arena, prepared));
+  for (Slot *slot = v->arguments.at; slot < v->arguments.at + v->arguments.count; slot++) {
+    if (slot->kind == PORT_PREPARED) slot->constant = prepared[slot->index];
+    if (slot->kind == PORT_WEIGHT && !program->effects.written_weights[slot->index])
+      TRY(weight_buffer(program, slot->index, &slot->constant));
+  }
+  return NULL;
+}
+
+static Status *build_guarded(Program *program, Bytes key, const Request *request, Arena *scratch,
+                             Variant *v) {
+  if (ARENA_EXHAUSTED(program->arena)) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(v->arena)) return status_out_of_memory();
+  v->key = (Bytes){arena_copy(v->arena, key.data, key.size, 1), key.size};
+  return build(program, request, scratch, v);
+}
+
+static Variant *variant_in(Arena *arena) {
+  if (ARENA_EXHAUSTED(arena)) {
+    arena_free(arena);
+    return NULL;
+  }
+  Variant *v = NEW(arena, Variant);
+  v->arena = arena;
+  v->references = 1;
+  return v;
+}
+
+static Status *compile(Program *program, Bytes key, const Request *request, Variant **out) {
+  Arena *scratch = arena_new(), *arena = arena_new();
+  Variant *v = arena ? variant_in(arena) : NULL;
+  Status *status =
+      v && scratch ? build_guarded(program, key, request, scratch, v) : status_out_of_memory();
+  arena_free(scratch);
+  if (status && v) variant_release(v);
+  *out = status ? NULL : v;
+  return status;
+}
+
+// Unlinks the variant with that key, or else the oldest if there are too many.
+static Variant *take_out(Program *program, Bytes key) {
+  int count = 0;
+  for (Variant **link = &program->variants, *v; (v = *link); link = &v->next) {
+    bool matches =
+        v->key.size == key.size && (!key.size || !memcmp(v->key.data, key.data, key.size));
+    if (!matches && ++count < MOST_VARIANTS) continue;
+    *link = v->next;
+    if (!matches) variant_release(v);
+    return matches ? v : NULL;
+  }
+  return NULL;
+}
+
+Status *variant_acquire(Program *program, Bytes key, const Request *request, Variant **out) {
+  Variant *v = take_out(program, key);
+  if (!v) TRY(compile(program, key, request, &v));
+  v->next = program->variants;
+  program->variants = *out = v;
+  atomic_fetch_add(&v->references, 1);
+  return NULL;
+}

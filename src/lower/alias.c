@@ -1,0 +1,377 @@
+// Each kind of view as a step that can be replayed and undone.
+#include "lower/alias.h"
+
+#include "size/layout.h"
+
+typedef struct Step {
+  // The view's elements, given its parent's.
+  Value (*read)(const Tensor *view, Value parent);
+  // The parent's elements after the view is set to `update`.
+  Value (*write)(const Tensor *view, Value parent, Value update);
+} Step;
+
+static Shape shape_from(Attribute list, int begin, int count) {
+  Shape shape = {0};
+  for (int i = 0; i < count; i++) shape_push(&shape, list.at[begin + i]);
+  return shape;
+}
+
+Builder *tensor_builder(const Tensor *t) { return t->storage->value.b; }
+DType tensor_dtype(const Tensor *t) { return t->type->dtype; }
+Shape tensor_shape(const Tensor *t) { return t->type->shape; }
+Shape tensor_strides(const Tensor *t) { return shape_from(t->strides, 0, t->strides.count); }
+int tensor_rank(const Tensor *t) { return t->type->shape.rank; }
+
+Size tensor_dim(const Tensor *t, int dim) {
+  return dim >= 0 && dim < tensor_rank(t) ? t->type->shape.dims[dim] : size_of(1);
+}
+
+static Size stride_of(const Tensor *t, int dim) {
+  return dim >= 0 && dim < t->strides.count ? t->strides.at[dim] : size_of(1);
+}
+
+Tensor *tensor_new(Value value, Shape strides) {
+  Builder *b = value.b;
+  Tensor *t = NEW(b->arena, Tensor);
+  if (strides.rank != ir_rank(value)) strides = shape_dense_strides(ir_shape(value));
+  *t = (Tensor){NEW(b->arena, Storage), ir_type(value), ir_sizes(b, strides)};
+  *t->storage = (Storage){t, value};
+  return t;
+}
+
+Tensor *tensor_dense(Value value) { return tensor_new(value, (Shape){0}); }
+
+Value tensor_read(Tensor *t) {
+  Storage *storage = t->storage;
+  VEC(Tensor *) stale = {0};
+  for (; t->parent && t->version != storage->version; t = t->parent)
+    VEC_PUSH(storage->value.b->arena, stale, t);
+  Value value = t->parent ? t->cached : storage->value;
+  while (stale.count) {
+    t = stale.at[--stale.count];
+    value = t->cached = t->step->read(t, value);
+    t->version = storage->version;
+  }
+  return value;
+}
+
+void tensor_write(Tensor *t, Value value) {
+  for (; t->parent; t = t->parent) value = t->step->write(t, tensor_read(t->parent), value);
+  if (!value.b->status) t->storage->value = value;
+  t->storage->version++;
+}
+
+// `view` has its strides, offset and parameters.
+static Tensor *take_step(Tensor *parent, const Step *step, DType dtype, Shape shape, Tensor view) {
+  Builder *b = tensor_builder(parent);
+  view.type = ir_intern_type(b, dtype, shape);
+  view.storage = parent->storage;
+  view.parent = parent;
+  view.step = step;
+  view.version = view.storage->version;
+  if (!b->status) view.cached = step->read(&view, tensor_read(parent));
+  return b->status ? tensor_dense(ir_poison(b)) : COPY_ARRAY(b->arena, Tensor, &view, 1);
+}
+
+static Tensor *rearrange(Tensor *t, const Step *step, Shape shape, Shape strides, Size offset,
+                         Attribute parameters) {
+  Tensor view = {.strides = ir_sizes(tensor_builder(t), strides), offset, .parameters = parameters};
+  return take_step(t, step, tensor_dtype(t), shape, view);
+}
+
+// ---- Permuting
+
+static Axes order_of(const Tensor *view) {
+  Axes order = {0};
+  for (int i = 0; i < view->parameters.count; i++)
+    axes_push(&order, (int)view->parameters.at[i].value);
+  return order;
+}
+
+static Value read_permuted(const Tensor *view, Value parent) {
+  return ir_transpose(parent, order_of(view));
+}
+
+static Value write_permuted(const Tensor *view, Value parent, Value update) {
+  (void)parent;
+  return ir_transpose(update, axes_inverse(order_of(view)));
+}
+
+Tensor *view_permute(Tensor *t, Axes order) {
+  static const Step step = {read_permuted, write_permuted};
+  return rearrange(t, &step, shape_pick(tensor_shape(t), order),
+                   shape_pick(tensor_strides(t), order), t->offset,
+                   ir_axes(tensor_builder(t), order));
+}
+
+// ---- Reshaping
+
+static Value read_reshaped(const Tensor *view, Value parent) {
+  return ir_reshape(parent, tensor_shape(view));
+}
+
+static Value write_reshaped(const Tensor *view, Value parent, Value update) {
+  (void)view;
+  return ir_reshape(update, ir_shape(parent));
+}
+
+static Tensor *reshaped(Tensor *t, Shape shape, Shape strides) {
+  static const Step step = {read_reshaped, write_reshaped};
+  return rearrange(t, &step, shape, strides, t->offset, (Attribute){0});
+}
+
+Tensor *view_reshape(Tensor *t, Shape shape) {
+  Shape strides;
+  bool possible = layout_reshape(tensor_shape(t), tensor_strides(t), shape, &strides);
+  return possible ? reshaped(t, shape, strides) : NULL;
+}
+
+Tensor *view_regardless(Tensor *t, Shape shape) {
+  Tensor *view = view_reshape(t, shape);
+  return view ? view : reshaped(t, shape, shape_dense_strides(shape));
+}
+
+Tensor *view_squeeze(Tensor *t, Axes dims) {
+  return reshaped(t, shape_drop(tensor_shape(t), dims), shape_drop(tensor_strides(t), dims));
+}
+
+Tensor *view_unsqueeze(Tensor *t, int dim) {
+  return reshaped(
+      t, shape_insert(tensor_shape(t), dim, size_of(1)),
+      shape_insert(tensor_strides(t), dim, size_mul(tensor_dim(t, dim), stride_of(t, dim))));
+}
+
+// ---- Slicing. The parameters are the dimension, start, limit and step.
+
+static Value read_slice(const Tensor *view, Value parent) {
+  const Size *p = view->parameters.at;
+  return ir_slice_dim(parent, (int)p[0].value, p[1], p[2], p[3]);
+}
+
+static Value write_slice(const Tensor *view, Value parent, Value update) {
+  Builder *b = parent.b;
+  const Size *p = view->parameters.at;
+  int dim = (int)p[0].value;
+  Size start = p[1], gap = size_sub(p[3], 1), count = ir_dim(update, dim);
+  if (size_is(gap, 0) || size_le(count, 1) == YES)
+    return ir_dynamic_update_dim(parent, update, dim, ir_size(b, HLOW_INT64, start));
+
+  // Spread the update out, and with it a mask of where it lands.
+  Size end = size_add(size_add(start, count), size_mul(size_sub(count, 1), gap));
+  Shape none = shape_filled(ir_rank(parent), 0), low = shape_with(none, dim, start);
+  Shape high = shape_with(none, dim, size_sub(ir_dim(parent, dim), end));
+  Shape gaps = shape_with(none, dim, gap);
+  Value all = ir_full(b, HLOW_BOOL, ir_shape(update), true);
+  return ir_select(ir_pad(all, ir_like(all, false), low, high, gaps),
+                   ir_pad(update, ir_like(update, 0), low, high, gaps), parent);
+}
+
+Tensor *view_slice(Tensor *t, int dim, Size start, Size limit, Size step) {
+  static const Step slice = {read_slice, write_slice};
+  Size stride = stride_of(t, dim), length = size_ceil_div(size_sub(limit, start), step);
+  return rearrange(t, &slice, shape_with(tensor_shape(t), dim, length),
+                   shape_with(tensor_strides(t), dim, size_mul(stride, step)),
+                   size_add(t->offset, size_mul(start, stride)),
+                   ir_sizes(tensor_builder(t), SHAPE(size_of(dim), start, limit, step)));
+}
+
+Tensor *view_narrow(Tensor *t, int dim, Size start, Size length) {
+  return view_slice(t, dim, start, size_add(start, length), size_of(1));
+}
+
+Tensor *view_select(Tensor *t, int dim, Size index) {
+  return view_squeeze(view_narrow(t, dim, index, size_of(1)), AXES(dim));
+}
+
+// ---- Expanding
+
+static Value read_expanded(const Tensor *view, Value parent) {
+  return ir_broadcast(parent, tensor_shape(view));
+}
+
+// PyTorch allows only a fill, where all the writes to one element agree.
+static Value write_expanded(const Tensor *view, Value parent, Value update) {
+  (void)view;
+  if (ir_is_empty(update)) return parent;
+  if (size_is(ir_numel(update), ir_numel(parent))) return ir_reshape(update, ir_shape(parent));
+  if (ir_is(update, IR_BROADCAST) && ir_rank(ir_operand(update, 0)) == 0)
+    return ir_broadcast(ir_operand(update, 0), ir_shape(parent));
+  return ir_fail(parent.b, HLOW_UNSUPPORTED,
+                 "this writes to an expanded tensor, whose elements share memory; clone it first");
+}
+
+Tensor *view_expand(Tensor *t, Shape shape) {
+  static const Step step = {read_expanded, write_expanded};
+  Shape strides = shape;
+  for (int d = shape.rank - 1, own = tensor_rank(t) - 1; d >= 0; d--, own--) {
+    if (size_is(tensor_dim(t, own), 1) && !size_is(shape.dims[d], 1))
+      strides.dims[d] = size_of(0);
+    else if (own >= 0)
+      strides.dims[d] = stride_of(t, own);
+    else
+      strides.dims[d] =
+          d + 1 < shape.rank ? size_mul(shape.dims[d + 1], strides.dims[d + 1]) : size_of(0);
+  }
+  return rearrange(t, &step, shape, strides, t->offset, (Attribute){0});
+}
+
+// ---- Any strides. The parameters are strides, and then an offset, into the flattened parent.
+
+static Value flat_positions(const Tensor *view) {
+  Builder *b = tensor_builder(view);
+  Shape shape = tensor_shape(view);
+  const Size *p = view->parameters.at;
+  Value positions = ir_broadcast(ir_size(b, HLOW_INT64, p[shape.rank]), shape);
+  for (int d = 0; d < shape.rank; d++)
+    positions =
+        ir_add(positions, ir_mul(ir_iota(b, HLOW_INT64, shape, d), ir_size(b, HLOW_INT64, p[d])));
+  return positions;
+}
+
+static Value read_strided(const Tensor *view, Value parent) {
+  Shape shape = tensor_shape(view), strides = shape_from(view->parameters, 0, shape.rank);
+  Axes order = layout_order(shape, strides);
+  if (shape_is_empty(shape) || !layout_matches(shape, strides, order))
+    return ir_take(ir_flatten(parent), 0, flat_positions(view));
+  Value part =
+      ir_narrow(ir_flatten(parent), 0, view->parameters.at[shape.rank], shape_numel(shape));
+  return ir_transpose(ir_reshape(part, shape_pick(shape, order)), axes_inverse(order));
+}
+
+static Value write_strided(const Tensor *view, Value parent, Value update) {
+  Value positions = flat_positions(view);
+  return ir_reshape(ir_scatter(ir_flatten(parent), AXES(0), &positions, update, NULL),
+                    ir_shape(parent));
+}
+
+static const Step STRIDED = {read_strided, write_strided};
+
+static Size dot(Shape a, Shape b) {
+  Size sum = size_of(0);
+  for (int d = 0; d < a.rank; d++) sum = size_add(sum, size_mul(a.dims[d], b.dims[d]));
+  return sum;
+}
+
+Tensor *view_walk(Tensor *t, Shape shape, const Shape *steps) {
+  Shape strides = {0}, flat = {0};
+  for (int d = 0; d < shape.rank; d++) {
+    shape_push(&strides, dot(steps[d], tensor_strides(t)));
+    shape_push(&flat, dot(steps[d], shape_dense_strides(tensor_shape(t))));
+  }
+  shape_push(&flat, size_of(0));
+  return rearrange(t, &STRIDED, shape, strides, t->offset, ir_sizes(tensor_builder(t), flat));
+}
+
+// Whether the steps from the root only move elements about.
+static bool keeps_values(const Tensor *t);
+
+Tensor *view_as_strided(Tensor *t, Shape shape, Shape strides, Size offset) {
+  Builder *b = tensor_builder(t);
+  Tensor *root = t->storage->root;
+  Axes order = layout_order(tensor_shape(root), tensor_strides(root));
+  Size first = size_sub(offset, root->offset), last = first;
+  bool valid = strides.rank == shape.rank && size_le(0, offset) != NO;
+  for (int d = 0; valid && d < shape.rank; d++) {
+    valid = size_le(0, strides.dims[d]) != NO;
+    last = size_add(last, size_mul(size_sub(shape.dims[d], 1), strides.dims[d]));
+  }
+  bool inside = shape_is_empty(shape) ||
+                (size_le(0, first) != NO && size_lt(last, shape_numel(tensor_shape(root))) != NO);
+  bool whole = layout_matches(tensor_shape(root), tensor_strides(root), order);
+  if (!valid || (whole && !inside && !t->storage->outside))
+    ir_fail(b, HLOW_INVALID,
+            "the shape %s with strides %s does not lie within the tensor's storage",
+            shape_text(b->arena, shape), shape_text(b->arena, strides));
+  if (!inside || !whole)
+    ir_fail(b, HLOW_UNSUPPORTED, "as_strided reads memory around a tensor; clone the tensor first");
+  if (!keeps_values(t))
+    ir_fail(b, HLOW_UNSUPPORTED, "as_strided on a view that changes dtype or sign; clone it first");
+  Shape flat = strides;
+  shape_push(&flat, first);
+  return rearrange(view_permute(root, order), &STRIDED, shape, strides, offset, ir_sizes(b, flat));
+}
+
+// ---- Other dtypes and signs
+
+// Bits pass through an integer or a float, as StableHLO casts neither bool nor complex.
+static Value as_plain(Value x) {
+  if (ir_dtype_in(x, COMPLEXES)) return ir_stack(VALUES(ir_real(x), ir_imag(x)), ir_rank(x));
+  return ir_dtype_in(x, BOOLS) ? ir_convert(x, HLOW_UINT8) : x;
+}
+
+static Value reinterpret(Value x, const Type *type) {
+  DType plain = type->dtype == HLOW_BOOL ? HLOW_UINT8 : dtype_real(type->dtype);
+  Shape shape = type->shape;
+  if (dtype_in(type->dtype, COMPLEXES)) shape_push(&shape, size_of(2));
+  x = as_plain(x);
+  int ratio = dtype_bits(plain) / dtype_bits(ir_dtype(x));
+  if (ratio > 1) x = ir_reshape(x, shape_insert(shape, shape.rank, size_of(ratio)));
+  x = ir_reshape(ir_bitcast(x, plain), shape);
+  if (!dtype_in(type->dtype, COMPLEXES)) return ir_convert(x, type->dtype);
+  return ir_complex(ir_pick(x, shape.rank - 1, size_of(0)), ir_pick(x, shape.rank - 1, size_of(1)));
+}
+
+static Value read_bits(const Tensor *view, Value parent) { return reinterpret(parent, view->type); }
+
+static Value write_bits(const Tensor *view, Value parent, Value update) {
+  (void)view;
+  return reinterpret(update, ir_type(parent));
+}
+
+static const Step BITCAST = {read_bits, write_bits};
+
+Tensor *view_bitcast(Tensor *t, DType dtype) {
+  Builder *b = tensor_builder(t);
+  int from = dtype_bits(tensor_dtype(t)), to = dtype_bits(dtype), last = tensor_rank(t) - 1;
+  Shape shape = tensor_shape(t), strides = tensor_strides(t);
+  for (int d = 0; d < strides.rank; d++)
+    strides.dims[d] = size_div(size_mul(strides.dims[d], from), to);
+  if (from > to) {
+    shape_push(&shape, size_of(from / to));
+    shape_push(&strides, size_of(1));
+  } else if (from < to) {
+    if (last < 0 || !size_is(shape.dims[last], to / from))
+      return tensor_dense(ir_fail(b, HLOW_INVALID, "%s needs a last dimension of size %d",
+                                  hlow_dtype_name(dtype), to / from));
+    shape.rank = strides.rank = last;
+  }
+  Tensor view = {.strides = ir_sizes(b, strides), size_div(size_mul(t->offset, from), to)};
+  return take_step(t, &BITCAST, dtype, shape, view);
+}
+
+// The parameter tells negation from conjugation. Each undoes itself.
+static Value read_flipped(const Tensor *view, Value parent) {
+  return view->parameters.at[0].value ? ir_neg(parent) : ir_conj(parent);
+}
+
+static Value write_flipped(const Tensor *view, Value parent, Value update) {
+  (void)parent;
+  return read_flipped(view, update);
+}
+
+static const Step FLIPPED = {read_flipped, write_flipped};
+
+static Tensor *flipped(Tensor *t, bool negate) {
+  return rearrange(t, &FLIPPED, tensor_shape(t), tensor_strides(t), t->offset,
+                   ir_one_int(tensor_builder(t), negate));
+}
+
+Tensor *view_conj(Tensor *t) {
+  return dtype_in(tensor_dtype(t), COMPLEXES) ? flipped(t, false) : t;
+}
+Tensor *view_neg(Tensor *t) { return flipped(t, true); }
+
+bool tensor_is_flipped(const Tensor *t, bool negate) {
+  bool odd = false;
+  for (; t->parent; t = t->parent) {
+    if (t->step == &FLIPPED && t->parameters.at[0].value == negate) odd = !odd;
+    if (t->step == &BITCAST && !negate) break;
+  }
+  return odd;
+}
+
+static bool keeps_values(const Tensor *t) {
+  for (; t->parent; t = t->parent)
+    if (t->step == &BITCAST || t->step == &FLIPPED) return false;
+  return true;
+}

@@ -1,0 +1,74 @@
+// Tensors as PyTorch has them: views, with strides, of storage that can be written.
+//
+// IR values are dense and never change. A tensor is therefore either a root, whose storage holds
+// its current value, or one step away from a parent. Reading replays the steps from the root.
+// Writing undoes them, and so reaches every alias.
+#pragma once
+
+#include "ir/ops.h"
+
+typedef struct Tensor Tensor;
+
+typedef struct {
+  Tensor *root;
+  Value value;         // The root's elements now.
+  int version;         // How often it has been written.
+  bool named;          // A value of the graph refers to it.
+  bool outside;        // It is an input or a weight, which outlives the call.
+  bool follows_input;  // Its layout could change with that of an input.
+  bool by_layout;      // Such a layout decided whether some tensor is an alias of it.
+} Storage;
+
+struct Tensor {
+  Storage *storage;
+  const Type *type;
+  Attribute strides;
+  Size offset;
+
+  Tensor *parent;
+  const struct Step *step;
+  Attribute parameters;  // The step's.
+  Value cached;          // Valid while `version` is the storage's.
+  int version;
+};
+
+// A tensor with storage of its own.
+Tensor *tensor_new(Value value, Shape strides);
+Tensor *tensor_dense(Value value);
+
+Value tensor_read(Tensor *t);
+void tensor_write(Tensor *t, Value value);  // `value` has the tensor's type.
+
+Builder *tensor_builder(const Tensor *t);
+DType tensor_dtype(const Tensor *t);
+Shape tensor_shape(const Tensor *t);
+Shape tensor_strides(const Tensor *t);
+int tensor_rank(const Tensor *t);
+Size tensor_dim(const Tensor *t, int dim);
+
+// ---- Views. On failure these return a tensor that holds poison.
+
+Tensor *view_permute(Tensor *t, Axes order);
+Tensor *view_slice(Tensor *t, int dim, Size start, Size limit, Size step);
+Tensor *view_narrow(Tensor *t, int dim, Size start, Size length);
+Tensor *view_select(Tensor *t, int dim, Size index);
+Tensor *view_squeeze(Tensor *t, Axes dims);  // Each has size 1.
+Tensor *view_unsqueeze(Tensor *t, int dim);
+Tensor *view_expand(Tensor *t, Shape shape);
+// NULL if the strides do not allow it, and PyTorch's reshape would copy.
+Tensor *view_reshape(Tensor *t, Shape shape);
+// For Tensor.view, which PyTorch has accepted: its strides are right even where ours say otherwise.
+Tensor *view_regardless(Tensor *t, Shape shape);
+
+// Result dimension i steps through dimension d of `t` by steps[i].dims[d]. With `t` narrowed to its
+// starting point first, this gives diagonals and sliding windows.
+Tensor *view_walk(Tensor *t, Shape shape, const Shape *steps);
+// Strides and an offset into the storage itself.
+Tensor *view_as_strided(Tensor *t, Shape shape, Shape strides, Size offset);
+
+// Between widths the last dimension appears or disappears, as in ir_bitcast.
+Tensor *view_bitcast(Tensor *t, DType dtype);
+Tensor *view_conj(Tensor *t);
+Tensor *view_neg(Tensor *t);
+// Whether it has PyTorch's negative bit, or else its conjugate bit.
+bool tensor_is_flipped(const Tensor *t, bool negate);

@@ -1,0 +1,143 @@
+// What a rule does besides computing: refusing, checking, writing, reading sizes and drawing bits.
+#include <math.h>
+
+#include "lower/lowering.h"
+
+// The formatted text of a variadic function's arguments.
+#define FORMATTED(c, format, text)                   \
+  va_list args;                                      \
+  va_start(args, format);                            \
+  text = arena_vprintf((c)->b->arena, format, args); \
+  va_end(args)
+
+bool failed(const Call *c) { return c->b->status; }
+
+Value invalid(Call *c, const char *format, ...) {
+  FORMATTED(c, format, const char *reason);
+  return ir_fail(c->b, HLOW_INVALID, "%s", reason);
+}
+
+Value unsupported(Call *c, const char *format, ...) {
+  FORMATTED(c, format, const char *reason);
+  return ir_fail(c->b, HLOW_UNSUPPORTED, "%s", reason);
+}
+
+// ---- Checks
+
+static void add_check(Call *c, Value ok, Value values, const char *message) {
+  Lowering *l = c->lowering;
+  if (!l->request->to_run || ir_is_splat_of(ok, true) || ir_is_empty(ok)) return;
+  Axes all = axes_range(0, ir_rank(ok));
+  Value passed = ir_reduce(ok, all, &MINIMUM);
+  Value earlier = ir_or(ir_ne(l->failure, ir_like(l->failure, 0)), passed);
+  int number = 1 + VEC_PUSH(c->b->arena, l->out->checks, (Check){message, c->b->origin});
+  l->failure = ir_select(earlier, l->failure, ir_like(l->failure, number));
+  if (!ir_present(values)) return;
+  Value bad = ir_select(ok, ir_lowest(c->b, HLOW_INT64), ir_convert(values, HLOW_INT64));
+  l->failure_detail = ir_select(earlier, l->failure_detail, ir_reduce(bad, all, &MAXIMUM));
+}
+
+void check(Call *c, Value ok, const char *format, ...) {
+  FORMATTED(c, format, const char *message);
+  add_check(c, ok, ir_absent(c->b), message);
+}
+
+void check_values(Call *c, Value ok, Value values, const char *format, ...) {
+  FORMATTED(c, format, const char *message);
+  add_check(c, ok, values, message);
+}
+
+bool require_sizes(Call *c, Truth known, BinaryFunction holds, Size a, Size b, const char *format,
+                   ...) {
+  if (known == YES) return !failed(c);
+  FORMATTED(c, format, const char *message);
+  if (known == NO) invalid(c, "%s", message);
+  check(c, holds(ir_size(c->b, HLOW_INT64, a), ir_size(c->b, HLOW_INT64, b)), "%s", message);
+  return !failed(c);
+}
+
+Value checked_index(Call *c, Value index, Size size, bool wrap) {
+  if (!ir_dtype_in(index, INTEGERS))
+    return invalid(c, "an index must be an integer, not %s", ir_type_text(index));
+  index = ir_convert(index, HLOW_INT64);
+  Value limit = ir_size(c->b, HLOW_INT64, size), zero = ir_like(index, 0);
+  check_values(c, ir_and(ir_ge(index, wrap ? ir_neg(limit) : zero), ir_lt(index, limit)), index,
+               "index {} is out of range for a dimension of size %s", size_text(c->b->arena, size));
+  return wrap ? ir_select(ir_lt(index, zero), ir_add(index, limit), index) : index;
+}
+
+// ---- Writes and layouts
+
+void write_tensor(Call *c, Tensor *t, Value value) {
+  Lowering *l = c->lowering;
+  if (shape_eq(ir_shape(value), tensor_shape(t)) == NO)
+    invalid(c, "a result of shape %s cannot be written to a tensor of shape %s",
+            shape_text(c->b->arena, ir_shape(value)), shape_text(c->b->arena, tensor_shape(t)));
+  value = cast(value, tensor_dtype(t));
+  // PyTorch would have raised before this write, so a failed call must not leave it behind.
+  if (t->storage->outside)
+    value = ir_select(ir_eq(l->failure, ir_like(l->failure, 0)), value, tensor_read(t));
+  l->out->depends_on_strides |= t->storage->by_layout;
+  tensor_write(t, value);
+}
+
+void depend_on_layout(Call *c, const Tensor *t) {
+  c->lowering->out->depends_on_strides |= t->storage->follows_input;
+}
+
+void aliased_by_layout(Tensor *t, Tensor *result) {
+  t->storage->by_layout |= t->storage->follows_input;
+  result->storage->by_layout |= t->storage->follows_input;
+}
+
+// ---- Sizes that depend on data
+
+Size size_from(Call *c, Value scalar) {
+  Lowering *l = c->lowering;
+  int64_t value;
+  if (failed(c)) return size_of(1);
+  if (ir_as_int_splat(scalar, &value)) return size_of(value);
+  if (ir_is(scalar, IR_SIZE)) return ir_attribute(scalar, 0).dims[0];
+  scalar = ir_reshape(ir_convert(scalar, HLOW_INT64), (Shape){0});
+  if (l->report) {
+    l->guessed = true;
+    return size_of(1);
+  }
+  void **known = map_slot(&l->sizes_read, &scalar.id, sizeof scalar.id);
+  if (!*known && l->sizes_read.count <= (size_t)l->request->known_size_count)
+    *known = (void *)&l->request->known_sizes[l->sizes_read.count - 1];
+  if (*known) return size_of(*(const int64_t *)*known);
+  if (l->request->to_run) l->wanted_size = scalar;
+  unsupported(c,
+              "a size that depends on data cannot be written as StableHLO text; hlow can run it");
+  return size_of(1);
+}
+
+int64_t constant_from(Call *c, Size size) {
+  if (!size_is_constant(size))
+    unsupported(c, "this operator needs a fixed size where the program has %s; export it with one",
+                size_text(c->b->arena, size));
+  return size_is_constant(size) ? size.value : 1;
+}
+
+// ---- Random numbers
+
+Value random_bits(Call *c, DType dtype, Shape shape) {
+  Lowering *l = c->lowering;
+  if (!ir_present(l->random_state)) {
+    l->random_state = ir_argument(c->b, HLOW_UINT64, SHAPE(size_of(2)), false);
+    VEC_PUSH(c->b->arena, l->out->module.arguments, (Port){l->random_state, PORT_SEED, 0, "seed"});
+  }
+  Value drawn = ir_random_bits(l->random_state, dtype, SHAPE(shape_numel(shape)));
+  if (!failed(c)) l->random_state = ir_result(drawn, 0);
+  return ir_reshape(ir_result(drawn, 1), shape);
+}
+
+// As many random bits as the dtype's mantissa holds, so that the result is exact and below 1.
+Value random_uniform(Call *c, DType dtype, Shape shape) {
+  DType wide = dtype_widened(dtype);
+  int width = dtype_bits(wide), digits = 1 - ilogb(dtype_epsilon(dtype));
+  Value bits = random_bits(c, dtype_integer(width, false), shape);
+  Value whole = ir_convert(ir_shift_right(bits, ir_like(bits, width - digits)), wide);
+  return ir_convert(ir_scale(whole, ldexp(1, -digits)), dtype);
+}

@@ -1,0 +1,264 @@
+// Lowers a whole graph: its weights and inputs, its nodes, and then its outputs and writes.
+#include "lower/lowering.h"
+
+DType dtype_of_kind(hlow_kind kind) {
+  return kind == HLOW_KIND_FLOAT ? HLOW_FLOAT64 : kind == HLOW_KIND_BOOL ? HLOW_BOOL : HLOW_INT64;
+}
+
+// ---- Arguments
+
+static Value add_argument(Lowering *l, Port port, DType dtype, Shape shape, bool frozen) {
+  port.value = ir_argument(l->b, dtype, shape, frozen);
+  VEC_PUSH(l->b->arena, l->out->module.arguments, port);
+  return port.value;
+}
+
+static Tensor *outside_tensor(Lowering *l, Value value, Shape strides, const GraphValue *recorded) {
+  Tensor *t = tensor_new(value, strides);
+  t->storage->outside = t->storage->named = true;
+  if (!symbols_evaluate(l, recorded->offset, &t->offset)) t->offset = size_of(0);
+  return t;
+}
+
+static void add_weight(Lowering *l, int index) {
+  const Weight *weight = &l->graph->weights.at[index];
+  if (weight->tied_to != index) {
+    l->values[weight->value] = l->values[l->graph->weights.at[weight->tied_to].value];
+    return;
+  }
+  const hlow_tensor *data = &weight->port.sample->tensor;
+  const GraphValue *recorded = &l->graph->values.at[weight->value];
+  bool written = l->request->written_weights && l->request->written_weights[index];
+  Value value = add_argument(l, (Port){.kind = PORT_WEIGHT, index, weight->port.name, .data = data},
+                             data->dtype, shape_of(data->shape, data->rank), !written);
+  Shape strides;
+  if (!recorded->strides || !symbols_evaluate_all(l, recorded->strides, recorded->rank, &strides))
+    strides = data->strides ? shape_of(data->strides, data->rank) : (Shape){0};
+  l->values[weight->value] = as_alias(outside_tensor(l, value, strides, recorded));
+}
+
+static Arg input_tensor(Lowering *l, Port port, const GraphValue *recorded,
+                        const hlow_datum *given) {
+  Shape shape = {0}, strides;
+  for (int d = 0; d < recorded->rank; d++) {
+    Size size = given ? size_of(given->tensor.shape[d]) : symbols_assume(l, recorded->shape[d]);
+    size_bound(size, (Range){0, INT64_MAX});
+    shape_push(&shape, size);
+  }
+  if (!recorded->strides || !symbols_evaluate_all(l, recorded->strides, shape.rank, &strides))
+    strides = shape_dense_strides(shape);
+  l->out->input_strides[port.index] = ir_sizes(l->b, strides).at;
+  Tensor *t =
+      outside_tensor(l, add_argument(l, port, recorded->dtype, shape, false), strides, recorded);
+  t->storage->follows_input = true;
+  return as_alias(t);
+}
+
+static void add_input(Lowering *l, int index) {
+  const GraphInput *input = &l->graph->inputs.at[index];
+  if (input->port.fixed) return;
+  const GraphValue *recorded = &l->graph->values.at[input->value];
+  const hlow_datum *given = l->request->inputs ? &l->request->inputs[index] : NULL;
+  Port port = {.kind = PORT_INPUT, index, input->port.name};
+  DType dtype = dtype_of_kind(recorded->kind);
+  Arg *value = &l->values[input->value];
+  if (recorded->kind == HLOW_KIND_TENSOR)
+    *value = input_tensor(l, port, recorded, given);
+  else if (given && recorded->kind != HLOW_KIND_FLOAT)
+    *value = as_number(ir_int(l->b, dtype, given->integer));
+  else if (recorded->kind == HLOW_KIND_INT)
+    *value = as_number(ir_size(l->b, dtype, symbols_assume(l, recorded->number)));
+  else
+    *value = as_number(add_argument(l, port, dtype, (Shape){0}, false));
+}
+
+// ---- Results
+
+static void add_result(Lowering *l, Value value, PortKind kind, int index) {
+  VEC_PUSH(l->b->arena, l->out->module.results, (Port){value, kind, index});
+}
+
+static void add_number_output(Lowering *l, int index, Value number) {
+  hlow_datum *datum = &l->out->outputs[index];
+  if (ir_dtype_in(number, COMPLEXES))
+    ir_fail(l->b, HLOW_UNSUPPORTED, "a complex number as an output; return it as a tensor");
+  bool is_float = ir_dtype_in(number, FLOATS);
+  datum->kind = is_float                     ? HLOW_KIND_FLOAT
+                : ir_dtype_in(number, BOOLS) ? HLOW_KIND_BOOL
+                                             : HLOW_KIND_INT;
+  if (is_float ? !ir_as_splat(number, &datum->real) : !ir_as_int_splat(number, &datum->integer))
+    add_result(l, number, PORT_OUTPUT, index);
+}
+
+static void add_outputs(Lowering *l) {
+  const Block *program = &l->graph->blocks.at[0];
+  hlow_arg all = {HLOW_ARG_LIST, .list = {program->results.at, program->results.count}};
+  Args outputs = lower_arg(l, &all).list;
+  l->out->outputs = NEW_ARRAY(l->b->arena, hlow_datum, outputs.count);
+  for (int i = 0; i < outputs.count; i++) {
+    if (outputs.at[i].kind != ARG_TENSOR) continue;
+    l->out->outputs[i].kind = HLOW_KIND_TENSOR;
+    add_result(l, tensor_read(outputs.at[i].tensor), PORT_OUTPUT, i);
+  }
+  for (int i = 0; i < outputs.count; i++) {
+    if (outputs.at[i].kind == ARG_NUMBER) add_number_output(l, i, outputs.at[i].number);
+    if (outputs.at[i].kind == ARG_STRING)
+      l->out->outputs[i] = (hlow_datum){HLOW_KIND_STRING, .string = outputs.at[i].string};
+  }
+}
+
+// A functional graph has computed every new value from the old ones, so all are read before any is
+// written.
+static void write_back(Lowering *l) {
+  const Graph *graph = l->graph;
+  Call c = {l->b, l};
+  Value *values = NEW_ARRAY(l->b->arena, Value, graph->write_backs.count);
+  for (int i = 0; i < graph->write_backs.count; i++) {
+    const Arg *source = &l->values[graph->write_backs.at[i].source];
+    values[i] = source->kind == ARG_TENSOR ? tensor_read(source->tensor)
+                                           : invalid(&c, "a write-back needs a tensor");
+  }
+  for (int i = 0; i < graph->write_backs.count; i++) {
+    const Arg *target = &l->values[graph->write_backs.at[i].target];
+    if (target->kind != ARG_TENSOR || !target->tensor->storage->outside)
+      invalid(&c, "a write-back needs an input or a weight");
+    else
+      write_tensor(&c, target->tensor, values[i]);
+  }
+}
+
+// The storage of an input or a weight, if the program wrote to it.
+static const Storage *written(const Lowering *l, hlow_value id) {
+  if (id == HLOW_NO_VALUE || l->values[id].kind != ARG_TENSOR) return NULL;
+  const Storage *storage = l->values[id].tensor->storage;
+  return storage->version ? storage : NULL;
+}
+
+static void refuse_overlap(Lowering *l, int index) {
+  const Weight *weights = l->graph->weights.at;
+  for (int k = 0; k < l->graph->weights.count; k++)
+    if (weights[k].tied_to != index && bytes_overlap(weights[k].source, weights[index].source))
+      ir_fail(l->b, HLOW_UNSUPPORTED, "the program writes to %s, which shares memory with %s",
+              weights[index].port.name, weights[k].port.name);
+}
+
+static void add_writes(Lowering *l) {
+  const Graph *graph = l->graph;
+  for (int i = 0; i < graph->inputs.count; i++) {
+    const Storage *storage = written(l, graph->inputs.at[i].value);
+    if (storage) add_result(l, storage->value, PORT_INPUT, i);
+  }
+  for (int i = 0; i < graph->weights.count; i++) {
+    const Storage *storage = written(l, graph->weights.at[i].value);
+    if (!storage || graph->weights.at[i].tied_to != i) continue;
+    refuse_overlap(l, i);
+    add_result(l, storage->value, PORT_WEIGHT, i);
+  }
+}
+
+// ---- The whole
+
+static Lowering *start(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
+  Builder *b = ir_builder_new(arena);
+  *out = (Lowered){.module = {b},
+                   .input_strides = NEW_ARRAY(arena, const Size *, graph->inputs.count)};
+  Lowering *l = NEW(arena, Lowering);
+  *l = (Lowering){b,
+                  graph,
+                  request,
+                  out,
+                  NEW_ARRAY(arena, Arg, graph->values.count),
+                  size_pool_new(arena),
+                  .default_dtype = HLOW_FLOAT32};
+  l->symbols.arena = l->operators.arena = l->sizes_read.arena = arena;
+  l->failure = l->failure_detail = ir_int(b, HLOW_INT64, 0);
+  l->random_state = l->wanted_size = ir_absent(b);
+  return l;
+}
+
+static Status *run(Lowering *l) {
+  const Graph *graph = l->graph;
+  Builder *b = l->b;
+  if (l->request->inputs) bind_inputs(l, l->request->inputs);
+  if (b->status) return ir_take_status(b);
+  for (int i = 0; i < graph->weights.count; i++) add_weight(l, i);
+  for (int i = 0; i < graph->inputs.count; i++) add_input(l, i);
+  lower_block(l, &graph->blocks.at[0]);
+  b->origin = NULL;
+  if ((l->out->wants_size = ir_present(l->wanted_size))) {
+    hlow_status_free(ir_take_status(b));
+    b->scope = b->top;
+    add_result(l, l->wanted_size, PORT_SIZE, 0);
+  } else if (!b->status) {
+    write_back(l);
+    add_outputs(l);
+    add_writes(l);
+  }
+  if (l->out->checks.count)
+    add_result(l, ir_stack(VALUES(l->failure, l->failure_detail), 0), PORT_FAILURE, 0);
+  return ir_take_status(b);
+}
+
+Status *lower(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
+  TRY(graph_require_finished(graph));
+  return run(start(arena, graph, request, out));
+}
+
+// ---- Surveys
+
+static void survey_in(Arena *arena, const Graph *graph, Report report, void *context,
+                      Effects *effects) {
+  // The samples choose sizes only if they fit: archives can hold ones that do not.
+  Request request = {lower_samples(arena, graph)};
+  Lowered lowered;
+  Lowering *l = start(arena, graph, &request, &lowered);
+  if (request.inputs) bind_inputs(l, request.inputs);
+  if (l->b->status) request.inputs = NULL;
+
+  l = start(arena, graph, &request, &lowered);
+  l->report = report;
+  l->report_context = context;
+  Status *status = run(l);
+  if (status && !l->guessed) {
+    arena_defer(arena, (void (*)(void *))hlow_status_free, status);
+    report(context, status);
+  } else {
+    hlow_status_free(status);
+  }
+  if (!effects) return;
+  for (int i = 0; i < graph->inputs.count; i++)
+    effects->written_inputs[i] = written(l, graph->inputs.at[i].value);
+  for (int i = 0; i < graph->weights.count; i++)
+    effects->written_weights[i] = written(l, graph->weights.at[i].value);
+  effects->random = ir_present(l->random_state);
+}
+
+static Status *survey(const Graph *graph, Report report, void *context, Effects *effects) {
+  TRY(graph_require_finished(graph));
+  Arena *arena = arena_new();
+  if (!arena) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(arena)) {
+    arena_free(arena);
+    return status_out_of_memory();
+  }
+  survey_in(arena, graph, report, context, effects);
+  arena_free(arena);
+  return NULL;
+}
+
+Status *lower_survey(const Graph *graph, Report report, void *context) {
+  return survey(graph, report, context, NULL);
+}
+
+static void keep_first(void *first, const Status *problem) {
+  Status **kept = first;
+  if (!*kept)
+    *kept = status_at(hlow_status_origin(problem), hlow_status_code(problem), "%s",
+                      status_reason(problem));
+}
+
+Status *lower_effects(const Graph *graph, Effects *effects) {
+  Status *first = NULL, *status = survey(graph, keep_first, &first, effects);
+  if (first) hlow_status_free(status);
+  return first ? first : status;
+}

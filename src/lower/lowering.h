@@ -1,0 +1,78 @@
+// The state of one lowering, which the driver's files share and rules do not see.
+#pragma once
+
+#include "lower/lower.h"
+#include "lower/rule.h"
+
+typedef struct Lowering {
+  Builder *b;
+  const Graph *graph;
+  const Request *request;
+  Lowered *out;
+
+  Arg *values;  // By graph value.
+  SizePool *sizes;
+  Map symbols;    // From a name in the graph to a Size.
+  Map operators;  // From a name to what apply.c has looked up.
+
+  const GraphNode *node;  // The one being lowered.
+  DType default_dtype;
+  DType autocast;  // HLOW_NO_DTYPE outside autocast.
+
+  Value failure, failure_detail;  // int64 scalars; see PORT_FAILURE.
+  Value random_state;             // Absent until something is random.
+  Map sizes_read;                 // From a value's id to a Size.
+  Value wanted_size;
+
+  // A survey reports problems and goes on. Once it has had to guess a size, a rule's refusal proves
+  // nothing, and only missing rules are reported.
+  Report report;
+  void *report_context;
+  bool guessed;
+} Lowering;
+
+// ---- lower.c
+
+DType dtype_of_kind(hlow_kind kind);  // Of a Python number.
+
+// ---- table.c
+
+const Op *op_find(const char *name);  // The row for exactly this overload, or NULL.
+
+// ---- driver.c
+
+void lower_block(Lowering *l, const Block *block);
+Arg lower_arg(Lowering *l, const hlow_arg *arg);
+
+// ---- apply.c
+
+// Binds arguments, given by position or, where `names` has one, by name, and applies the operator.
+Args apply_named(Lowering *l, const char *name, const Arg *args, const char *const *names,
+                 int count);
+
+// ---- promote.c
+
+void promote_args(Call *c);
+Value promoted_operand(Call *c, const Arg *arg);
+
+// ---- symbols.c
+
+// A size of the graph as this lowering knows it. False if it has a symbol that is not yet known.
+bool symbols_evaluate(Lowering *l, Size recorded, Size *out);
+bool symbols_evaluate_all(Lowering *l, const Size *recorded, int count, Shape *out);
+// The same, inventing what is not known: symbols for export, and guesses for a survey.
+Size symbols_assume(Lowering *l, Size recorded);
+// The sizes that a recorded range admits. PyTorch records a minimum of 2 where it means none.
+Range symbols_admitted(Range recorded);
+// If `recorded` is linear in just one unknown symbol, gives that the value that makes it `actual`.
+void symbols_solve(Lowering *l, Size recorded, Size actual);
+
+// ---- inputs.c
+
+// Refuses a call that does not fit the graph, and learns the symbols from one that does.
+void bind_inputs(Lowering *l, const hlow_datum *inputs);
+
+// ---- guards.c
+
+// Refuses a call whose sizes break a condition under which the graph was traced.
+void check_guards(Lowering *l, const hlow_datum *inputs);

@@ -1,0 +1,62 @@
+// Dropout in its several forms.
+#include "lower/ops/dropout.h"
+
+#include <math.h>
+
+static Value keep_mask(Call *c, Shape shape, double p) {
+  if (!(p >= 0 && p <= 1)) return invalid(c, "the dropout probability must lie between 0 and 1");
+  Value u = random_uniform(c, HLOW_FLOAT32, shape);
+  return ir_ge(u, ir_like(u, p));
+}
+
+// It multiplies, as PyTorch does, so a dropped NaN stays NaN.
+static Value masked(Value x, Value keep, double p) {
+  return ir_mul(x, ir_scale(ir_convert(keep, ir_dtype(x)), p == 1 ? 0 : 1 / (1 - p)));
+}
+
+Value drop_elements(Call *c, Value x, double p) {
+  return masked(x, keep_mask(c, ir_shape(x), p), p);
+}
+
+// Sends dropped elements to SELU's floor, and restores the mean and variance.
+static Value alpha_masked(Value x, Value keep, double p) {
+  const double lowest = -1.7580993408473766;
+  double gain = p == 1 ? 0 : 1 / sqrt((lowest * lowest * p + 1) * (1 - p));
+  Value kept = ir_convert(keep, ir_dtype(x));
+  Value shift = ir_scale(ir_offset(kept, p - 1), -lowest * gain);
+  return ir_add(ir_mul(x, ir_scale(kept, gain)), shift);
+}
+
+enum { BY_CHANNEL = 1, ALPHA = 2 };
+
+static Value dropout(Call *c) {
+  Value x = arg_tensor(c, "0");
+  double p = arg_float(c, "p");
+  if ((p == 0 || !arg_bool(c, "train")) && p >= 0 && p <= 1)
+    return result_alias(c, arg_alias(c, "0"));
+  if (!ir_dtype_in(x, FLOATS)) return invalid(c, "dropout needs floats, not %s", ir_type_text(x));
+  Shape shape = ir_shape(x);
+  if (c->op->variant & BY_CHANNEL) {
+    if (shape.rank < 2) return invalid(c, "dropping channels needs at least 2 dimensions");
+    shape = shape_join(shape_range(shape, 0, 2), shape_filled(shape.rank - 2, 1));
+  }
+  return (c->op->variant & ALPHA ? alpha_masked : masked)(x, keep_mask(c, shape, p), p);
+}
+
+static Value native_dropout(Call *c) {
+  Value x = arg_tensor(c, "input");
+  if (arg_given(c, "train") && !arg_bool(c, "train"))
+    return results(c, VALUES(x, ir_full(c->b, HLOW_BOOL, ir_shape(x), true)));
+  double p = arg_float(c, "p");
+  Value keep = keep_mask(c, ir_shape(x), p);
+  return results(c, VALUES(masked(x, keep, p), keep));
+}
+
+const Op dropout_ops[] = {
+    {"aten.dropout.default", dropout, PROMOTE_DEFAULT},
+    {"aten.feature_dropout.default", dropout, PROMOTE_DEFAULT, .variant = BY_CHANNEL},
+    {"aten.alpha_dropout.default", dropout, PROMOTE_DEFAULT, .variant = ALPHA},
+    {"aten.feature_alpha_dropout.default", dropout, PROMOTE_DEFAULT, .variant = BY_CHANNEL | ALPHA},
+    {"aten.native_dropout.default", native_dropout, PROMOTE_DEFAULT},
+    {0},
+};

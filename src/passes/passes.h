@@ -1,0 +1,35 @@
+// Rewrites of a whole module. Errors stay on its builder.
+#pragma once
+
+#include "ir/module.h"
+
+// Replaces every composite by plain operations.
+void pass_expand(Module *module);
+
+// Keeps XLA's algebraic simplifier from rewrites that hold for real numbers but not for floats.
+void pass_protect(Module *module);
+
+// Removes the arguments that no result needs.
+void pass_prune_arguments(Module *module);
+
+// One value that is worked out once, and that a PORT_PREPARED argument then receives.
+typedef struct {
+  const Type *type;
+  // It starts as a view of a weight's stored data, or, if `weight` is -1, as a result of `once`,
+  // which `source` describes without its data.
+  int weight, result;
+  hlow_tensor source;
+  // If not NULL, this then runs on the source, converted to `operand_dtype`.
+  const Preparer *preparer;
+  DType operand_dtype;
+  const int64_t *parameters;
+  int parameter_count;
+} Preparation;
+
+typedef struct {
+  Module once;  // Takes weights. It has no results if nothing needs computing.
+  VEC(Preparation) items;
+} Preparations;
+
+// Moves work on frozen weights alone out of the module. All sizes are constants.
+Preparations pass_split_preparation(Module *module);

@@ -1,0 +1,67 @@
+// PyTorch's rules about strides.
+#include "size/layout.h"
+
+Shape layout_strides(Shape shape, Axes order) {
+  return shape_pick(shape_dense_strides(shape_pick(shape, order)), axes_inverse(order));
+}
+
+// Whether dimension a lies further out in memory than b. A broadcast dimension has no opinion.
+static Truth outside_of(const Shape *shape, const Shape *strides, int a, int b) {
+  Size p = strides->dims[a], q = strides->dims[b];
+  if (size_is(p, 0) || size_is(q, 0)) return UNKNOWN;
+  if (size_is(p, q)) return size_lt(shape->dims[b], shape->dims[a]) == YES ? YES : UNKNOWN;
+  return size_le(q, p) == YES ? YES : size_le(p, q) == YES ? NO : UNKNOWN;
+}
+
+// An insertion sort from the innermost dimension out, which looks past undecided pairs.
+Axes layout_order(Shape shape, Shape strides) {
+  Axes order = axes_range(0, shape.rank);
+  for (int i = shape.rank - 2; i >= 0; i--) {
+    for (int moving = i, k = i + 1; k < shape.rank; k++) {
+      int inner = order.at[k];
+      Truth swap = outside_of(&shape, &strides, inner, order.at[moving]);
+      if (swap == NO) break;
+      if (swap == UNKNOWN) continue;
+      order.at[k] = order.at[moving];
+      order.at[moving] = inner;
+      moving = k;
+    }
+  }
+  return order;
+}
+
+Axes layout_channels_last(int rank) {
+  return axes_join(axes_join(AXES(0), axes_range(2, rank)), AXES(1));
+}
+
+bool layout_matches(Shape shape, Shape strides, Axes order) {
+  if (shape_is_empty(shape)) return true;
+  Shape dense = layout_strides(shape, order);
+  for (int d = 0; d < shape.rank; d++)
+    if (!size_is(shape.dims[d], 1) && !size_is(strides.dims[d], dense.dims[d])) return false;
+  return true;
+}
+
+// `from` falls into runs of dimensions that are dense among themselves. A view may regroup each
+// run, but no dimension may reach across two.
+bool layout_reshape(Shape from, Shape strides, Shape to, Shape *out) {
+  *out = shape_eq(from, to) == YES && shape_is_empty(from) ? strides : shape_dense_strides(to);
+  if (from.rank == 0 || shape_is_empty(from)) return true;
+  int next = to.rank - 1;
+  Size unit = strides.dims[from.rank - 1], run = size_of(1);
+  for (int d = from.rank - 1; d >= 0; d--) {
+    run = size_mul(run, from.dims[d]);
+    bool continues = d > 0 && (size_is(from.dims[d - 1], 1) ||
+                               size_is(strides.dims[d - 1], size_mul(run, unit)));
+    if (continues) continue;
+    Size covered = size_of(1);
+    for (; next >= 0 && (!size_is(covered, run) || size_is(to.dims[next], 1)); next--) {
+      out->dims[next] = size_mul(covered, unit);
+      covered = size_mul(covered, to.dims[next]);
+    }
+    if (!size_is(covered, run)) return false;
+    if (d > 0) unit = strides.dims[d - 1];
+    run = size_of(1);
+  }
+  return next < 0;
+}

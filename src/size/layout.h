@@ -1,0 +1,15 @@
+// PyTorch's rules about strides.
+#pragma once
+
+#include "size/shape.h"
+
+// Dense strides for dimensions that lie in memory in `order`, outermost first.
+Shape layout_strides(Shape shape, Axes order);
+// The dimensions by falling stride. Ties and unknowns keep their order.
+Axes layout_order(Shape shape, Shape strides);
+Axes layout_channels_last(int rank);
+// Whether the strides are those of layout_strides, apart from dimensions of size 1.
+bool layout_matches(Shape shape, Shape strides, Axes order);
+
+// The strides with which `to` views the same elements in the same order. False if there are none.
+bool layout_reshape(Shape from, Shape strides, Shape to, Shape *out);
