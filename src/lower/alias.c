@@ -120,14 +120,14 @@ static Tensor *reshaped(Tensor *t, Shape shape, Shape strides) {
   return rearrange(t, &step, shape, strides, t->offset, (Attribute){0});
 }
 
-Tensor *view_reshape(Tensor *t, Shape shape) {
+Tensor *view_if_possible(Tensor *t, Shape shape) {
   Shape strides;
   bool possible = layout_reshape(tensor_shape(t), tensor_strides(t), shape, &strides);
   return possible ? reshaped(t, shape, strides) : NULL;
 }
 
 Tensor *view_regardless(Tensor *t, Shape shape) {
-  Tensor *view = view_reshape(t, shape);
+  Tensor *view = view_if_possible(t, shape);
   return view ? view : reshaped(t, shape, shape_dense_strides(shape));
 }
 

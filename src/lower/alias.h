@@ -56,7 +56,7 @@ Tensor *view_squeeze(Tensor *t, Axes dims);  // Each has size 1.
 Tensor *view_unsqueeze(Tensor *t, int dim);
 Tensor *view_expand(Tensor *t, Shape shape);
 // NULL if the strides do not allow it, and PyTorch's reshape would copy.
-Tensor *view_reshape(Tensor *t, Shape shape);
+Tensor *view_if_possible(Tensor *t, Shape shape);
 // For Tensor.view, which PyTorch has accepted: its strides are right even where ours say otherwise.
 Tensor *view_regardless(Tensor *t, Shape shape);
 

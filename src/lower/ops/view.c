@@ -26,7 +26,7 @@ static Shape inferred(Call *c, Shape shape, Size numel) {
 
 // A view if the strides allow one, and otherwise a copy.
 static Value reshaped(Call *c, Shape shape) {
-  Tensor *t = arg_alias(c, "self"), *result = view_reshape(t, shape);
+  Tensor *t = arg_alias(c, "self"), *result = view_if_possible(t, shape);
   if (!result) result = tensor_dense(ir_reshape(tensor_read(t), shape));
   aliased_by_layout(t, result);
   return result_alias(c, result);
