@@ -1,0 +1,115 @@
+// The hlow program. It reaches the library only through hlow.h.
+//
+// Unlike the library it owns its process, so a failure prints one message and exits.
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "hlow.h"
+
+enum { EXIT_REFUSED = 1, EXIT_USAGE = 2 };
+
+// ---- main.c and options.c
+
+typedef struct {
+  char **operands;  // What is left once the options are taken out.
+  int operand_count;
+  const char *output, *plugin;
+  uint64_t seed;
+  int calls;  // 0 leaves it to the clock.
+  bool json;
+  hlow_weights weights;
+  hlow_shapes shapes;
+} Options;
+
+typedef struct {
+  const char *name;
+  void (*run)(const Options *options);
+  const char *summary, *operands;
+  int min_operands, max_operands;
+  const char *options;  // The letters of those that it takes; see options.c.
+  const char *details;
+} Command;
+
+// `argv` begins with the command's name. For --help, this prints it and exits.
+Options parse_options(const Command *command, int argc, char **argv);
+
+void command_run(const Options *options);
+void command_lower(const Options *options);
+void command_info(const Options *options);
+void command_bench(const Options *options);
+void command_ops(const Options *options);
+void command_devices(const Options *options);
+void command_cache(const Options *options);
+
+// ---- terminal.c
+
+// As printf, but control characters other than newline are shown as escapes. All text that comes
+// from a file goes through here.
+__attribute__((format(printf, 1, 2))) void print(const char *format, ...);
+void print_bytes(double bytes);  // "46.8 MB"
+void print_text(const hlow_text *text);
+void finish_output(void);  // Fails unless all that was printed has been written.
+
+__attribute__((format(printf, 1, 2))) void warn(const char *format, ...);
+__attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
+// `command` may be NULL.
+__attribute__((format(printf, 2, 3))) _Noreturn void fail_usage(const char *command,
+                                                                const char *format, ...);
+void check(hlow_status *status);
+void *checked(void *allocation);
+void *allocate(size_t count, size_t size);  // Zeroed.
+
+// Shows what is going on, if standard error is a terminal. NULL clears the line.
+void progress(const char *step);
+json_t *parse_json(const hlow_text *text);
+
+// ---- inputs.c
+
+// One datum for each of a graph's inputs, and the memory behind them.
+typedef struct {
+  hlow_datum *data;
+  size_t count;
+  void **copies;  // By input.
+  hlow_bundle **bundles;
+  int bundle_count;
+} Inputs;
+
+// Fills the inputs from the operands that follow the model, or from the archive's samples.
+Inputs inputs_gather(const hlow_graph *graph, char **operands, int count);
+void inputs_free(Inputs *inputs);
+
+// ---- values.c
+
+// Reads None, a bool, an int or a float as Python writes it.
+bool parse_literal(const char *text, hlow_datum *out);
+// Gives an input the kind and dtype of its port, if no value changes by that.
+void conform_input(Inputs *inputs, size_t index, const hlow_port *port);
+// Moves a tensor input to memory of its own.
+void copy_input(Inputs *inputs, size_t index);
+
+bool is_integral(hlow_dtype dtype);  // Or bool.
+bool is_complex(hlow_dtype dtype);
+int64_t element_count(const hlow_tensor *tensor);
+
+// ---- summary.c
+
+void print_summary(const char *name, const hlow_datum *datum);
+
+// ---- session.c
+
+// A model, loaded and ready to be called on its inputs.
+typedef struct {
+  hlow_graph *graph;
+  hlow_engine *engine;
+  hlow_program *program;
+  Inputs inputs;
+  hlow_result **results;  // Those of the last call.
+  size_t result_count;
+} Session;
+
+hlow_engine *open_engine(const Options *options);
+Session session_open(const Options *options);
+void session_call(Session *session);
+void session_close(Session *session);

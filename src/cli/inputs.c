@@ -1,0 +1,212 @@
+// Decides which datum on the command line goes to which input.
+//
+// NAME=... comes first, then the named entries of files, and then whatever has no name fills the
+// inputs that are left, in order.
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+
+typedef enum { UNFILLED, BY_OPERAND, BY_FILE } Filling;
+
+// A datum that waits for its place.
+typedef struct {
+  const char *file, *name;
+  hlow_datum datum;
+} Entry;
+
+typedef struct {
+  const hlow_graph *graph;
+  Inputs inputs;
+  Filling *filled;
+  Entry *waiting;
+  size_t waiting_count;
+  bool any_given;  // Apart from fixed inputs.
+  Entry stray;     // The first named entry that matched nothing.
+} Binding;
+
+#define NO_INPUT SIZE_MAX
+
+static const hlow_port *port(const Binding *b, size_t index) {
+  return hlow_graph_port(b->graph, HLOW_INPUTS, index);
+}
+
+static const char *input_names(const Binding *b) {
+  static char names[400];
+  size_t used = 0;
+  for (size_t i = 0; i < b->inputs.count && used < sizeof names; i++)
+    used += snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", port(b, i)->name);
+  if (used >= sizeof names) memcpy(names + sizeof names - 4, "...", 4);
+  return used ? names : "none";
+}
+
+// Whether `name` is `prefix` and then a number.
+static bool is_numbered(const char *name, const char *prefix) {
+  size_t length = strlen(prefix);
+  return !strncmp(name, prefix, length) && name[length] &&
+         !name[length + strspn(name + length, "0123456789")];
+}
+
+static size_t find_input(const Binding *b, const char *name) {
+  for (size_t i = 0; i < b->inputs.count; i++)
+    if (!strcmp(port(b, i)->name, name)) return i;
+  size_t index = is_numbered(name, "in_") ? strtoull(name + 3, NULL, 10) : NO_INPUT;
+  return index < b->inputs.count ? index : NO_INPUT;
+}
+
+static void fill(Binding *b, size_t index, hlow_datum datum, Filling how) {
+  if (b->filled[index] == how) fail("input %s is given twice", port(b, index)->name);
+  if (b->filled[index]) return;
+  b->filled[index] = how;
+  b->inputs.data[index] = datum;
+  b->any_given |= !port(b, index)->fixed;
+}
+
+static const hlow_bundle *read_bundle(Binding *b, const char *path) {
+  hlow_bundle **bundle = &b->inputs.bundles[b->inputs.bundle_count++];
+  check(hlow_bundle_read(path, bundle));
+  return *bundle;
+}
+
+// ---- NAME=VALUE
+
+static hlow_datum pick_from_file(Binding *b, size_t index, const char *path) {
+  const hlow_bundle *bundle = read_bundle(b, path);
+  size_t count = hlow_bundle_count(bundle);
+  for (size_t i = 0; i < count; i++) {
+    const char *name = hlow_bundle_name(bundle, i);
+    if (count == 1 || (name && find_input(b, name) == index)) return *hlow_bundle_datum(bundle, i);
+  }
+  fail("%s has %zu entries, and none is named %s", path, count, port(b, index)->name);
+}
+
+// Returns false if the operand is a file's name instead, which may contain "=" too.
+static bool take_named(Binding *b, const char *operand) {
+  const char *equals = strchr(operand, '=');
+  if (!equals) return false;
+  char *name = checked(strndup(operand, equals - operand));
+  size_t index = find_input(b, name);
+  if (index == NO_INPUT && !strchr(name, '/') && access(operand, F_OK))
+    fail("the model has no input named %s; its inputs are %s", name, input_names(b));
+  free(name);
+  if (index == NO_INPUT) return false;
+  hlow_datum datum = {HLOW_KIND_STRING, .string = equals + 1};
+  if (port(b, index)->kind != HLOW_KIND_STRING && !parse_literal(equals + 1, &datum))
+    datum = pick_from_file(b, index, equals + 1);
+  fill(b, index, datum, BY_OPERAND);
+  return true;
+}
+
+// ---- Files
+
+static void add_waiting(Binding *b, Entry entry) {
+  b->waiting = checked(reallocarray(b->waiting, b->waiting_count + 1, sizeof entry));
+  b->waiting[b->waiting_count++] = entry;
+}
+
+// Whether `name` is the last part of an input's. torch.export names forward(batch={"x": ...})
+// batch_x, while a file that holds those arguments knows only of x.
+static bool ends_name(const char *input, const char *name) {
+  size_t whole = strlen(input), part = strlen(name);
+  return whole > part && input[whole - part - 1] == '_' && !strcasecmp(input + whole - part, name);
+}
+
+static bool ends_some_name(const Binding *b, const char *name) {
+  for (size_t i = 0; i < b->inputs.count; i++)
+    if (ends_name(port(b, i)->name, name)) return true;
+  return false;
+}
+
+static void take_entry(Binding *b, Entry entry) {
+  size_t index = entry.name ? find_input(b, entry.name) : NO_INPUT;
+  // numpy.savez gives these names to arrays that have none.
+  if (index == NO_INPUT && entry.name && is_numbered(entry.name, "arr_")) entry.name = NULL;
+  if (index != NO_INPUT)
+    fill(b, index, entry.datum, BY_FILE);
+  else if (entry.name && (is_numbered(entry.name, "out_") || !strncmp(entry.name, "state_", 6)))
+    return;  // Expected results, saved beside their inputs.
+  else if (!entry.name || ends_some_name(b, entry.name))
+    add_waiting(b, entry);
+  else if (!b->stray.name)
+    b->stray = entry;
+}
+
+static void take_unnamed(Binding *b, const char *operand) {
+  b->any_given = true;
+  hlow_datum literal;
+  if (parse_literal(operand, &literal)) {
+    add_waiting(b, (Entry){operand, NULL, literal});
+    return;
+  }
+  const hlow_bundle *bundle = read_bundle(b, operand);
+  for (size_t i = 0; i < hlow_bundle_count(bundle); i++)
+    take_entry(b, (Entry){operand, hlow_bundle_name(bundle, i), *hlow_bundle_datum(bundle, i)});
+}
+
+// Fixed inputs are either all given or all left out, which the count tells.
+static void place_waiting(Binding *b) {
+  size_t open = 0, next = 0;
+  for (size_t i = 0; i < b->inputs.count; i++) open += !b->filled[i];
+  for (size_t i = 0; i < b->inputs.count && next < b->waiting_count; i++) {
+    if (b->filled[i] || (port(b, i)->fixed && b->waiting_count < open)) continue;
+    const Entry *entry = &b->waiting[next++];
+    if (entry->name && !ends_name(port(b, i)->name, entry->name))
+      fail("%s has %s where input %s belongs; the inputs are %s", entry->file, entry->name,
+           port(b, i)->name, input_names(b));
+    fill(b, i, entry->datum, BY_FILE);
+  }
+  if (next < b->waiting_count)
+    fail("too many inputs: %s is left over; the model's inputs are %s", b->waiting[next].file,
+         input_names(b));
+}
+
+// ---- What is still unfilled
+
+static void fill_from_archive(Binding *b, size_t index) {
+  const hlow_port *input = port(b, index);
+  if (!input->fixed && b->stray.name)
+    fail("input %s is not given, and %s in %s is no input; the inputs are %s", input->name,
+         b->stray.name, b->stray.file, input_names(b));
+  if (!input->fixed && b->any_given)
+    fail("input %s is not given; give all of %s, or none to use the archive's samples", input->name,
+         input_names(b));
+  if (!input->sample)
+    fail("the archive has no sample of input %s that can be read; give it as %s=FILE", input->name,
+         input->name);
+  b->inputs.data[index] = *input->sample;
+  // Samples are read-only, and the program may write to its inputs.
+  copy_input(&b->inputs, index);
+}
+
+Inputs inputs_gather(const hlow_graph *graph, char **operands, int count) {
+  size_t input_count = hlow_graph_port_count(graph, HLOW_INPUTS);
+  Binding b = {graph,
+               {allocate(input_count, sizeof(hlow_datum)), input_count,
+                allocate(input_count, sizeof(void *)), allocate(count, sizeof(hlow_bundle *))},
+               allocate(input_count, sizeof(Filling))};
+  bool *named = allocate(count, sizeof(bool));
+  for (int i = 0; i < count; i++) named[i] = take_named(&b, operands[i]);
+  for (int i = 0; i < count; i++)
+    if (!named[i]) take_unnamed(&b, operands[i]);
+  place_waiting(&b);
+  for (size_t i = 0; i < input_count; i++) {
+    if (b.filled[i])
+      conform_input(&b.inputs, i, port(&b, i));
+    else
+      fill_from_archive(&b, i);
+  }
+  if (b.stray.name) warn("ignoring %s in %s, which is no input", b.stray.name, b.stray.file);
+  free(named);
+  free(b.filled);
+  free(b.waiting);
+  return b.inputs;
+}
+
+void inputs_free(Inputs *inputs) {
+  for (size_t i = 0; i < inputs->count; i++) free(inputs->copies[i]);
+  for (int i = 0; i < inputs->bundle_count; i++) hlow_bundle_free(inputs->bundles[i]);
+  free(inputs->bundles);
+  free(inputs->copies);
+  free(inputs->data);
+}

@@ -1,0 +1,75 @@
+// The table of commands, and the choice among them.
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+
+#define INPUT_HELP                                                                     \
+  "Each INPUT is one of these. With none, the archive's sample inputs are used.\n"     \
+  "  x.npy, x.pt               fills the next input, or the next several\n"            \
+  "  all.npz, all.safetensors  fills inputs by their names, or as in_0, in_1, ...\n"   \
+  "  NAME=x.npy                fills the input of that name; `hlow info` lists them\n" \
+  "  NAME=3, NAME=2.5, NAME=true\n"
+
+static const Command commands[] = {
+    {"run", command_run, "Run a model and summarise its results", "MODEL.pt2 [INPUT...]", 1,
+     INT_MAX, "ops",
+     INPUT_HELP "\nThe output file is a .npz that holds out_0, out_1, ... in pytree order.\n"},
+    {"lower", command_lower, "Write a model as StableHLO", "MODEL.pt2", 1, 1, "oWS",
+     "Without -o, the module goes to standard output. No plugin is needed.\n"},
+    {"info", command_info,
+     "Show a model's signature, weights, operators and all that is unsupported", "MODEL.pt2", 1, 1,
+     "j"},
+    {"bench", command_bench, "Time loading a model, its first call and its later calls",
+     "MODEL.pt2 [INPUT...]", 1, INT_MAX, "jnps", INPUT_HELP},
+    {"ops", command_ops, "List the supported operators", "", 0, 0, "j"},
+    {"devices", command_devices, "Show the plugin and its devices", "", 0, 0, "jp"},
+    {"cache", command_cache, "Show the compilation cache, or clear it", "[clear]", 0, 1, "j",
+     "HLOW_CACHE_DIR names the cache's directory.\n"},
+    {0},
+};
+
+static void print_help(FILE *stream) {
+  fputs(
+      "hlow runs PyTorch models that torch.export.save wrote, through StableHLO and XLA.\n\n"
+      "usage: hlow COMMAND [ARGUMENT...]\n\n",
+      stream);
+  for (const Command *c = commands; c->name; c++)
+    fprintf(stream, "  %-9s%s\n", c->name, c->summary);
+  fputs("\n`hlow COMMAND --help` describes a command, and `hlow --version` prints the version.\n",
+        stream);
+}
+
+static const Command *find_command(const char *name) {
+  for (const Command *c = commands; c->name; c++)
+    if (!strcmp(c->name, name)) return c;
+  if (strstr(name, ".pt2")) fail_usage(NULL, "a command comes first, as in `hlow run %s`", name);
+  fail_usage(NULL, "unknown %s %s", *name == '-' ? "option" : "command", name);
+}
+
+int main(int argc, char **argv) {
+  // Failed writes are reported, and their drafts removed, rather than ending the process.
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+  // Otherwise the next file to be opened would take its place.
+  if (fcntl(STDOUT_FILENO, F_GETFD) < 0) fail("standard output is closed");
+
+  if (argc < 2) {
+    print_help(stderr);
+    return EXIT_USAGE;
+  }
+  if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
+    print_help(stdout);
+  } else if (!strcmp(argv[1], "--version")) {
+    print("hlow %s\n", hlow_version());
+  } else {
+    const Command *command = find_command(argv[1]);
+    Options options = parse_options(command, argc - 1, argv + 1);
+    command->run(&options);
+  }
+  finish_output();
+  return 0;
+}

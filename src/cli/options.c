@@ -1,0 +1,116 @@
+// The options that commands share: their parsing and their help.
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/cli.h"
+
+enum { MAX_CALLS = 10000000 };
+
+// Commands name these by letter. Only -o and -h can be typed that way.
+static const struct {
+  char letter;
+  const char *name, *value, *help;
+} all_options[] = {
+    {'o', "output", "FILE", "write to this file"},
+    {'W', "weights", "arguments|inline", "take weights as arguments (default), or embed them"},
+    {'S', "shapes", "dynamic|bounded|sample",
+     "leave varying sizes unknown (default), pad them to their\nbounds, or fix them at the "
+     "samples'"},
+    {'j', "json", NULL, "print JSON"},
+    {'n', "calls", "N", "time N calls (default: as many as fit in two seconds)"},
+    {'p', "plugin", "NAME|PATH",
+     "cpu, cuda, tpu or a PJRT plugin's path\n(default: $HLOW_PLUGIN, then cpu)"},
+    {'s', "seed", "N", "seed the model's random numbers (default: 0)"},
+    {'h', "help", NULL, "show this help"},
+};
+enum { OPTION_COUNT = sizeof all_options / sizeof all_options[0], HELP_COLUMN = 24 };
+
+static bool takes(const Command *command, int letter) {
+  return letter == 'h' || strchr(command->options, letter);
+}
+
+static void print_option(int i) {
+  char letter = all_options[i].letter;
+  int width = strchr("oh", letter) ? printf("  -%c, ", letter) : printf("      ");
+  width += printf("--%s %s", all_options[i].name, all_options[i].value ? all_options[i].value : "");
+  if (width >= HELP_COLUMN) width = printf("\n") - 1;
+  for (const char *line = all_options[i].help; *line; width = 0) {
+    int length = (int)strcspn(line, "\n");
+    printf("%*s%.*s\n", HELP_COLUMN - width, "", length, line);
+    line += length + (line[length] == '\n');
+  }
+}
+
+static _Noreturn void show_help(const Command *command) {
+  printf("%s.\n\nusage: hlow %s [OPTION...] %s\n\n", command->summary, command->name,
+         command->operands);
+  for (int i = 0; i < OPTION_COUNT; i++)
+    if (takes(command, all_options[i].letter)) print_option(i);
+  if (command->details) printf("\n%s", command->details);
+  finish_output();
+  exit(0);
+}
+
+// The position of `given` among choices that are separated by bars.
+static int parse_choice(const Command *command, char letter, const char *given) {
+  int i = 0;
+  while (all_options[i].letter != letter) i++;
+  const char *choice = all_options[i].value;
+  for (int position = 0; *choice; position++) {
+    size_t length = strcspn(choice, "|");
+    if (strlen(given) == length && !strncmp(choice, given, length)) return position;
+    choice += length + (choice[length] == '|');
+  }
+  fail_usage(command->name, "--%s takes %s, not %s", all_options[i].name, all_options[i].value,
+             given);
+}
+
+static uint64_t parse_number(const Command *command, const char *name, const char *given,
+                             uint64_t min, uint64_t max) {
+  char *end;
+  errno = 0;
+  uint64_t number = strtoull(given, &end, 10);
+  if (*given < '0' || *given > '9' || *end || errno || number < min || number > max)
+    fail_usage(command->name, "--%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not %s",
+               name, min, max, given);
+  return number;
+}
+
+static void apply(const Command *command, int letter, Options *options) {
+  if (letter == 'h') show_help(command);
+  if (letter == 'o') options->output = optarg;
+  if (letter == 'p') options->plugin = optarg;
+  if (letter == 'j') options->json = true;
+  if (letter == 'W') options->weights = parse_choice(command, 'W', optarg);
+  if (letter == 'S') options->shapes = parse_choice(command, 'S', optarg);
+  if (letter == 's') options->seed = parse_number(command, "seed", optarg, 0, UINT64_MAX);
+  if (letter == 'n') options->calls = (int)parse_number(command, "calls", optarg, 1, MAX_CALLS);
+}
+
+Options parse_options(const Command *command, int argc, char **argv) {
+  struct option known[OPTION_COUNT + 1] = {0}, *next = known;
+  for (int i = 0; i < OPTION_COUNT; i++)
+    if (takes(command, all_options[i].letter))
+      *next++ = (struct option){all_options[i].name,
+                                all_options[i].value ? required_argument : no_argument, NULL,
+                                all_options[i].letter};
+  Options options = {0};
+  const char *letters = takes(command, 'o') ? ":ho:" : ":h";
+  for (int letter; (letter = getopt_long(argc, argv, letters, known, NULL)) != -1;) {
+    if (letter == ':') fail_usage(command->name, "%s needs a value", argv[optind - 1]);
+    if (letter == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
+      fail_usage(command->name, "unknown option -%c", optopt);
+    if (letter == '?') fail_usage(command->name, "unknown option %s", argv[optind - 1]);
+    apply(command, letter, &options);
+  }
+  options.operands = argv + optind;
+  options.operand_count = argc - optind;
+  if (options.operand_count < command->min_operands)
+    fail_usage(command->name, "name a model: hlow %s %s", command->name, command->operands);
+  if (options.operand_count > command->max_operands)
+    fail_usage(command->name, "unexpected argument %s", options.operands[command->max_operands]);
+  return options;
+}
