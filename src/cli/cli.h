@@ -65,6 +65,10 @@ void *allocate(size_t count, size_t size);  // Zeroed.
 void progress(const char *step);
 json_t *parse_json(const hlow_text *text);
 
+// ---- json_memory.c
+
+void use_fast_json_memory(void);
+
 // ---- inputs.c
 
 // One datum for each of a graph's inputs, and the memory behind them.

@@ -42,10 +42,10 @@ static const char *object_end(const char *at, const char *end) {
   return at;
 }
 
-static const char *replace(Condenser *c, const char *start, const char *stop, int number) {
+// Leaves the text from `start` to `stop` out.
+static void skip(Condenser *c, const char *start, const char *stop) {
   text_append(&c->out, c->copied, start - c->copied);
-  text_int(&c->out, number);
-  return c->copied = stop;
+  c->copied = stop;
 }
 
 // A value that does not parse is shared as NULL. So a trace through a file whose name is not
@@ -59,26 +59,39 @@ static const char *share(Condenser *c, const char *start, const char *stop) {
     *index = COPY_ARRAY(arena, int, &c->document->shared.count, 1);
     VEC_PUSH(arena, c->document->shared, value);
   }
-  return replace(c, start, stop, **index);
+  skip(c, start, stop);
+  text_int(&c->out, **index);
+  return stop;
 }
 
 static bool is_unused_key(const Condenser *c, const char *key) {
-  return LOOKING_AT(c, key, "\"nn_module_stack\"") || LOOKING_AT(c, key, "\"torch_fn\"") ||
-         LOOKING_AT(c, key, "\"source_fn_stack\"") || LOOKING_AT(c, key, "\"from_node\"");
+  return LOOKING_AT(c, key, "\"kind\"") || LOOKING_AT(c, key, "\"nn_module_stack\"") ||
+         LOOKING_AT(c, key, "\"torch_fn\"") || LOOKING_AT(c, key, "\"source_fn_stack\"") ||
+         LOOKING_AT(c, key, "\"from_node\"") || LOOKING_AT(c, key, "\"is_param\"") ||
+         LOOKING_AT(c, key, "\"is_hop_single_tensor_return\"");
+}
+
+// Drops a member that is not its object's first. A table may have any key, but its values are
+// objects, and those stay.
+static const char *drop(Condenser *c, const char *key, const char *value) {
+  if (*value == '{' || *value == '[' || key - c->copied < 2 || key[-2] != ',') return value;
+  const char *stop = *value == '"' ? string_end(value, c->end) : value;
+  while (stop < c->end && *stop != ',' && *stop != '}') stop++;
+  skip(c, key - 2, stop);
+  return stop;
 }
 
 // Deals with the string at `at`, and with its value if it is a key of interest.
 static const char *step(Condenser *c, const char *at) {
   const char *after = string_end(at, c->end);
-  if (LOOKING_AT(c, after, ": \"")) {
-    const char *value = after + 2;
-    if (LOOKING_AT(c, at, "\"stack_trace\"")) return share(c, value, string_end(value, c->end));
-    if (is_unused_key(c, at)) return replace(c, value, string_end(value, c->end), 0);
-  }
+  if (!LOOKING_AT(c, after, ": ")) return after;
+  const char *value = after + 2;
+  if (*value == '"' && LOOKING_AT(c, at, "\"stack_trace\""))
+    return share(c, value, string_end(value, c->end));
   // The digit tells a type from a table of values whose first is named dtype.
-  if (LOOKING_AT(c, after, ": {\"dtype\": ") && after[12] >= '0' && after[12] <= '9')
-    return share(c, after + 2, object_end(after + 2, c->end));
-  return after;
+  if (LOOKING_AT(c, value, "{\"dtype\": ") && value[10] >= '0' && value[10] <= '9')
+    return share(c, value, object_end(value, c->end));
+  return is_unused_key(c, at) ? drop(c, at, value) : value;
 }
 
 Status *document_parse(Arena *arena, Bytes text, const char *what, Document *out) {

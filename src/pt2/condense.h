@@ -1,8 +1,8 @@
 // Shortens an archive's JSON before it is parsed.
 //
-// Four fifths of a graph's text is stack traces and tensor types that repeat, and metadata that
-// nothing here uses. Each such value is replaced by a number. For a trace or a type, the number
-// indexes a table of the distinct ones, each parsed once.
+// Four fifths of a graph's text is metadata that nothing here uses, which is dropped, and stack
+// traces and tensor types that repeat. Each of those is replaced by its index in a table of the
+// distinct ones, so that it is parsed once.
 #pragma once
 
 #include "files/json.h"
