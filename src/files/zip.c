@@ -1,6 +1,8 @@
-// Runs minizip over memory, and finds where stored entries lie so that they need no copy.
+// minizip walks the directory, over memory. Sizes and offsets are taken from its records directly,
+// because Debian 12's minizip ignores their zip64 forms, which every zip past 4 GiB has.
 #include "files/zip.h"
 
+#include <limits.h>
 #include <minizip/unzip.h>
 #include <string.h>
 
@@ -8,7 +10,12 @@ enum {
   MAX_NAME = 4096,
   MAX_DEFLATE_RATIO = 1032,  // The best that the format allows.
   ENCRYPTED = 1,
+  ZIP64_EXTRA = 1,
 };
+
+// Offsets in a directory record and in a local header. Each ends with a name and extra fields.
+enum { RECORD_PACKED_SIZE = 20, RECORD_SIZE = 24, RECORD_HEADER = 42, RECORD_NAME = 46 };
+enum { HEADER_NAME_SIZE = 26, HEADER_EXTRA_SIZE = 28, HEADER_NAME = 30 };
 
 static voidpf memory_open(voidpf zip, const void *name, int mode) {
   (void)name, (void)mode;
@@ -56,19 +63,45 @@ static Status *bad_entry(const ZipEntry *entry) {
                     entry->name);
 }
 
-// A zip that was cut short may end with another that it holds, which minizip would open instead.
-// That one's offsets count from its own start, so they miss its directory.
-static bool directory_is_ours(const Zip *zip) {
-  uint64_t offset = unzGetOffset64(zip->handle);
-  return offset < zip->bytes.size - 4 && !memcmp(zip->bytes.data + offset, "PK\1\2", 4);
+// A little-endian number, or 0 if it lies outside the zip.
+static uint64_t number_at(const Zip *zip, uint64_t offset, size_t size) {
+  uint64_t number = 0;
+  if (offset <= zip->bytes.size && size <= zip->bytes.size - offset)
+    memcpy(&number, zip->bytes.data + offset, size);
+  return number;
+}
+
+static bool has_signature(const Zip *zip, uint64_t offset, const char *signature) {
+  uint64_t found = number_at(zip, offset, 4);
+  return !memcmp(&found, signature, 4);
+}
+
+// A field that overflows holds all ones. The zip64 extra field holds just those, in this order.
+static void read_extent(const Zip *zip, uint64_t record, const unz_file_info64 *info,
+                        ZipEntry *entry) {
+  entry->size = number_at(zip, record + RECORD_SIZE, 4);
+  entry->packed_size = number_at(zip, record + RECORD_PACKED_SIZE, 4);
+  entry->header = number_at(zip, record + RECORD_HEADER, 4);
+  uint64_t at = record + RECORD_NAME + info->size_filename, end = at + info->size_file_extra;
+  while (at < end && number_at(zip, at, 2) != ZIP64_EXTRA) at += 4 + number_at(zip, at + 2, 2);
+  at += 4;
+  uint64_t *fields[] = {&entry->size, &entry->packed_size, &entry->header};
+  for (int i = 0; i < COUNT_OF(fields); i++) {
+    if (*fields[i] != UINT32_MAX || at + 8 > end) continue;
+    *fields[i] = number_at(zip, at, 8);
+    at += 8;
+  }
 }
 
 static Status *add_entry(Arena *arena, Zip *zip) {
-  char name[MAX_NAME];
+  char name[MAX_NAME] = "";
   unz_file_info64 info;
-  unz64_file_pos place;
-  if (unzGetCurrentFileInfo64(zip->handle, &info, name, sizeof name, NULL, 0, NULL, 0) ||
-      unzGetFilePos64(zip->handle, &place) || info.size_filename >= sizeof name || !*name)
+  // A zip that was cut short may end with another that it holds, which minizip opens instead. That
+  // one's offsets count from its own start, so they miss the signature.
+  uint64_t record = unzGetOffset64(zip->handle);
+  if (!has_signature(zip, record, "PK\1\2") ||
+      unzGetCurrentFileInfo64(zip->handle, &info, name, sizeof name, NULL, 0, NULL, 0) ||
+      info.size_filename >= sizeof name || !*name)
     return bad_directory();
   if (name[strlen(name) - 1] == '/') return NULL;
   if (info.flag & ENCRYPTED || (info.compression_method && info.compression_method != Z_DEFLATED))
@@ -76,10 +109,9 @@ static Status *add_entry(Arena *arena, Zip *zip) {
                       "%s is encrypted, or compressed by a method other than deflate; "
                       "zip it again plainly",
                       name);
-  VEC_PUSH(arena, zip->entries,
-           (ZipEntry){arena_strdup(arena, name), info.uncompressed_size, info.compressed_size,
-                      place.pos_in_zip_directory, place.num_of_file, (uint32_t)info.crc,
-                      !info.compression_method});
+  ZipEntry entry = {arena_strdup(arena, name), .crc = info.crc, .stored = !info.compression_method};
+  read_extent(zip, record, &info, &entry);
+  VEC_PUSH(arena, zip->entries, entry);
   return NULL;
 }
 
@@ -109,7 +141,6 @@ Status *zip_open(Arena *arena, Bytes bytes, Zip **out) {
   if (!zip->handle) return bad_directory();
   arena_defer(arena, close_handle, zip->handle);
   int step = unzGoToFirstFile(zip->handle);
-  if (step || !directory_is_ours(zip)) return bad_directory();
   for (; !step; step = unzGoToNextFile(zip->handle)) TRY(add_entry(arena, zip));
   return step == UNZ_END_OF_LIST_OF_FILE ? index_entries(zip) : bad_directory();
 }
@@ -125,32 +156,40 @@ const char *zip_folder_of(const Zip *zip, const char *name) {
   return NULL;
 }
 
-static bool locate(const Zip *zip, Bytes *contents) {
-  uint64_t start = unzGetCurrentFileZStreamPos64(zip->handle);
-  if (start > zip->bytes.size || contents->size > zip->bytes.size - start) return false;
-  contents->data = zip->bytes.data + start;
+static bool locate(const Zip *zip, const ZipEntry *entry, Bytes *packed) {
+  if (!has_signature(zip, entry->header, "PK\3\4")) return false;
+  uint64_t start = entry->header + HEADER_NAME +
+                   number_at(zip, entry->header + HEADER_NAME_SIZE, 2) +
+                   number_at(zip, entry->header + HEADER_EXTRA_SIZE, 2);
+  if (start > zip->bytes.size || entry->packed_size > zip->bytes.size - start) return false;
+  *packed = (Bytes){zip->bytes.data + start, entry->packed_size};
   return true;
 }
 
-static bool inflate_into(const Zip *zip, Bytes contents) {
-  for (size_t done = 0; done < contents.size;) {
-    size_t left = contents.size - done;
-    int got =
-        unzReadCurrentFile(zip->handle, contents.data + done, left < 1 << 30 ? left : 1 << 30);
-    if (got <= 0) return false;
-    done += got;
+static uInt at_most_uint(size_t size) { return size < UINT_MAX ? size : UINT_MAX; }
+
+static bool inflate_into(Bytes contents, Bytes packed) {
+  z_stream z = {.next_in = (Bytef *)packed.data, .next_out = (Bytef *)contents.data};
+  int state = inflateInit2(&z, -MAX_WBITS);
+  while (state == Z_OK) {
+    z.avail_in = at_most_uint(packed.size - z.total_in);
+    z.avail_out = at_most_uint(contents.size - z.total_out);
+    state = inflate(&z, Z_NO_FLUSH);
   }
-  return true;
+  bool whole = state == Z_STREAM_END && z.total_out == contents.size;
+  inflateEnd(&z);
+  return whole;
 }
 
-static Status *open_entry(Arena *arena, Zip *zip, ZipEntry *entry) {
-  Bytes contents = {entry->stored ? NULL : arena_alloc_aligned(arena, entry->size), entry->size};
-  unz64_file_pos place = {entry->directory_offset, entry->number};
-  if (unzGoToFilePos64(zip->handle, &place) || unzOpenCurrentFile(zip->handle))
+static uint32_t checksum(Bytes bytes) { return crc32_z(0, (Bytef *)bytes.data, bytes.size); }
+
+static Status *open_entry(Arena *arena, const Zip *zip, ZipEntry *entry) {
+  Bytes packed;
+  if (!locate(zip, entry, &packed)) return bad_entry(entry);
+  Bytes contents =
+      entry->stored ? packed : (Bytes){arena_alloc_aligned(arena, entry->size), entry->size};
+  if (!entry->stored && (!inflate_into(contents, packed) || checksum(contents) != entry->crc))
     return bad_entry(entry);
-  bool whole = entry->stored ? locate(zip, &contents) : inflate_into(zip, contents);
-  // Closing compares the checksum of an entry that was read to its end.
-  if (unzCloseCurrentFile(zip->handle) || !whole) return bad_entry(entry);
   entry->opened = contents;
   return NULL;
 }
@@ -164,7 +203,6 @@ Status *zip_map(Arena *arena, Zip *zip, ZipEntry *entry, Bytes *out) {
 Status *zip_read(Arena *arena, Zip *zip, ZipEntry *entry, Bytes *out) {
   TRY(zip_map(arena, zip, entry, out));
   // PyTorch writes 0 when torch.serialization.set_crc32_options has turned checksums off.
-  if (entry->stored && entry->crc && crc32_z(0, (Bytef *)out->data, out->size) != entry->crc)
-    return bad_entry(entry);
+  if (entry->stored && entry->crc && checksum(*out) != entry->crc) return bad_entry(entry);
   return NULL;
 }

@@ -7,7 +7,7 @@
 typedef struct {
   const char *name;
   uint64_t size, packed_size;
-  uint64_t directory_offset, number;  // Where minizip finds it again.
+  uint64_t header;  // The offset of its local header.
   uint32_t crc;
   bool stored;   // Not compressed, so that its contents lie within the zip's own bytes.
   Bytes opened;  // The contents, once they have been asked for.
