@@ -52,7 +52,7 @@ void print_bytes(double bytes);  // "46.8 MB"
 void print_text(const hlow_text *text);
 void finish_output(void);  // Fails unless all that was printed has been written.
 
-__attribute__((format(printf, 1, 2))) void warn(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void print_warning(const char *format, ...);
 __attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ...);
 // `command` may be NULL.
 __attribute__((format(printf, 2, 3))) _Noreturn void fail_usage(const char *command,

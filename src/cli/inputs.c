@@ -196,7 +196,8 @@ Inputs inputs_gather(const hlow_graph *graph, char **operands, int count) {
     else
       fill_from_archive(&b, i);
   }
-  if (b.stray.name) warn("ignoring %s in %s, which is no input", b.stray.name, b.stray.file);
+  if (b.stray.name)
+    print_warning("ignoring %s in %s, which is no input", b.stray.name, b.stray.file);
   free(named);
   free(b.filled);
   free(b.waiting);

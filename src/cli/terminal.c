@@ -65,7 +65,7 @@ static void report(const char *format, va_list args) {
   write_safely(stderr, format, args);
 }
 
-void warn(const char *format, ...) {
+void print_warning(const char *format, ...) {
   va_list args;
   va_start(args, format);
   report(format, args);
