@@ -196,7 +196,7 @@ def test_truncated_archives(tmp_path, release):
     data = (ARCHIVES / release / "weights.pt2").read_bytes()
     # Just past the end record of each zip within the zip, too.
     inner_ends = [i + 22 for i in range(len(data) - 22) if data[i : i + 4] == b"PK\5\6"]
-    for length in [*range(4, len(data) - 22, 211), *inner_ends, len(data) - 12]:
+    for length in [*range(4, len(data), 211), *inner_ends, len(data) - 1]:
         (tmp_path / "m.pt2").write_bytes(data[:length])
         assert "truncated or damaged" in refusal("info", tmp_path / "m.pt2"), length
 
@@ -204,7 +204,7 @@ def test_truncated_archives(tmp_path, release):
 @pytest.mark.parametrize("kind", ["npy 1", "npz compressed", "safetensors", "pt"])
 def test_truncated_inputs(tmp_path, kind):
     data = written(WRITERS[kind])
-    for length in range(0, len(data) - 8, len(data) // 30):
+    for length in range(0, len(data), len(data) // 30):
         (tmp_path / "input").write_bytes(data[:length])
         assert "input" in refusal("run", ONE_MINUS, tmp_path / "input"), length
 

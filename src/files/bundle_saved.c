@@ -16,10 +16,10 @@ typedef struct {
 
 static const char *child_name(Arena *arena, const char *parent, const Pickled *key, int index) {
   const char *last;
-  if (pickled_is(key, PY_STRING))
+  if (key && key->kind == PY_STRING)
     last = key->text;
   else if (parent)
-    last = arena_printf(arena, "%" PRId64, pickled_is(key, PY_INT) ? key->integer : index);
+    last = arena_printf(arena, "%" PRId64, key && key->kind == PY_INT ? key->integer : index);
   else
     return NULL;
   return parent ? arena_printf(arena, "%.500s_%.500s", parent, last) : last;

@@ -92,7 +92,7 @@ static Status *read_strided(const Saved *saved, const Pickled *args, bool has_dt
     return status_new(HLOW_UNSUPPORTED,
                       "it is a lazily conjugated or negated view; "
                       "call resolve_conj() and resolve_neg() before saving");
-  Bytes bytes;
+  Bytes bytes = {0};
   TRY(read_storage(saved, storage->arguments, &bytes));
   return storage_view(bytes, offset->integer, out);
 }

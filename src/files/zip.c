@@ -11,6 +11,7 @@ enum {
   MAX_DEFLATE_RATIO = 1032,  // The best that the format allows.
   ENCRYPTED = 1,
   ZIP64_EXTRA = 1,
+  END_RECORD_SIZE = 22,
 };
 
 // Offsets in a directory record and in a local header. Each ends with a name and extra fields.
@@ -131,13 +132,24 @@ static Status *index_entries(Zip *zip) {
   return NULL;
 }
 
+// The last record ends with the size of a comment. minizip does without it if a zip64 one precedes.
+static bool ends_whole(const Zip *zip) {
+  for (uint64_t comment = 0; comment <= UINT16_MAX; comment++) {
+    uint64_t end = zip->bytes.size - comment;
+    if (has_signature(zip, end - END_RECORD_SIZE, "PK\5\6") &&
+        number_at(zip, end - 2, 2) == comment)
+      return true;
+  }
+  return false;
+}
+
 Status *zip_open(Arena *arena, Bytes bytes, Zip **out) {
   Zip *zip = *out = NEW(arena, Zip);
   zip->bytes = bytes;
   zip->by_name.arena = arena;
   zlib_filefunc64_def io = {memory_open, memory_read,    NULL,           memory_tell,
                             memory_seek, memory_succeed, memory_succeed, zip};
-  zip->handle = unzOpen2_64("", &io);
+  zip->handle = ends_whole(zip) ? unzOpen2_64("", &io) : NULL;
   if (!zip->handle) return bad_directory();
   arena_defer(arena, close_handle, zip->handle);
   int step = unzGoToFirstFile(zip->handle);

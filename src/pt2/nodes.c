@@ -12,7 +12,7 @@ Scope scope_new(Reader *r, json_t *graph, int depth) {
   return (Scope){r, graph, {.arena = r->scratch}, depth};
 }
 
-static hlow_value bind(Scope *scope, const char *name, hlow_value value) {
+static hlow_value assign(Scope *scope, const char *name, hlow_value value) {
   *map_slot_string(&scope->values, name) =
       COPY_ARRAY(scope->reader->scratch, hlow_value, &value, 1);
   return value;
@@ -32,7 +32,7 @@ json_t *scope_tensor_meta(const Scope *scope, const char *name) {
 
 static hlow_value declare(Scope *scope, const char *name, const hlow_type *type) {
   if (reader_failed(scope->reader)) return HLOW_NO_VALUE;
-  return bind(scope, name, graph_value(scope->reader->graph, name, type));
+  return assign(scope, name, graph_value(scope->reader->graph, name, type));
 }
 
 hlow_value scope_declare_tensor(Scope *scope, const char *name) {
@@ -40,7 +40,7 @@ hlow_value scope_declare_tensor(Scope *scope, const char *name) {
   return declare(scope, name, &type);
 }
 
-void scope_declare_token(Scope *scope, const char *name) { bind(scope, name, HLOW_NO_VALUE); }
+void scope_declare_token(Scope *scope, const char *name) { assign(scope, name, HLOW_NO_VALUE); }
 
 hlow_value scope_declare(Scope *scope, json_t *argument, const char **name) {
   static const struct {
