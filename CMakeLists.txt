@@ -27,7 +27,7 @@ include(cmake/dependencies.cmake)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/cpu/*.c)
-list(REMOVE_ITEM sources ${cli_sources} "")
+list(REMOVE_ITEM sources ${cli_sources})
 # Kernels pick their instruction set by attribute, and are optimised even in a debug build.
 set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O3)
 
@@ -58,12 +58,12 @@ endforeach()
 
 # ---- The program. Its dependencies are static, so that repairing a wheel leaves it native.
 
-if(cli_sources)
-  add_executable(hlow ${cli_sources})
-  target_include_directories(hlow PRIVATE src)
-  target_include_directories(hlow SYSTEM PRIVATE ${dependency_includes})
-  target_link_libraries(hlow PRIVATE hlow_static ${static_dependencies})
-endif()
+add_executable(hlow ${cli_sources})
+target_include_directories(hlow PRIVATE src)
+target_include_directories(hlow SYSTEM PRIVATE ${dependency_includes})
+target_link_libraries(hlow PRIVATE hlow_static ${static_dependencies})
+
+# ---- The rest
 
 if(SKBUILD OR (HLOW_PYTHON AND EXISTS "${python_include}/Python.h"))
   include(cmake/python.cmake)

@@ -18,7 +18,7 @@ HELD_OUT = 360
 
 
 class Digits(nn.Module):
-    """Takes images of 8 by 8 pixels from 0 to 1. Gives each one's digit and ten scores."""
+    """Takes images of 8 by 8 pixels from 0 to 1. Gives the probability of each digit."""
 
     def __init__(self):
         super().__init__()
@@ -36,15 +36,14 @@ class Digits(nn.Module):
         )
 
     def forward(self, images):
-        scores = self.layers(images)
-        return scores.argmax(1), scores
+        return self.layers(images).softmax(1)
 
 
 def train(model, images, labels):
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
     for _ in range(20):
         for batch in torch.randperm(len(images)).split(64):
-            _, scores = model(images[batch])
+            scores = model.layers(images[batch])
             optimizer.zero_grad()
             nn.functional.cross_entropy(scores, labels[batch]).backward()
             optimizer.step()
@@ -68,7 +67,7 @@ def main():
     model = Digits()
     train(model, images[:-HELD_OUT], labels[:-HELD_OUT])
     images, labels = images[-HELD_OUT:], labels[-HELD_OUT:]
-    print(f"held-out accuracy: {(model(images)[0] == labels).float().mean():.1%}")
+    print(f"held-out accuracy: {(model(images).argmax(1) == labels).float().mean():.1%}")
 
     samples = torch.stack([images[labels == digit][0] for digit in range(10)])
     batch = torch.export.Dim("batch", min=1, max=4096)

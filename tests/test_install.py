@@ -16,7 +16,6 @@ ROOT = pathlib.Path(__file__).parent.parent
 DIGITS = ROOT / "examples" / "digits.pt2"
 PREFIX = pathlib.Path(hlow.__file__).parent
 PROGRAM = pathlib.Path(sysconfig.get_path("scripts")) / "hlow"
-PREDICTIONS = "out_0: 10 of int64: 0 1 2 3 4 5 6 7 8 9\n"
 
 installed = pytest.mark.skipif(
     not (PREFIX / "include").exists(), reason="hlow is imported from a build directory"
@@ -31,6 +30,12 @@ def run(*command, **settings):
     return done.stdout
 
 
+def sees_a_zero_first(output):
+    heading, _, numbers = output.removesuffix(" ...\n").rpartition(": ")
+    zero, *others = map(float, numbers.split())
+    return heading == "out_0: 100 of float32" and zero > 0.9 and sum(others) < 0.1
+
+
 @installed
 def test_embedding_through_pkg_config(tmp_path):
     flags = run(
@@ -38,17 +43,17 @@ def test_embedding_through_pkg_config(tmp_path):
     )
     strict = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     run("cc", *strict, ROOT / "examples/embed.c", *shlex.split(flags), "-o", tmp_path / "embed")
-    assert run(tmp_path / "embed", DIGITS).startswith(PREDICTIONS)
+    assert sees_a_zero_first(run(tmp_path / "embed", DIGITS))
 
 
 @installed
 def test_embedding_through_cmake(tmp_path):
     run("cmake", "-S", ROOT / "examples", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={PREFIX}")
     run("cmake", "--build", tmp_path)
-    assert run(tmp_path / "embed", DIGITS).startswith(PREDICTIONS)
+    assert sees_a_zero_first(run(tmp_path / "embed", DIGITS))
     # Linked statically, the library is no longer beside the plugin.
     plugin = PREFIX.parent / "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"
-    assert run(tmp_path / "embed_static", DIGITS, HLOW_PLUGIN=plugin).startswith(PREDICTIONS)
+    assert sees_a_zero_first(run(tmp_path / "embed_static", DIGITS, HLOW_PLUGIN=plugin))
 
 
 @installed

@@ -106,7 +106,7 @@ def test_the_example_reads_digits_at_any_batch_size():
     exported = torch.export.load(DIGITS)
     (images,), _ = exported.example_inputs
     for program in hlow.load(DIGITS), hlow.load(exported):
-        assert program(images)[0].tolist() == list(range(10))
+        assert program(images).argmax(1).tolist() == list(range(10))
         assert_close(program(images[3:6]), exported.module()(images[3:6]), atol=1e-4, rtol=1e-4)
 
 
@@ -114,7 +114,7 @@ def test_an_archive_needs_no_pytorch():
     code = """
         import sys, numpy, hlow
         program = hlow.load(sys.argv[1])
-        digits, scores = program(numpy.zeros((2, 1, 8, 8), "float32"))
+        scores = program(numpy.zeros((2, 1, 8, 8), "float32"))
         weight = program.state_dict()["layers.0.weight"]
         print(type(scores).__name__, scores.shape, type(weight).__name__, "torch" in sys.modules)
     """
@@ -481,7 +481,7 @@ def test_use_after_fork_is_an_error():
             del program
             os._exit(0)
         os.wait()
-        print(program(x)[1].shape)
+        print(program(x).shape)
     """
     refusal, shape = python(code, DIGITS).splitlines()
     assert "fork()" in refusal and shape == "(2, 10)"
@@ -514,7 +514,7 @@ def test_a_second_process_hits_the_cache_unless_it_is_damaged(tmp_path):
     code = """
         import json, sys, numpy, hlow
         images = numpy.linspace(0, 1, 128, dtype="float32").reshape(2, 1, 8, 8)
-        scores = hlow.load(sys.argv[1])(images)[1].tolist()
+        scores = hlow.load(sys.argv[1])(images).tolist()
         print(json.dumps([hlow.metrics()["compiles"], hlow.metrics()["cache_hits"], scores]))
     """
 
