@@ -179,12 +179,19 @@ static void put_regions(Printer *p, const Node *node) {
 
 // ---- Operations
 
+// It is optional, but without it the plugin folds comparisons of integer constants as unsigned.
+static const char *comparison_type(Value operand) {
+  if (ir_dtype_in(operand, INEXACT)) return "FLOAT";
+  return ir_dtype_in(operand, SIGNED) ? "SIGNED" : "UNSIGNED";
+}
+
 // In a form, $0 to $9 are the lists of attributes, ?0{a|b} picks a word by an attribute, and
 //   $* operands       $T the function type   $R the result type   $B regions
 //   $[ slice ranges   $P3 pairs from lists 3 and 4                $# the length of list 0
 //   $L convolution layouts   $I gather or scatter dimensions      $S slice sizes   $N a call's name
+//   $C a comparison's type
 #define SAME_TYPE_FORM(opcode, name, ...) [opcode] = "stablehlo." name " $* : $R",
-#define COMPARE_FORM(opcode, name, ...) [opcode] = "stablehlo.compare " name ", $* : $T",
+#define COMPARE_FORM(opcode, name, ...) [opcode] = "stablehlo.compare " name ", $*, $C : $T",
 static const char *const forms[IR_OPCODE_COUNT] = {
     // clang-format off
     IR_UNARY_OPS(SAME_TYPE_FORM)
@@ -261,6 +268,7 @@ static const char *put_directive(Printer *p, Value x, const char *code) {
     case 'L': put_layouts(p, x); break;
     case 'I': put_index_dims(p, x); break;
     case 'S': put_slice_sizes(p, x); break;
+    case 'C': put(p, comparison_type(ir_operand(x, 0))); break;
     case 'N': ir_print_string(p->text, node->detail); break;
     default: put_sizes(p, node->attributes[*code - '0'].at, node->attributes[*code - '0'].count);
   }
