@@ -160,7 +160,7 @@ def test_unreadable_samples_are_only_absent(tmp_path, samples):
         tmp_path / "m.pt2",
         lambda name, data: samples if "sample_inputs" in name else data,
     )
-    assert "no sample of input x" in refusal("run", archive)
+    assert "no sample of input 'x'" in refusal("run", archive)
     assert_matches_eager(results(tmp_path, archive, LATEST / "cnn.npz"), LATEST / "cnn.npz")
 
 

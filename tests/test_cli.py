@@ -102,15 +102,15 @@ def test_ways_to_give_inputs(folder, inputs):
 @pytest.mark.parametrize(
     "inputs, words",
     [
-        ("x.npy", "input scale is not given"),
-        ("x=x.npy", "input scale is not given"),
+        ("x.npy", "input 'scale' is not given"),
+        ("x=x.npy", "input 'scale' is not given"),
         ("misspelt.npz", "scael in misspelt.npz is no input"),
         ("y=x.npy", "no input named y; its inputs are x, n, scale, bias"),
-        ("x=x.npy x=x.npy", "input x is given twice"),
+        ("x=x.npy x=x.npy", "input 'x' is given twice"),
         ("named.npz n.npy x.npy", "too many inputs"),
         ("x=tuple.pt", "none is named x"),
-        ("named.npz n=4", "input n"),
-        ("named.npz x=scale.npy", "input x"),
+        ("named.npz n=4", "input 'n'"),
+        ("named.npz x=scale.npy", "input 'x'"),
     ],
 )
 def test_wrong_inputs(folder, inputs, words):
@@ -139,15 +139,15 @@ def test_numbers_as_inputs(tmp_path):
     archive = export(tmp_path / "m.pt2", forward, torch.ones(()), torch.tensor(1), 0.5, True, "up")
     got = results(tmp_path, archive, "x=2.5", "step=-3", "rate=0.5", "flag=true", "mode=up")
     assert got["out_0"] == -1.75
-    assert "input step must be int64" in refusal("run", archive, "x=1", "step=1.5")
+    assert "input 'step' must be int64" in refusal("run", archive, "x=1", "step=1.5")
 
 
 @pytest.mark.parametrize(
     "array, words",
     [
-        (X.astype(np.int64), ["input x", "float32", "int64"]),
-        (X.astype(np.float64) + 0.1, ["input x", "float32", "float64"]),
-        (X.reshape(3, 2), ["input x", "[2, 3]", "[3, 2]"]),
+        (X.astype(np.int64), ["input 'x'", "float32", "int64"]),
+        (X.astype(np.float64) + 0.1, ["input 'x'", "float32", "float64"]),
+        (X.reshape(3, 2), ["input 'x'", "[2, 3]", "[3, 2]"]),
     ],
 )
 def test_wrong_dtype_or_shape(tmp_path, array, words):

@@ -56,7 +56,7 @@ static size_t find_input(const Binding *b, const char *name) {
 }
 
 static void fill(Binding *b, size_t index, hlow_datum datum, Filling how) {
-  if (b->filled[index] == how) fail("input %s is given twice", port(b, index)->name);
+  if (b->filled[index] == how) fail("input '%s' is given twice", port(b, index)->name);
   if (b->filled[index]) return;
   b->filled[index] = how;
   b->inputs.data[index] = datum;
@@ -152,7 +152,7 @@ static void place_waiting(Binding *b) {
     if (b->filled[i] || (port(b, i)->fixed && b->waiting_count < open)) continue;
     const Entry *entry = &b->waiting[next++];
     if (entry->name && !ends_name(port(b, i)->name, entry->name))
-      fail("%s has %s where input %s belongs; the inputs are %s", entry->file, entry->name,
+      fail("%s has %s where input '%s' belongs; the inputs are %s", entry->file, entry->name,
            port(b, i)->name, input_names(b));
     fill(b, i, entry->datum, BY_FILE);
   }
@@ -166,14 +166,14 @@ static void place_waiting(Binding *b) {
 static void fill_from_archive(Binding *b, size_t index) {
   const hlow_port *input = port(b, index);
   if (!input->fixed && b->stray.name)
-    fail("input %s is not given, and %s in %s is no input; the inputs are %s", input->name,
+    fail("input '%s' is not given, and %s in %s is no input; the inputs are %s", input->name,
          b->stray.name, b->stray.file, input_names(b));
   if (!input->fixed && b->any_given)
-    fail("input %s is not given; give all of %s, or none to use the archive's samples", input->name,
-         input_names(b));
+    fail("input '%s' is not given; give all of %s, or none to use the archive's samples",
+         input->name, input_names(b));
   if (!input->sample)
-    fail("the archive has no sample of input %s that can be read; give it as %s=FILE", input->name,
-         input->name);
+    fail("the archive has no sample of input '%s' that can be read; give it as %s=FILE",
+         input->name, input->name);
   b->inputs.data[index] = *input->sample;
   // Samples are read-only, and the program may write to its inputs.
   copy_input(&b->inputs, index);

@@ -65,13 +65,13 @@ static void conform_tensor(Inputs *inputs, size_t index, const hlow_port *port) 
   if (!from.dtype || (typed && from.dtype == to.dtype)) return;
   const char *wanted = hlow_dtype_name(to.dtype), *found = hlow_dtype_name(from.dtype);
   if (typed && is_integral(from.dtype) != is_integral(to.dtype))
-    fail("input %s must be %s, but is %s", port->name, wanted, found);
+    fail("input '%s' must be %s, but is %s", port->name, wanted, found);
   to.data = allocate_elements(inputs, index, element_count(&from), to.dtype);
   bool exact;
   check(hlow_tensor_convert(&to, &from, &exact));
   // A number has no dtype of its own, so 0.1 may round as in torch.tensor(0.1).
   if (!exact && (typed || is_integral(to.dtype)))
-    fail("input %s must be %s, but is %s, and converting it would change its values", port->name,
+    fail("input '%s' must be %s, but is %s, and converting it would change its values", port->name,
          wanted, found);
   inputs->data[index] = (hlow_datum){HLOW_KIND_TENSOR, .tensor = to};
 }

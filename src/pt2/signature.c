@@ -28,7 +28,7 @@ static void add_fixed_input(Scope *scope, const char *name, json_t *constant) {
     datum = (hlow_datum){HLOW_KIND_STRING, .string = arg.string};
   else if (arg.kind != HLOW_ARG_NONE)
     graph_fail(scope->reader->graph, HLOW_UNSUPPORTED,
-               "input %s is not a tensor, a number, a string or None", name);
+               "input '%s' is not a tensor, a number, a string or None", name);
   graph_input(scope->reader->graph, name, HLOW_NO_VALUE, &datum, DATA_SNAPSHOT);
 }
 
@@ -50,7 +50,8 @@ static void add_input(Scope *scope, json_t *argument, const hlow_datum *sample) 
   const GraphValue *declared = &r->graph->values.at[value];
   bool is_tensor = declared->kind == HLOW_KIND_TENSOR;
   if (is_tensor)
-    require_strided(r, scope_tensor_meta(scope, name), arena_printf(r->scratch, "input %s", name));
+    require_strided(r, scope_tensor_meta(scope, name),
+                    arena_printf(r->scratch, "input '%s'", name));
   if (!sample_fits(sample, declared)) sample = NULL;
   DataOwner owner = sample && is_tensor ? data_owner(r, &sample->tensor) : DATA_SNAPSHOT;
   graph_input(r->graph, name, value, sample, owner);
