@@ -68,7 +68,7 @@ def candidates(op: Any) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
     elif "._foreach_" in name:
         items = [(kind.removesuffix("[]"), label) for kind, label in arguments]
         yield "FOREACH", name.replace("._foreach_", "."), items
-    elif torch.Tag.view_copy in op.tags:
+    elif torch.Tag.view_copy in op.tags and name.endswith("_copy"):
         yield "COPY", name.removesuffix("_copy"), arguments
 
 

@@ -2623,7 +2623,7 @@
 {"aten.slice_copy.Tensor", "Tensor self, int dim=0, int? start=None, int? end=None, int step=1", DERIVED_COPY, "aten.slice.Tensor"},
 {"aten.slice_copy.Tensor_out", "Tensor self, int dim=0, int? start=None, int? end=None, int step=1, Tensor! out", DERIVED_OUT, "aten.slice_copy.Tensor"},
 {"aten.slice_inverse.default", "Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1"},
-{"aten.slice_scatter.default", "Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1", DERIVED_COPY, "aten.slice_scatter.default"},
+{"aten.slice_scatter.default", "Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1"},
 {"aten.slice_scatter.out", "Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1, Tensor! out", DERIVED_OUT, "aten.slice_scatter.default"},
 {"aten.slogdet.default", "Tensor self"},
 {"aten.slogdet.out", "Tensor self, Tensor! sign, Tensor! logabsdet", DERIVED_OUT, "aten.slogdet.default"},
