@@ -33,6 +33,13 @@ set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O3)
 
 add_library(hlow_objects OBJECT ${sources})
 target_include_directories(hlow_objects PUBLIC include src)
+
+# Each family of operators has one file, which ends with its table.
+file(GLOB families RELATIVE ${PROJECT_SOURCE_DIR}/src/lower/ops CONFIGURE_DEPENDS src/lower/ops/*.c)
+list(TRANSFORM families REPLACE "(.*)\\.c" "FAMILY(\\1)")
+list(JOIN families "\n" families)
+file(GENERATE OUTPUT generated/families.inc CONTENT "${families}\n")
+target_include_directories(hlow_objects PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(hlow_objects SYSTEM PUBLIC ${pjrt_include} ${dependency_includes})
 target_link_libraries(hlow_objects PUBLIC ${shared_dependencies} ${system_libraries})
 

@@ -5,35 +5,14 @@
 
 #include "lower/lowering.h"
 
-// clang-format off
-#define FAMILIES(X) \
-  X(activation)     \
-  X(arithmetic)     \
-  X(assertion)      \
-  X(attention)      \
-  X(comparison)     \
-  X(conversion)     \
-  X(convolution)    \
-  X(dropout)        \
-  X(elementary)     \
-  X(factory)        \
-  X(gather)         \
-  X(higher_order)   \
-  X(join)           \
-  X(normalization)  \
-  X(number)         \
-  X(pooling)        \
-  X(product)        \
-  X(reduction)      \
-  X(scan)           \
-  X(split)          \
-  X(view) \
-  // clang-format on
-
-#define DECLARE(family) extern const Op family##_ops[];
-#define LIST(family) family##_ops,
-FAMILIES(DECLARE)
-static const Op *const families[] = {FAMILIES(LIST)};
+// The build writes families.inc, with FAMILY(name) for each src/lower/ops/name.c.
+#define FAMILY(name) extern const Op name##_ops[];
+#include "families.inc"
+#undef FAMILY
+#define FAMILY(name) name##_ops,
+static const Op *const families[] = {
+#include "families.inc"
+};
 
 typedef struct {
   char name[96];

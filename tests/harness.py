@@ -1,0 +1,107 @@
+"""Runs a function in eager PyTorch and, from a saved archive, in hlow."""
+
+import copy
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils import _pytree as pytree
+
+import hlow
+
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+COMPLEXES = [torch.complex64, torch.complex128]
+DTYPES = [torch.bool, *INTEGERS, *FLOATS, *COMPLEXES]
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args, **kwargs):
+        return self.function(*args, **kwargs)
+
+
+def randn(*shape, dtype=torch.float32, seed=0):
+    """Seeded values of both signs. Integers spread over about -12 to 12."""
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    x = torch.randn(shape, dtype=wide, generator=torch.Generator().manual_seed(seed))
+    if dtype == torch.bool:
+        return x > 0
+    return x.to(dtype) if dtype.is_floating_point or dtype.is_complex else (4 * x).long().to(dtype)
+
+
+def load_saved(exported):
+    """Goes through an archive, so that no Python decomposition can help."""
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory) / "program.pt2"
+        torch.export.save(exported, path)
+        return hlow.load(path)
+
+
+def lowered(function, *args, dynamic_shapes=None, core=False, **kwargs):
+    """The function or module as an hlow.Program. With `core`, as Core ATen."""
+    module = function if isinstance(function, torch.nn.Module) else Function(function)
+    if dynamic_shapes and module is not function:
+        dynamic_shapes = {"args": tuple(dynamic_shapes)}
+    module, args, kwargs = copy.deepcopy((module, args, kwargs))
+    exported = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    return load_saved(exported.run_decompositions() if core else exported)
+
+
+def assert_same(actual, expected, **tolerances):
+    """Compares structure, shapes, dtypes and values, with NaN equal to NaN."""
+    actual, expected = (pytree.tree_leaves(tree) for tree in (actual, expected))
+    assert [type(x) for x in actual if not torch.is_tensor(x)] == [
+        type(x) for x in expected if not torch.is_tensor(x)
+    ]
+    torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
+
+
+def assert_call_matches(program, function, args, kwargs=None, **tolerances):
+    """Compares one call's results, and the inputs and buffers after it."""
+    ours, theirs = (copy.deepcopy((args, kwargs or {})) for _ in range(2))
+    with torch.no_grad():
+        expected = function(*theirs[0], **theirs[1])
+    assert_same(program(*ours[0], **ours[1]), expected, **tolerances)
+    assert_same(
+        *([x for x in pytree.tree_leaves(t) if torch.is_tensor(x)] for t in (ours, theirs)),
+        **tolerances,
+    )
+    if isinstance(function, torch.nn.Module):
+        state = program.state_dict()
+        for name, buffer in function.named_buffers():
+            assert_same(state[name], buffer, **tolerances)
+
+
+def matches_eager(function, *args, rtol=None, atol=None, core=False, **kwargs):
+    """Exports, saves, lowers and runs, and compares with eager at PyTorch's default tolerances.
+
+    Tensors among the arguments become the program's inputs, and the rest is fixed. A compilation
+    costs about 0.1 s, so let one function return many results.
+    """
+    leaves, tree = pytree.tree_flatten((args, kwargs))
+    tensors = tuple(leaf for leaf in leaves if torch.is_tensor(leaf))
+
+    def on_tensors(*tensors):
+        rest = iter(tensors)
+        args, kwargs = tree.unflatten([next(rest) if torch.is_tensor(x) else x for x in leaves])
+        return function(*args, **kwargs)
+
+    if isinstance(function, torch.nn.Module):
+        program = lowered(function, *args, core=core, **kwargs)
+        assert_call_matches(program, function, args, kwargs, rtol=rtol, atol=atol)
+    else:
+        program = lowered(on_tensors, *tensors, core=core)
+        assert_call_matches(program, on_tensors, tensors, rtol=rtol, atol=atol)
+
+
+def fails_like_eager(function, *args, match):
+    """PyTorch raises on these tensors, and so must hlow, with a message that matches."""
+    with pytest.raises((RuntimeError, IndexError, ValueError, ZeroDivisionError)):
+        function(*copy.deepcopy(args))
+    with pytest.raises(hlow.Error, match=match):
+        lowered(function, *args)(*args)

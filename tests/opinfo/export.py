@@ -1,0 +1,122 @@
+"""Turns the samples of one OpInfo and dtype into archives, with eager's answers beside them."""
+
+import contextlib
+import copy
+import dataclasses
+import pickle
+import warnings
+
+import torch
+from torch.testing._internal.common_device_type import precisionOverride, toleranceOverride
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from harness import Function
+from opinfo.judge import Case, Sample
+
+SAMPLES_PER_ARCHIVE = 32
+OPS = {op.full_name: op for op in op_db}
+
+
+class DetectsRandomness(TorchDispatchMode):
+    drew = False
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        before = torch.get_rng_state()
+        result = op(*args, **(kwargs or {}))
+        self.drew |= not torch.equal(before, torch.get_rng_state())
+        return result
+
+
+def tolerances(op):
+    """The widest (rtol, atol) by dtype that PyTorch's tests allow this operator on a CPU."""
+    widest = {}
+    for entry in op.decorators:
+        if getattr(entry, "device_type", None) not in (None, "cpu"):
+            continue
+        for decorator in getattr(entry, "decorators", [entry]):
+            if not isinstance(decorator, toleranceOverride | precisionOverride):
+                continue
+            for dtype, given in decorator.d.items():
+                pair = getattr(given, "rtol", 0), getattr(given, "atol", given)
+                widest[dtype] = tuple(map(max, pair, widest.get(dtype, (0, 0))))
+    return widest
+
+
+def call(op, sample, tensors):
+    args, kwargs = sample.with_tensors(tensors)
+    return op(*args, **kwargs)
+
+
+def in_float64(op, sample):
+    """The answer on the same inputs with more digits, where there is one."""
+    wider = {torch.complex64: torch.complex128} | dict.fromkeys(
+        (torch.float16, torch.bfloat16, torch.float32), torch.float64
+    )
+    with contextlib.suppress(Exception):
+        tensors = [t.to(wider.get(t.dtype, t.dtype), copy=True) for t in sample.tensors]
+        return pytree.tree_leaves(call(op, sample, tensors))
+
+
+def eager_samples(op, dtype):
+    torch.manual_seed(0)
+    for index, given in enumerate(list(op.sample_inputs("cpu", dtype))):
+        with contextlib.suppress(Exception):  # PyTorch itself refuses a few.
+            sample = Sample(index, *copy.deepcopy(((given.input, *given.args), given.kwargs)))
+            sample.after = copy.deepcopy(sample.tensors)
+            sample.expected = pytree.tree_leaves(call(op, sample, sample.after))
+            sample.precise = in_float64(op, sample)
+            yield sample
+
+
+def save(op, samples, path):
+    def run_all(*groups):
+        return [
+            pytree.tree_leaves(call(op, sample, tensors))
+            for sample, tensors in zip(samples, groups, strict=True)
+        ]
+
+    inputs = tuple(copy.deepcopy(sample.tensors) for sample in samples)
+    exported = torch.export.export(Function(run_all), inputs)
+    torch.export.save(exported, path)
+    tags = [getattr(node.target, "tags", ()) for node in exported.graph.nodes]
+    if any(torch.Tag.nondeterministic_seeded in each for each in tags):
+        for sample in samples:
+            with DetectsRandomness() as mode:
+                call(op, sample, copy.deepcopy(sample.tensors))
+            sample.random = mode.drew
+
+
+def save_what_exports(op, samples, case, directory):
+    """Halves a group that fails, down to the samples that PyTorch cannot export."""
+    path = directory / f"{len(case.archives)}.pt2"
+    try:
+        save(op, samples, path)
+        case.archives.append((path.name, samples))
+    except Exception:
+        half = len(samples) // 2
+        case.unexported += not half
+        for part in (samples[:half], samples[half:]) if half else ():
+            save_what_exports(op, part, case, directory)
+
+
+def portable(sample):
+    """Without arguments that cannot be pickled, such as a lambda."""
+    try:
+        pickle.dumps((sample.args, sample.kwargs))
+    except Exception:
+        return dataclasses.replace(sample, args=tuple(sample.tensors), kwargs={})
+    return sample
+
+
+def export_case(name, dtype, directory):
+    op = OPS[name]
+    case = Case(name, dtype, tolerances(op))
+    directory.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings(action="ignore"):
+        samples = list(eager_samples(op, dtype)) if op.supports_dtype(dtype, "cpu") else []
+        for start in range(0, len(samples), SAMPLES_PER_ARCHIVE):
+            save_what_exports(op, samples[start : start + SAMPLES_PER_ARCHIVE], case, directory)
+    case.archives = [(file, list(map(portable, samples))) for file, samples in case.archives]
+    return case
