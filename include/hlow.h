@@ -101,8 +101,8 @@ typedef struct {
   void *data;              // The first element.
 } hlow_tensor;
 
-// Copies between tensors of one shape, changing the dtype as Tensor.to does. `exact` may be NULL, or
-// is set to whether every element kept its value.
+// Copies between tensors of one shape, changing the dtype as Tensor.to does. `exact` may be NULL,
+// or is set to whether every element kept its value.
 HLOW_API hlow_status *hlow_tensor_convert(const hlow_tensor *to, const hlow_tensor *from,
                                           bool *exact);
 
