@@ -13,7 +13,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { CACHE_LINE = 64, MAX_SHARES = 64, BOARD_SIZE = 8, LINGER_NANOSECONDS = 200 * 1000 };
+enum { CACHE_LINE = 64, MAX_SHARES = 64, BOARD_SIZE = 8 };
+enum { LINGER_NANOSECONDS = 200 * 1000, PATIENCE_NANOSECONDS = 1000 * 1000 };
 
 // One thread's range of tasks. Others take from it when they have finished their own.
 typedef struct {
@@ -100,18 +101,27 @@ static int64_t nanoseconds(void) {
   return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-// Waiting yields rather than spins, in case the awaited thread needs this very core.
+static void relax(void) {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+// Yielding at once would give a busy machine's other processes a whole time slice in every kernel.
+// After a long wait, though, the helper may need this very core.
+static void await_visitors(const Posting *posting) {
+  for (int64_t start = nanoseconds(); posting->visitors; relax())
+    if (nanoseconds() - start > PATIENCE_NANOSECONDS) sched_yield();
+}
+
 static void help(void *unused) {
   (void)unused;
   int64_t last_job = nanoseconds();
   while (callers + helpers <= thread_limit && nanoseconds() - last_job < LINGER_NANOSECONDS) {
     bool worked = false;
     for (int i = 0; i < BOARD_SIZE; i++) worked |= visit(&board[i]);
-    if (worked) {
-      last_job = nanoseconds();
-    } else {
-      sched_yield();
-    }
+    if (worked) last_job = nanoseconds();
+    relax();
   }
   helpers--;
 }
@@ -148,7 +158,7 @@ static void run_shared(const Pool *pool, const Job *job, Posting *posting, char 
   callers++;
   recruit(pool, count - 1);
   work(posting, 0, scratch);
-  while (posting->visitors) sched_yield();
+  await_visitors(posting);
   callers--;
   posting->shares = NULL;
   posting->taken = false;
