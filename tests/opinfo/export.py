@@ -49,6 +49,11 @@ def call(op, sample, tensors):
     return op(*args, **kwargs)
 
 
+def copied_leaves(result):
+    """torch.save refuses a result that views an input as another dtype."""
+    return pytree.tree_map_only(torch.Tensor, torch.clone, pytree.tree_leaves(result))
+
+
 def in_float64(op, sample):
     """The answer on the same inputs with more digits, where there is one."""
     wider = {torch.complex64: torch.complex128} | dict.fromkeys(
@@ -56,7 +61,7 @@ def in_float64(op, sample):
     )
     with contextlib.suppress(Exception):
         tensors = [t.to(wider.get(t.dtype, t.dtype), copy=True) for t in sample.tensors]
-        return pytree.tree_leaves(call(op, sample, tensors))
+        return copied_leaves(call(op, sample, tensors))
 
 
 def eager_samples(op, dtype):
@@ -65,7 +70,7 @@ def eager_samples(op, dtype):
         with contextlib.suppress(Exception):  # PyTorch itself refuses a few.
             sample = Sample(index, *copy.deepcopy(((given.input, *given.args), given.kwargs)))
             sample.after = copy.deepcopy(sample.tensors)
-            sample.expected = pytree.tree_leaves(call(op, sample, sample.after))
+            sample.expected = copied_leaves(call(op, sample, sample.after))
             sample.precise = in_float64(op, sample)
             yield sample
 

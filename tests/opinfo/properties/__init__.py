@@ -1,7 +1,7 @@
 """Checks for results that are not unique, such as the signs of a factorisation.
 
-Each module here has CHECKS, from an OpInfo's name to a function(case, sample, actual) that raises an
-AssertionError. Shapes and dtypes have been compared by then.
+Each module here has CHECKS, from an OpInfo's name to a function(case, sample, actual) that raises
+an AssertionError. Shapes and dtypes have been compared by then.
 """
 
 import importlib
