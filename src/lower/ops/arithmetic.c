@@ -1,6 +1,5 @@
-// Sums, products, quotients and powers of elements, and bitwise logic.
-#include <math.h>
-
+// Sums, products, quotients and powers of elements.
+#include "lower/math/elementary.h"
 #include "lower/rule.h"
 
 // x * alpha
@@ -26,11 +25,43 @@ static Value difference(Call *c, const char *from, const char *taken) {
 static Value sub(Call *c) { return difference(c, "self", "other"); }
 static Value rsub(Call *c) { return difference(c, "other", "self"); }
 
+static Value positive(Call *c) { return result_alias(c, arg_alias(c, "self")); }
+
+static Value absolute(Value x) {
+  return ir_dtype_in(x, COMPLEXES) ? real_hypot(ir_real(x), ir_imag(x)) : ir_abs(x);
+}
+
+// self + value * tensor1 * tensor2, or the same with a division
+static Value add_combination(Call *c) {
+  Value a = ir_mul(arg_tensor(c, "tensor1"), arg_element(c, "value", c->compute));
+  return ir_add(arg_tensor(c, "self"), c->op->binary(a, arg_tensor(c, "tensor2")));
+}
+
+static Value addcdiv(Call *c) {
+  if (dtype_in(tensor_dtype(arg_alias(c, "tensor1")), EXACT) &&
+      dtype_in(tensor_dtype(arg_alias(c, "tensor2")), EXACT))
+    return invalid(c, "addcdiv cannot divide one integer tensor by another");
+  return add_combination(c);
+}
+
+// Measured from the nearer end, so that weights of 0 and 1 give the ends exactly.
+static Value lerp(Call *c) {
+  Value start = arg_tensor(c, "self"), end = arg_tensor(c, "end"), weight = arg_tensor(c, "weight");
+  Value is_early = below(ir_abs(weight), 0.5);
+  Value step = ir_mul(ir_select(is_early, weight, ir_offset(weight, -1)), ir_sub(end, start));
+  return ir_add(ir_select(is_early, start, end), step);
+}
+
 // ---- Division
 
 static Value checked_divisor(Call *c, Value y) {
   if (ir_dtype_in(y, EXACT)) check(c, ir_ne(y, ir_like(y, 0)), "integer division by zero");
   return y;
+}
+
+// It truncates for integers.
+static Value quotient(Call *c) {
+  return ir_div(arg_tensor(c, "self"), checked_divisor(c, arg_tensor(c, "other")));
 }
 
 // Whether a truncated division's remainder shows that it rounded up.
@@ -60,12 +91,10 @@ static Value divide_with_mode(Call *c) {
   if (!dtype_in(c->dtype, REALS))
     return invalid(c, "rounded division is not defined for %s", hlow_dtype_name(c->dtype));
   if (arg_choice(c, "rounding_mode", "trunc floor")) return floor_divide(c);
-  Value x = arg_tensor(c, "self"), y = checked_divisor(c, arg_tensor(c, "other"));
-  Value quotient = ir_div(x, y);
-  if (ir_dtype_in(x, EXACT)) return quotient;
+  Value q = quotient(c);
+  if (ir_dtype_in(q, EXACT)) return q;
   // Between two narrow tensors, PyTorch rounds the quotient before it truncates.
-  if (ir_rank(y)) quotient = widen(cast(quotient, c->dtype));
-  return ir_select(ir_lt(quotient, ir_like(x, 0)), ir_ceil(quotient), ir_floor(quotient));
+  return real_trunc(ir_rank(arg_tensor(c, "other")) ? widen(cast(q, c->dtype)) : q);
 }
 
 static Value fmod_rule(Call *c) {
@@ -75,6 +104,24 @@ static Value fmod_rule(Call *c) {
 static Value remainder_rule(Call *c) {
   Value y = arg_tensor(c, "other"), rest = fmod_rule(c);
   return ir_select(rounded_up(rest, y), ir_add(rest, y), rest);
+}
+
+// Euclid's algorithm, until every element is done.
+static Value gcd(Value x, Value y) {
+  Shape shape = ir_shape(ir_add(x, y));
+  Loop loop = ir_while(VALUES(ir_broadcast(ir_abs(x), shape), ir_broadcast(ir_abs(y), shape)));
+  ir_do(&loop, ir_reduce(ir_not(equals(loop.state[0], 0)), axes_range(0, shape.rank), &MAXIMUM));
+  Value a = loop.state[0], b = loop.state[1], done = equals(a, 0);
+  ir_end_while(&loop, (Value[]){ir_select(done, a, ir_rem(b, a)), ir_select(done, b, a)});
+  return loop.state[1];
+}
+
+// PyTorch's product wraps only after C has widened it to an int.
+static Value lcm(Value x, Value y) {
+  DType wide = dtype_bits(ir_dtype(x)) < 32 ? HLOW_INT32 : ir_dtype(x);
+  Value divisor = ir_convert(gcd(x, y), wide);
+  Value multiple = ir_abs(ir_mul(ir_div(ir_convert(x, wide), divisor), ir_convert(y, wide)));
+  return ir_convert(constant_if(equals(divisor, 0), 0, multiple), ir_dtype(x));
 }
 
 // ---- Powers
@@ -99,7 +146,7 @@ static Value integer_power(Value x, Value n) {
 }
 
 static Value power(Call *c) {
-  Value x = arg_tensor(c, "self"), n = arg_tensor(c, "exponent");
+  Value x = arg_tensor(c, "0"), n = arg_tensor(c, "1");
   if (ir_dtype(x) == HLOW_BOOL) return ir_or(x, ir_not(n));
   return ir_dtype_in(x, INTEGERS) ? integer_power(x, n) : ir_pow(x, n);
 }
@@ -115,16 +162,22 @@ static Value power_of_scalar(Call *c) {
     return repeated_product(x, (int64_t)n);
   if (ir_dtype_in(x, EXACT)) return power(c);
   if (n == -1 || n == -2) return ir_reciprocal(repeated_product(x, (int64_t)-n));
-  return n == 0.5 ? ir_sqrt(x) : n == -0.5 ? ir_rsqrt(x) : power(c);
+  if (fabs(n) != 0.5) return power(c);
+  return aten(c, n > 0 ? "aten.sqrt.default" : "aten.rsqrt.default", ARGS(as_tensor(x)));
 }
 
-// ---- Signs and logic
+static Value square(Call *c) {
+  return aten(c, "aten.pow.Tensor_Scalar", ARGS(*arg_named(c, "self"), as_int(c, 2)));
+}
 
-static Value logical_not(Call *c) { return ir_not(ir_convert(arg_tensor(c, "self"), HLOW_BOOL)); }
-
-static Value logical(Call *c) {
-  return c->op->binary(ir_convert(arg_tensor(c, "self"), HLOW_BOOL),
-                       ir_convert(arg_tensor(c, "other"), HLOW_BOOL));
+// The overload of pow that the row names, in double precision.
+static Value float_power(Call *c) {
+  DType dtype = dtype_in(c->dtype, COMPLEXES) ? HLOW_COMPLEX128 : HLOW_FLOAT64;
+  Arg operands[] = {*arg_named(c, "self"), *arg_named(c, "exponent")};
+  for (int i = 0; i < 2; i++)
+    if (operands[i].kind == ARG_TENSOR)
+      operands[i] = as_tensor(cast(to_tensor(c, &operands[i]), dtype));
+  return result_as(c, aten(c, c->op->data, operands, 2), dtype);
 }
 
 const Op arithmetic_ops[] = {
@@ -132,8 +185,8 @@ const Op arithmetic_ops[] = {
     {"aten.sub.Tensor aten.sub.Scalar aten.subtract.Tensor aten.subtract.Scalar", sub,
      PROMOTE_DEFAULT},
     {"aten.rsub.Tensor aten.rsub.Scalar", rsub, PROMOTE_DEFAULT},
-    {"aten.mul.Tensor aten.mul.Scalar aten.multiply.Tensor aten.multiply.Scalar", binary_rule,
-     PROMOTE_DEFAULT, .precise_scalars = true, .binary = ir_mul},
+    {"aten.mul.Tensor aten.mul.Scalar aten.multiply.Tensor aten.multiply.Scalar prims.mul.default",
+     binary_rule, PROMOTE_DEFAULT, .precise_scalars = true, .binary = ir_mul},
     {"aten.div.Tensor aten.div.Scalar aten.divide.Tensor aten.divide.Scalar "
      "aten.true_divide.Tensor aten.true_divide.Scalar",
      binary_rule, PROMOTE_INT_TO_FLOAT, .precise_scalars = true, .binary = ir_div},
@@ -141,28 +194,33 @@ const Op arithmetic_ops[] = {
      divide_with_mode, PROMOTE_DEFAULT, .precise_scalars = true},
     {"aten.floor_divide.default aten.floor_divide.Scalar", floor_divide, PROMOTE_DEFAULT, REALS,
      .precise_scalars = true},
-    {"aten.fmod.Tensor aten.fmod.Scalar", fmod_rule, PROMOTE_DEFAULT, REALS},
-    {"aten.remainder.Tensor aten.remainder.Scalar aten.remainder.Scalar_Tensor", remainder_rule,
-     PROMOTE_DEFAULT, REALS},
+    {"aten.fmod.Tensor aten.fmod.Scalar prims.fmod.default", fmod_rule, PROMOTE_DEFAULT, REALS},
+    {"aten.remainder.Tensor aten.remainder.Scalar aten.remainder.Scalar_Tensor "
+     "prims.remainder.default",
+     remainder_rule, PROMOTE_DEFAULT, REALS},
     {"aten.pow.Tensor_Tensor aten.pow.Scalar", power, PROMOTE_DEFAULT, NUMBERS, "self exponent"},
     {"aten.pow.Tensor_Scalar", power_of_scalar, PROMOTE_DEFAULT, ANY_DTYPE, "self exponent"},
-    {"aten.neg.default aten.negative.default", unary_rule, PROMOTE_NO_OPMATH, NUMBERS,
-     .unary = ir_neg},
-    {"aten.abs.default aten.absolute.default", unary_rule, PROMOTE_NO_OPMATH, NUMBERS,
-     .unary = ir_abs},
-    {"aten.bitwise_not.default", unary_rule, PROMOTE_NO_OPMATH, EXACT, .unary = ir_not},
-    {"aten.bitwise_and.Tensor aten.bitwise_and.Scalar aten.bitwise_and.Scalar_Tensor "
-     "aten.__and__.Tensor aten.__and__.Scalar",
-     binary_rule, PROMOTE_NO_OPMATH, EXACT, .binary = ir_and},
-    {"aten.bitwise_or.Tensor aten.bitwise_or.Scalar aten.bitwise_or.Scalar_Tensor "
-     "aten.__or__.Tensor aten.__or__.Scalar",
-     binary_rule, PROMOTE_NO_OPMATH, EXACT, .binary = ir_or},
-    {"aten.bitwise_xor.Tensor aten.bitwise_xor.Scalar aten.bitwise_xor.Scalar_Tensor "
-     "aten.__xor__.Tensor aten.__xor__.Scalar",
-     binary_rule, PROMOTE_NO_OPMATH, EXACT, .binary = ir_xor},
-    {"aten.logical_not.default", logical_not, PROMOTE_NO_OPMATH},
-    {"aten.logical_and.default", logical, PROMOTE_NO_OPMATH, .binary = ir_and},
-    {"aten.logical_or.default", logical, PROMOTE_NO_OPMATH, .binary = ir_or},
-    {"aten.logical_xor.default", logical, PROMOTE_NO_OPMATH, .binary = ir_xor},
+    {"aten.square.default", square},
+    {"aten.float_power.Tensor_Tensor", float_power, PROMOTE_NO_OPMATH,
+     .data = "aten.pow.Tensor_Tensor"},
+    {"aten.float_power.Tensor_Scalar", float_power, PROMOTE_NO_OPMATH, ANY_DTYPE, "self exponent",
+     .data = "aten.pow.Tensor_Scalar"},
+    {"aten.float_power.Scalar", float_power, PROMOTE_NO_OPMATH, .data = "aten.pow.Scalar"},
+    {"aten.positive.default", positive, PROMOTE_NONE, NUMBERS},
+    {"aten.neg.default aten.negative.default prims.neg.default", unary_rule, PROMOTE_NO_OPMATH,
+     NUMBERS, .unary = ir_neg},
+    {"aten.abs.default aten.absolute.default prims.abs.default", unary_rule, PROMOTE_NO_OPMATH,
+     NUMBERS, .unary = absolute},
+    {"aten.addcmul.default", add_combination, PROMOTE_DEFAULT, NUMBERS, .binary = ir_mul},
+    {"aten.addcdiv.default", addcdiv, PROMOTE_DEFAULT, INEXACT, .binary = ir_div},
+    {"aten.lerp.Tensor", lerp, PROMOTE_DEFAULT, INEXACT},
+    {"aten.lerp.Scalar", lerp, PROMOTE_DEFAULT, INEXACT, "self end weight",
+     .precise_scalars = true},
+    {"aten.gcd.default prims.gcd.default", binary_rule, PROMOTE_NO_OPMATH, INTEGERS, .binary = gcd},
+    {"aten.lcm.default", binary_rule, PROMOTE_NO_OPMATH, INTEGERS, .binary = lcm},
+    {"prims.add.default", binary_rule, PROMOTE_DEFAULT, .binary = ir_add},
+    {"prims.sub.default", binary_rule, PROMOTE_DEFAULT, NUMBERS, .binary = ir_sub},
+    {"prims.div.default", quotient, PROMOTE_DEFAULT, NUMBERS, .precise_scalars = true},
+    {"prims.pow.default", power, PROMOTE_DEFAULT, NUMBERS},
     {0},
 };
