@@ -6,7 +6,8 @@
 typedef struct Step {
   // The view's elements, given its parent's.
   Value (*read)(const Tensor *view, Value parent);
-  // The parent's elements after the view is set to `update`.
+  // The parent's elements after the view is set to `update`. NULL if the view may show an element
+  // twice: `update` could then hold both its new value and its old one.
   Value (*write)(const Tensor *view, Value parent, Value update);
 } Step;
 
@@ -53,12 +54,6 @@ Value tensor_read(Tensor *t) {
     t->version = storage->version;
   }
   return value;
-}
-
-void tensor_write(Tensor *t, Value value) {
-  for (; t->parent; t = t->parent) value = t->step->write(t, tensor_read(t->parent), value);
-  if (!value.b->status) t->storage->value = value;
-  t->storage->version++;
 }
 
 // `view` has its strides, offset and parameters.
@@ -189,19 +184,9 @@ static Value read_expanded(const Tensor *view, Value parent) {
   return ir_broadcast(parent, tensor_shape(view));
 }
 
-// PyTorch allows only a fill, where all the writes to one element agree.
-static Value write_expanded(const Tensor *view, Value parent, Value update) {
-  (void)view;
-  if (ir_is_empty(update)) return parent;
-  if (size_is(ir_numel(update), ir_numel(parent))) return ir_reshape(update, ir_shape(parent));
-  if (ir_is(update, IR_BROADCAST) && ir_rank(ir_operand(update, 0)) == 0)
-    return ir_broadcast(ir_operand(update, 0), ir_shape(parent));
-  return ir_fail(parent.b, HLOW_UNSUPPORTED,
-                 "this writes to an expanded tensor, whose elements share memory; clone it first");
-}
-
 Tensor *view_expand(Tensor *t, Shape shape) {
-  static const Step step = {read_expanded, write_expanded};
+  static const Step step = {read_expanded};
+  if (shape_eq(shape, tensor_shape(t)) == YES) return reshaped(t, shape, tensor_strides(t));
   Shape strides = shape;
   for (int d = shape.rank - 1, own = tensor_rank(t) - 1; d >= 0; d--, own--) {
     if (size_is(tensor_dim(t, own), 1) && !size_is(shape.dims[d], 1))
@@ -213,6 +198,51 @@ Tensor *view_expand(Tensor *t, Shape shape) {
           d + 1 < shape.rank ? size_mul(shape.dims[d + 1], strides.dims[d + 1]) : size_of(0);
   }
   return rearrange(t, &step, shape, strides, t->offset, (Attribute){0});
+}
+
+// ---- Diagonals. The parameters are the two dimensions.
+
+static Value read_diagonal(const Tensor *view, Value parent) {
+  Value along = ir_range(parent.b, HLOW_INT64, tensor_dim(view, tensor_rank(view) - 1));
+  return ir_move_dim(ir_gather(parent, order_of(view), (Value[]){along, along}), 0, -1);
+}
+
+static Value write_diagonal(const Tensor *view, Value parent, Value update) {
+  Value along = ir_range(parent.b, HLOW_INT64, ir_dim(update, -1));
+  return ir_scatter(parent, order_of(view), (Value[]){along, along}, ir_move_dim(update, -1, 0),
+                    NULL);
+}
+
+Tensor *view_diagonal(Tensor *t, int a, int b) {
+  static const Step step = {read_diagonal, write_diagonal};
+  Axes plane = a < b ? AXES(a, b) : AXES(b, a);
+  Shape shape = shape_drop(tensor_shape(t), plane), strides = shape_drop(tensor_strides(t), plane);
+  shape_push(&shape, tensor_dim(t, a));
+  shape_push(&strides, size_add(stride_of(t, a), stride_of(t, b)));
+  return rearrange(t, &step, shape, strides, t->offset, ir_axes(tensor_builder(t), plane));
+}
+
+// ---- Windows. The parameters are the dimension and the step.
+
+static Value read_windows(const Tensor *view, Value parent) {
+  Builder *b = parent.b;
+  int dim = (int)view->parameters.at[0].value;
+  Shape grid = SHAPE(tensor_dim(view, dim), tensor_dim(view, ir_rank(parent)));
+  Value step = ir_size(b, HLOW_INT64, view->parameters.at[1]);
+  Value positions =
+      ir_add(ir_mul(ir_iota(b, HLOW_INT64, grid, 0), step), ir_iota(b, HLOW_INT64, grid, 1));
+  return ir_move_dim(ir_take(parent, dim, positions), dim + 1, -1);
+}
+
+Tensor *view_windows(Tensor *t, int dim, Size size, Size step) {
+  static const Step windows = {read_windows};
+  Size count = size_add(size_div(size_sub(tensor_dim(t, dim), size), step), 1);
+  Shape shape = shape_with(tensor_shape(t), dim, count);
+  Shape strides = shape_with(tensor_strides(t), dim, size_mul(stride_of(t, dim), step));
+  shape_push(&shape, size);
+  shape_push(&strides, stride_of(t, dim));
+  return rearrange(t, &windows, shape, strides, t->offset,
+                   ir_sizes(tensor_builder(t), SHAPE(size_of(dim), step)));
 }
 
 // ---- Any strides. The parameters are strides, and then an offset, into the flattened parent.
@@ -238,13 +268,7 @@ static Value read_strided(const Tensor *view, Value parent) {
   return ir_transpose(ir_reshape(part, shape_pick(shape, order)), axes_inverse(order));
 }
 
-static Value write_strided(const Tensor *view, Value parent, Value update) {
-  Value positions = flat_positions(view);
-  return ir_reshape(ir_scatter(ir_flatten(parent), AXES(0), &positions, update, NULL),
-                    ir_shape(parent));
-}
-
-static const Step STRIDED = {read_strided, write_strided};
+static const Step STRIDED = {read_strided};
 
 static Size dot(Shape a, Shape b) {
   Size sum = size_of(0);
@@ -339,6 +363,14 @@ Tensor *view_bitcast(Tensor *t, DType dtype) {
   return take_step(t, &BITCAST, dtype, shape, view);
 }
 
+Tensor *view_rows_as(Tensor *t, DType dtype) {
+  int from = dtype_bits(tensor_dtype(t)), to = dtype_bits(dtype), last = tensor_rank(t) - 1;
+  Shape shape =
+      shape_with(tensor_shape(t), last, size_div(size_mul(tensor_dim(t, last), from), to));
+  if (from < to) t = view_regardless(t, shape_insert(shape, shape.rank, size_of(to / from)));
+  return view_regardless(view_bitcast(t, dtype), shape);
+}
+
 // The parameter tells negation from conjugation. Each undoes itself.
 static Value read_flipped(const Tensor *view, Value parent) {
   return view->parameters.at[0].value ? ir_neg(parent) : ir_conj(parent);
@@ -374,4 +406,50 @@ static bool keeps_values(const Tensor *t) {
   for (; t->parent; t = t->parent)
     if (t->step == &BITCAST || t->step == &FLIPPED) return false;
   return true;
+}
+
+// ---- Writing
+
+static bool may_overlap(const Tensor *t) {
+  return layout_may_overlap(tensor_shape(t), tensor_strides(t));
+}
+
+static bool is_fill(Value x) { return ir_is(x, IR_BROADCAST) && ir_rank(ir_operand(x, 0)) == 0; }
+
+// The elements of `base` after its descendant `t` is set to `value`. Replaying the steps on the
+// positions themselves tells where each element of `t` lies.
+static Value write_by_position(Tensor *base, const Tensor *t, Value value) {
+  Builder *b = value.b;
+  VEC(const Tensor *) moves = {0};
+  for (; t != base; t = t->parent) {
+    if (t->step == &BITCAST)
+      return ir_fail(b, HLOW_UNSUPPORTED,
+                     "this writes another dtype through a view that may overlap; clone it first");
+    if (t->step == &FLIPPED)
+      value = read_flipped(t, value);
+    else
+      VEC_PUSH(b->arena, moves, t);
+  }
+  Value old = ir_flatten(tensor_read(base));
+  Value positions = ir_reshape(ir_range(b, HLOW_INT64, ir_numel(old)), tensor_shape(base));
+  while (moves.count) {
+    t = moves.at[--moves.count];
+    positions = t->step->read(t, positions);
+  }
+  return ir_reshape(ir_scatter(old, AXES(0), &positions, value, NULL), tensor_shape(base));
+}
+
+void tensor_write(Tensor *t, Value value) {
+  Storage *storage = t->storage;
+  // Where elements share memory, PyTorch refuses or its answer depends on the order of its loops.
+  if ((may_overlap(t) && !is_fill(value)) || (t->parent && may_overlap(storage->root)))
+    ir_fail(value.b, HLOW_UNSUPPORTED,
+            "this writes to a tensor whose elements may share memory; clone it first");
+  Tensor *base = t;  // From here to the root, every step can be undone.
+  for (const Tensor *view = t; view->parent; view = view->parent)
+    if (!view->step->write) base = view->parent;
+  if (base != t) value = write_by_position(base, t, value);
+  for (t = base; t->parent; t = t->parent) value = t->step->write(t, tensor_read(t->parent), value);
+  if (!value.b->status) storage->value = value;
+  storage->version++;
 }

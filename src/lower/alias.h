@@ -60,14 +60,23 @@ Tensor *view_if_possible(Tensor *t, Shape shape);
 // For Tensor.view, which PyTorch has accepted: its strides are right even where ours say otherwise.
 Tensor *view_regardless(Tensor *t, Shape shape);
 
-// Result dimension i steps through dimension d of `t` by steps[i].dims[d]. With `t` narrowed to its
-// starting point first, this gives diagonals and sliding windows.
+// The two dimensions have one size, and give way to a last one.
+Tensor *view_diagonal(Tensor *t, int a, int b);
+// `dim` counts the windows, and a new last dimension runs through each.
+Tensor *view_windows(Tensor *t, int dim, Size size, Size step);
+// Result dimension i steps through dimension d of `t` by steps[i].dims[d].
 Tensor *view_walk(Tensor *t, Shape shape, const Shape *steps);
 // Strides and an offset into the storage itself.
 Tensor *view_as_strided(Tensor *t, Shape shape, Shape strides, Size offset);
+// Makes the storage hold at least `end` elements of `t`, adding zeros. Its aliases stay aliases.
+void tensor_reserve(Tensor *t, Size end);
+// The same view of a copy of the whole storage.
+Tensor *tensor_fork(const Tensor *t);
 
 // Between widths the last dimension appears or disappears, as in ir_bitcast.
 Tensor *view_bitcast(Tensor *t, DType dtype);
+// Between widths the last dimension grows or shrinks, as in Tensor.view(dtype).
+Tensor *view_rows_as(Tensor *t, DType dtype);
 Tensor *view_conj(Tensor *t);
 Tensor *view_neg(Tensor *t);
 // Whether it has PyTorch's negative bit, or else its conjugate bit.

@@ -42,6 +42,26 @@ bool layout_matches(Shape shape, Shape strides, Axes order) {
   return true;
 }
 
+// Each dimension must step over all that the dimensions with smaller strides reach.
+bool layout_may_overlap(Shape shape, Shape strides) {
+  if (shape_is_empty(shape)) return false;
+  for (int d = 0; d < shape.rank; d++) {
+    Size reach = size_of(0);
+    for (int k = 0; k < shape.rank; k++)
+      if (k != d && size_le(strides.dims[k], strides.dims[d]) == YES)
+        reach = size_add(reach, size_mul(size_sub(shape.dims[k], 1), strides.dims[k]));
+    if (!size_is(shape.dims[d], 1) && size_le(strides.dims[d], reach) == YES) return true;
+  }
+  return false;
+}
+
+Size layout_reach(Shape shape, Shape strides) {
+  Size reach = size_of(0);
+  for (int d = 0; d < shape.rank; d++)
+    reach = size_add(reach, size_mul(size_sub(shape.dims[d], 1), strides.dims[d]));
+  return reach;
+}
+
 // `from` falls into runs of dimensions that are dense among themselves. A view may regroup each
 // run, but no dimension may reach across two.
 bool layout_reshape(Shape from, Shape strides, Shape to, Shape *out) {

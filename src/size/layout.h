@@ -10,6 +10,11 @@ Axes layout_order(Shape shape, Shape strides);
 Axes layout_channels_last(int rank);
 // Whether the strides are those of layout_strides, apart from dimensions of size 1.
 bool layout_matches(Shape shape, Shape strides, Axes order);
+// False only if no two elements can have one address. Sizes that are formulas get the benefit of
+// the doubt.
+bool layout_may_overlap(Shape shape, Shape strides);
+// How far the last element lies from the first.
+Size layout_reach(Shape shape, Shape strides);
 
 // The strides with which `to` views the same elements in the same order. False if there are none.
 bool layout_reshape(Shape from, Shape strides, Shape to, Shape *out);

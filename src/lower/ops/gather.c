@@ -3,27 +3,31 @@
 
 Value at_least_1d(Value x) { return ir_rank(x) ? x : ir_flatten(x); }
 
-static Value index_arg(Call *c, const char *name, Size size) {
-  Value index = arg_tensor(c, name);
-  if (ir_dtype(index) != HLOW_INT64 && ir_dtype(index) != HLOW_INT32)
-    return invalid(c, "'%s' must be int64 or int32, not %s", name, ir_type_text(index));
-  return checked_index(c, index, size, false);
+void require_dtype_of(Call *c, Value source, Value destination) {
+  if (ir_dtype(source) != ir_dtype(destination))
+    invalid(c, "the source %s must have the dtype of the destination %s", ir_type_text(source),
+            ir_type_text(destination));
 }
 
-static Value embedding(Call *c) {
-  Value weight = arg_tensor(c, "weight");
-  if (ir_rank(weight) != 2)
-    return invalid(c, "the weight must be a matrix, not %s", ir_type_text(weight));
-  return ir_take(weight, 0, index_arg(c, "indices", ir_dim(weight, 0)));
+static Value as_index(Call *c, Value index) {
+  if (ir_dtype(index) == HLOW_INT64 || ir_dtype(index) == HLOW_INT32) return index;
+  return invalid(c, "an index must be int64 or int32, not %s", ir_type_text(index));
+}
+
+Value arg_index(Call *c, const char *name, Size size, bool wrap) {
+  return checked_index(c, as_index(c, arg_tensor(c, name)), size, wrap);
+}
+
+Value arg_index_vector(Call *c, const char *name, Size size, bool wrap) {
+  Value index = at_least_1d(arg_index(c, name, size, wrap));
+  if (ir_rank(index) == 1) return index;
+  return invalid(c, "'%s' must be a vector, not %s", name, ir_type_text(index));
 }
 
 static Value index_select(Call *c) {
   Value self = arg_tensor(c, "self"), x = at_least_1d(self);
   int dim = arg_dim(c, "dim", ir_rank(x));
-  Value index = at_least_1d(index_arg(c, "index", ir_dim(x, dim)));
-  if (ir_rank(index) != 1)
-    return invalid(c, "the index must be a vector, not %s", ir_type_text(index));
-  Value taken = ir_take(x, dim, index);
+  Value taken = ir_take(x, dim, arg_index_vector(c, "index", ir_dim(x, dim), false));
   return ir_rank(self) ? taken : ir_reshape(taken, (Shape){0});
 }
 
@@ -32,7 +36,7 @@ static Value gather(Call *c) {
   Shape shape = tensor_shape(arg_alias(c, "index"));
   int dim = arg_dim(c, "dim", ir_rank(x));
   if (shape_is_empty(shape)) return ir_full(c->b, ir_dtype(x), shape, 0);
-  Value index = at_least_1d(index_arg(c, "index", ir_dim(x, dim)));
+  Value index = at_least_1d(arg_index(c, "index", ir_dim(x, dim), false));
   for (int d = 0; d < ir_rank(x); d++)
     if (d != dim)
       REQUIRE_LE(c, ir_dim(index, d), ir_dim(x, d),
@@ -40,74 +44,117 @@ static Value gather(Call *c) {
   return ir_reshape(ir_take_along(x, dim, index), shape);
 }
 
-// ---- Advanced indexing
-
-Values mask_positions(Call *c, Value mask) {
-  Value flat = ir_flatten(ir_convert(mask, HLOW_BOOL)), ones = ir_convert(flat, HLOW_INT64);
-  Size count = size_from(c, ir_reduce(ones, AXES(0), &SUM));
-  // Each true element goes to its rank among them, and the others past the end, where they drop.
-  Value slot =
-      ir_select(flat, ir_offset(ir_scan(ones, 0, &SUM), -1), ir_size(c->b, HLOW_INT64, count));
-  Value found = ir_scatter(ir_full(c->b, HLOW_INT64, SHAPE(count), 0), AXES(0), &slot,
-                           ir_range(c->b, HLOW_INT64, ir_numel(mask)), NULL);
-  Shape strides = shape_dense_strides(ir_shape(mask));
-  Values positions = {0};
-  for (int d = 0; d < ir_rank(mask); d++) {
-    Value above = ir_div(found, ir_size(c->b, HLOW_INT64, strides.dims[d]));
-    VEC_PUSH(c->b->arena, positions, ir_rem(above, ir_size(c->b, HLOW_INT64, ir_dim(mask, d))));
-  }
-  return positions;
+static Value take(Call *c) {
+  Value x = ir_flatten(arg_tensor(c, "self"));
+  return ir_take(x, 0, arg_index(c, "index", ir_numel(x), true));
 }
 
-static void add_index(Selection *s, int dim, Value index) {
+// A gather in which the other dimensions broadcast.
+static Value take_along_dim(Call *c) {
+  Value x = arg_tensor(c, "self"), index = arg_tensor(c, "indices");
+  if (ir_dtype(index) != HLOW_INT64) return invalid(c, "the indices must be int64");
+  if (!arg_given(c, "dim"))
+    return ir_take(ir_flatten(x), 0, checked_index(c, ir_flatten(index), ir_numel(x), false));
+  int dim = arg_dim(c, "dim", ir_rank(x));
+  Shape shape, others = shape_with(ir_shape(x), dim, size_of(1));
+  if (ir_rank(index) != ir_rank(x) || !shape_broadcast(others, ir_shape(index), &shape))
+    return invalid(c, "the indices %s do not fit %s", ir_type_text(index), ir_type_text(x));
+  x = ir_broadcast(x, shape_with(shape, dim, ir_dim(x, dim)));
+  return ir_take_along(x, dim, checked_index(c, ir_broadcast(index, shape), ir_dim(x, dim), true));
+}
+
+// ---- Advanced indexing
+
+bool is_mask_at(Call *c, Value index, Value x, int dim) {
+  if (ir_dtype(index) != HLOW_BOOL && ir_dtype(index) != HLOW_UINT8) return false;
+  int end = dim + ir_rank(index);
+  if (end > ir_rank(x) || shape_eq(ir_shape(index), shape_range(ir_shape(x), dim, end)) == NO)
+    invalid(c, "the mask %s does not match %s at dimension %d", ir_type_text(index),
+            ir_type_text(x), dim);
+  return true;
+}
+
+static void add_index(Call *c, Selection *s, int dim, Value index) {
+  Shape before = s->shape;
+  if (!shape_broadcast(before, ir_shape(index), &s->shape))
+    invalid(c, "indices of shapes %s and %s do not broadcast together",
+            shape_text(c->b->arena, before), shape_text(c->b->arena, ir_shape(index)));
   s->indices[s->dims.count] = index;
   axes_push(&s->dims, dim);
 }
 
 // The indices' shape replaces the indexed dimensions if those are adjacent, and otherwise leads.
-static Axes result_order(const Selection *s, int rank) {
-  int spread = 0, count = s->dims.count, first = s->dims.at[0];
-  for (int i = 0; i < count; i++)
-    if (ir_rank(s->indices[i]) > spread) spread = ir_rank(s->indices[i]);
-  int before = s->dims.at[count - 1] - first == count - 1 ? first : 0;
+static Axes result_order(Axes dims, int spread, int rank) {
+  int first = dims.at[0], before = dims.at[dims.count - 1] - first == dims.count - 1 ? first : 0;
   Axes front = axes_join(axes_range(spread, spread + before), axes_range(0, spread));
-  return axes_join(front, axes_range(spread + before, spread + rank - count));
+  return axes_join(front, axes_range(spread + before, spread + rank - dims.count));
 }
 
-Selection select_by(Call *c, Value x, Args indices) {
+// With the integers as they were given.
+static Selection select_unchecked(Call *c, Value x, Args indices) {
   Selection s = {0};
   for (int i = 0, dim = 0; i < indices.count && !failed(c); i++) {
     Value index = to_tensor(c, &indices.at[i]);
-    bool is_mask = ir_dtype(index) == HLOW_BOOL || ir_dtype(index) == HLOW_UINT8;
-    int covered = is_mask ? ir_rank(index) : 1;
-    if (dim + covered > ir_rank(x)) {
+    if (dim >= ir_rank(x)) {
       invalid(c, "too many indices for %s", ir_type_text(x));
-    } else if (is_mask) {
-      if (!covered || shape_eq(ir_shape(index), shape_range(ir_shape(x), dim, dim + covered)) == NO)
-        invalid(c, "the mask %s does not match %s at dimension %d", ir_type_text(index),
-                ir_type_text(x), dim);
+    } else if (!ir_present(index)) {
+      dim++;
+    } else if (is_mask_at(c, index, x, dim)) {
       Values positions = mask_positions(c, index);
-      for (int d = 0; d < positions.count; d++) add_index(&s, dim + d, positions.at[d]);
-    } else if (ir_present(index)) {
-      add_index(&s, dim, checked_index(c, index, ir_dim(x, dim), true));
+      for (int d = 0; d < positions.count && !failed(c); d++)
+        add_index(c, &s, dim++, positions.at[d]);
+    } else {
+      add_index(c, &s, dim++, ir_convert(as_index(c, index), HLOW_INT64));
     }
-    dim += covered;
   }
-  if (!s.dims.count) add_index(&s, 0, invalid(c, "at least one index must be a tensor"));
-  s.order = result_order(&s, ir_rank(x));
+  if (!s.dims.count) add_index(c, &s, 0, invalid(c, "at least one index must be a tensor"));
+  s.order = result_order(s.dims, s.shape.rank, ir_rank(x));
+  s.shape = shape_join(s.shape, shape_drop(ir_shape(x), s.dims));
   return s;
+}
+
+Selection select_by(Call *c, Value x, Args indices) {
+  Selection s = select_unchecked(c, x, indices);
+  for (int i = 0; i < s.dims.count; i++) {
+    Size size = ir_dim(x, s.dims.at[i]);
+    // PyTorch checks an index as it uses it, unless no index could be in range.
+    if (!shape_is_empty(s.shape) || size_is(size, 0))
+      s.indices[i] = checked_index(c, s.indices[i], size, true);
+  }
+  return s;
+}
+
+Selection select_clamped(Call *c, Value x, Args indices) {
+  Selection s = select_unchecked(c, x, indices);
+  for (int i = 0; i < s.dims.count; i++) {
+    Value size = ir_size(c->b, HLOW_INT64, ir_dim(x, s.dims.at[i]));
+    Value index = ir_clamp(s.indices[i], ir_neg(size), ir_offset(size, -1));
+    s.indices[i] = ir_select(ir_lt(index, ir_like(index, 0)), ir_add(index, size), index);
+  }
+  return s;
+}
+
+static Value selected(Value x, Selection s) {
+  return ir_transpose(ir_gather(x, s.dims, s.indices), s.order);
 }
 
 static Value index_rule(Call *c) {
   Value x = arg_tensor(c, "self");
-  Selection s = select_by(c, x, arg_list(c, "indices"));
-  return ir_transpose(ir_gather(x, s.dims, s.indices), s.order);
+  return selected(x, select_by(c, x, arg_list(c, "indices")));
+}
+
+static Value masked_index(Call *c) {
+  Value x = arg_tensor(c, "self");
+  return ir_select(arg_tensor(c, "mask"), selected(x, select_clamped(c, x, arg_list(c, "indices"))),
+                   arg_element(c, "fill", ir_dtype(x)));
 }
 
 const Op gather_ops[] = {
-    {"aten.embedding.default", embedding},
     {"aten.index_select.default", index_select},
     {"aten.gather.default", gather},
+    {"aten.take.default", take},
+    {"aten.take_along_dim.default", take_along_dim},
     {"aten.index.Tensor aten._unsafe_index.Tensor", index_rule},
+    {"aten._unsafe_masked_index.default", masked_index},
     {0},
 };

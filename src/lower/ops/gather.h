@@ -1,21 +1,42 @@
-// Advanced indexing, which reading and writing share.
+// What the operators that read and write by index or by mask share.
 #pragma once
 
 #include "lower/rule.h"
+
+// ---- Indices (gather.c)
 
 // x[indices], as ir_gather and ir_scatter take it.
 typedef struct {
   Axes dims;
   Value indices[SHAPE_CAPACITY];  // Checked, and not negative.
-  Axes order;  // Transposing what ir_gather gives by this gives PyTorch's result.
+  Shape shape;                    // Of what ir_gather gives.
+  Axes order;                     // Transposing that by this gives PyTorch's result.
 } Selection;
 
 // `indices` holds integer tensors, masks and None.
 Selection select_by(Call *c, Value x, Args indices);
+// The same with the integers clamped to their dimensions, so that none is out of range.
+Selection select_clamped(Call *c, Value x, Args indices);
 
-// The coordinates of a mask's true elements in row-major order: one int64 vector for each
-// dimension.
-Values mask_positions(Call *c, Value mask);
+// Whether `index` is a mask. If so, it must match the dimensions of `x` from `dim` on.
+bool is_mask_at(Call *c, Value index, Value x, int dim);
+
+// An int64 or int32 argument, checked as by checked_index.
+Value arg_index(Call *c, const char *name, Size size, bool wrap);
+Value arg_index_vector(Call *c, const char *name, Size size, bool wrap);
+
+void require_dtype_of(Call *c, Value source, Value destination);
 
 // `x`, with one dimension if it has none.
 Value at_least_1d(Value x);
+
+// ---- Masks (mask.c). An element that is not zero is true.
+
+Value mask_count(Value mask);
+// For each element, how many true ones come before it in row-major order.
+Value mask_ranks(Value mask);
+// The coordinates of the first `count` true elements, as int64[rank, count]. Zeros make up for any
+// that are lacking.
+Value mask_coordinates(Value mask, Size count);
+// Those of all true elements, as one vector for each dimension. Their size depends on data.
+Values mask_positions(Call *c, Value mask);
