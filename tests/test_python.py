@@ -446,10 +446,8 @@ def test_state_is_a_snapshot_that_calls_advance(functional):
 
 
 def test_manual_seed_decides_random_numbers():
-    if not _core.op_supported("aten.rand_like.default"):
-        pytest.skip("hlow has no rule for rand_like")
     x = torch.ones(100)
-    program = hlow.export(torch.rand_like, (x,))
+    program = hlow.export(nn.Dropout(), (x,))
     torch.manual_seed(1)
     first, second = program(x), program(x)
     torch.manual_seed(1)
