@@ -22,7 +22,7 @@ static Value erf_near_zero(Value x) {
 
 // (1 + 2x) exp(x^2) erfc(x) as a polynomial in (x - 3) / (x + 3), for 0 <= x <= 27.5, beyond which
 // erfc underflows. The errors are 4e-9 and 3e-17.
-static Value erfc_of_magnitude(Value x) {
+static Value scaled_erfc(Value x) {
   static const double single[] = {7.328050048e-5, -9.789083859e-5, -0.0007206609109, 0.00188395347,
                                   0.002496499741, -0.02376871503,  0.06831690375,    -0.1192740691,
                                   0.1296441343,   -0.0475622548,   -0.1356210724,    1.253008058};
@@ -35,10 +35,23 @@ static Value erfc_of_magnitude(Value x) {
       0.0025293917876690922,   -0.023770514914554266,   0.068308027345841853,
       -0.11927366341551179,    0.12964515870270443,     -0.047562294353446709,
       -0.13562110612458068,    1.2530080582697296};
+  Value t = ir_div(ir_offset(x, -3), ir_offset(x, 3));
+  return ir_div(POLYNOMIAL(t, single, twice), ir_offset(ir_scale(x, 2), 1));
+}
+
+static Value erfc_of_magnitude(Value x) {
   Value a = ir_min(ir_abs(x), ir_like(x, 27.5));
-  Value t = ir_div(ir_offset(a, -3), ir_offset(a, 3));
-  Value scaled = ir_div(POLYNOMIAL(t, single, twice), ir_offset(ir_scale(a, 2), 1));
-  return ir_mul(scaled, ir_exp(ir_neg(ir_square(a))));
+  return ir_mul(scaled_erfc(a), ir_exp(ir_neg(ir_square(a))));
+}
+
+// Beyond the fit it is (1 - u + 3u^2 - 15u^3 + ...) / (x sqrt(pi)), with u = 1 / 2x^2.
+Value ir_erfcx(Value x) {
+  static const double series[] = {10395, -945, 105, -15, 3, -1, 1};
+  Value a = ir_abs(x), u = ir_div(ir_like(x, 0.5), ir_square(x));
+  Value far = ir_div(ir_scale(ir_polynomial(u, series, COUNT_OF(series)), M_2_SQRTPI / 2), a);
+  Value right = ir_select(ir_gt(a, ir_like(x, 27.5)), far, scaled_erfc(a));
+  return ir_select(ir_lt(x, ir_like(x, 0)), ir_sub(ir_scale(ir_exp(ir_square(x)), 2), right),
+                   right);
 }
 
 static Value expand_erfc(Value self) {

@@ -8,6 +8,7 @@ extern const Composite ERF, ERFC, GELU, GELU_TANH, SOFTMAX, LAYER_NORM, RMS_NORM
 
 Value ir_erf(Value x);
 Value ir_erfc(Value x);
+Value ir_erfcx(Value x);  // exp(x^2) erfc(x), as plain operations.
 Value ir_gelu(Value x);
 Value ir_gelu_tanh(Value x);
 
