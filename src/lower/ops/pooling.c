@@ -1,17 +1,17 @@
-// Pooling over the last one to three dimensions. A row's variant is their number.
-#include "lower/rule.h"
+// Pooling over windows of one size, its gradients, and unpooling.
+#include "lower/ops/pooling.h"
 
-static int first_spatial(Call *c, Value x) {
+#include "lower/ops/backward.h"
+
+int first_pooled_dim(Call *c, Value x) {
   int first = ir_rank(x) - c->op->variant;
   if (first != 1 && first != 2)
     invalid(c, "pooling over %d dimension(s) cannot take %s", c->op->variant, ir_type_text(x));
   return failed(c) ? ir_rank(x) : first;
 }
 
-// ---- Windows of one size
-
 static Window pooling_window(Call *c, Value x) {
-  int count = c->op->variant, first = first_spatial(c, x);
+  int count = c->op->variant, first = first_pooled_dim(c, x);
   Shape sizes = arg_spatial(c, "kernel_size", count), strides = arg_spatial(c, "stride", count);
   Shape padding = arg_spatial(c, "padding", count), dilations = arg_spatial(c, "dilation", count);
   Window w = ir_unit_window(ir_rank(x));
@@ -21,7 +21,7 @@ static Window pooling_window(Call *c, Value x) {
     if (dilations.rank) w.dilations.dims[d] = dilations.dims[i];
     Size span = size_add(size_mul(size_sub(size, 1), w.dilations.dims[d]), 1);
     REQUIRE_LE(c, 0, pad, "the padding must not be negative");
-    REQUIRE_LE(c, pad, size_div(span, 2), "the padding must be at most half the window");
+    REQUIRE_LE(c, pad, size_div(size, 2), "the padding must be at most half the kernel size");
 
     // ceil_mode adds a window that overhangs the end, unless it would start in the padding.
     Size start = size_add(ir_dim(x, d), pad), room = size_sub(size_add(start, pad), span);
@@ -33,6 +33,8 @@ static Window pooling_window(Call *c, Value x) {
   }
   return w;
 }
+
+// ---- Maxima
 
 static Value max_pool(Call *c) {
   Value x = arg_tensor(c, "self");
@@ -49,50 +51,109 @@ static void keep_largest(const Value *a, const Value *b, Value *out, const void 
   for (int i = 0; i < 2; i++) out[i] = ir_select(wins, a[i], b[i]);
 }
 
+Reducer largest_with_position(Value x) {
+  Value identities[] = {ir_lowest(x.b, ir_dtype(x)), ir_highest(x.b, HLOW_INT64)};
+  return (Reducer){2, COPY_ARRAY(x.b->arena, Value, identities, 2), keep_largest};
+}
+
+Value plane_positions(Value x, int first) {
+  Shape plane = shape_range(ir_shape(x), first, ir_rank(x));
+  Value positions = ir_reshape(ir_range(x.b, HLOW_INT64, shape_numel(plane)), plane);
+  return ir_broadcast(positions, ir_shape(x));
+}
+
 static Value max_pool_with_indices(Call *c) {
-  Value x = arg_tensor(c, "self");
+  Value x = arg_tensor(c, "self"), positions = plane_positions(x, first_pooled_dim(c, x));
   Window window = pooling_window(c, x);
-  Shape plane = shape_range(ir_shape(x), first_spatial(c, x), ir_rank(x));
-  Value positions = ir_reshape(ir_range(c->b, HLOW_INT64, shape_numel(plane)), plane);
-  Value identities[] = {ir_lowest(c->b, ir_dtype(x)), ir_highest(c->b, HLOW_INT64)};
-  Value best = ir_reduce_window_many((Value[]){x, ir_broadcast(positions, ir_shape(x))}, &window,
-                                     &(Reducer){2, identities, keep_largest});
+  Reducer largest = largest_with_position(x);
+  Value best = ir_reduce_window_many((Value[]){x, positions}, &window, &largest);
   return results(c, VALUES(max_pool(c), ir_result(best, 1)));
 }
 
-// ---- Windows that adapt to the output's size
-
-// Output i averages the inputs from floor(i * n / count) up to ceil((i + 1) * n / count).
-static Value adaptive_average(Value x, int dim, Size count) {
-  Builder *b = x.b;
-  Size n = ir_dim(x, dim);
-  if (size_is(size_mod(n, count), 0)) {
-    Size width = size_div(n, count);
-    Value split = ir_reshape(x, shape_insert(shape_with(ir_shape(x), dim, width), dim, count));
-    return ir_squeeze(ir_mean_keep(split, AXES(dim + 1)), dim + 1);
-  }
-  Shape pairs = SHAPE(count, n), spread = shape_insert(ir_shape(x), dim, count);
-  Value inputs = ir_size(b, HLOW_INT64, n), outputs = ir_size(b, HLOW_INT64, count);
-  Value i = ir_mul(ir_iota(b, HLOW_INT64, pairs, 0), inputs);
-  Value j = ir_mul(ir_iota(b, HLOW_INT64, pairs, 1), outputs);
-  Value inside = ir_and(ir_lt(i, ir_add(j, outputs)), ir_lt(j, ir_add(i, inputs)));
-  Value kept = ir_select(ir_broadcast_in(inside, spread, AXES(dim, dim + 1)), ir_unsqueeze(x, dim),
-                         ir_like(x, 0));
-  Value widths = ir_reduce(ir_convert(inside, ir_dtype(x)), AXES(1), &SUM);
-  Value sums = ir_reduce(kept, AXES(dim + 1), &SUM);
-  return ir_div(sums, ir_broadcast_in(widths, ir_shape(sums), AXES(dim)));
+static Shape flat_planes(Shape shape, int first) {
+  Size area = shape_numel(shape_range(shape, first, shape.rank));
+  return shape_insert(shape_range(shape, 0, first), first, area);
 }
 
-static Value adaptive_avg_pool(Call *c) {
+// Zeros of that shape, with each of `values` put where the call's indices say in its plane.
+static Value put_in_planes(Call *c, Shape shape, Value values, BinaryFunction combine) {
+  int first = first_pooled_dim(c, values);
+  Value indices = arg_tensor(c, "indices");
+  if (ir_dtype(indices) != HLOW_INT64 || shape_eq(ir_shape(indices), ir_shape(values)) == NO ||
+      shape_eq(shape_range(shape, 0, first), shape_range(ir_shape(values), 0, first)) == NO)
+    return invalid(c, "the indices %s cannot place %s in a tensor of shape %s",
+                   ir_type_text(indices), ir_type_text(values), shape_text(c->b->arena, shape));
+  Shape from = flat_planes(ir_shape(values), first), to = flat_planes(shape, first);
+  indices = checked_index(c, ir_reshape(indices, from), to.dims[first], false);
+  Value zeros = ir_full(c->b, ir_dtype(values), to, 0);
+  return ir_reshape(ir_put_along(zeros, first, indices, ir_reshape(values, from), combine), shape);
+}
+
+static Value max_pool_backward(Call *c) {
+  return put_in_planes(c, ir_shape(arg_tensor(c, "self")), arg_tensor(c, "grad_output"), ir_add);
+}
+
+static Value max_unpool(Call *c) {
   Value x = arg_tensor(c, "self");
-  int first = first_spatial(c, x);
-  Shape counts = arg_spatial(c, "output_size", c->op->variant);
-  if (size_is(shape_numel(counts), 1)) return ir_mean_keep(x, axes_range(first, ir_rank(x)));
-  for (int d = first; d < ir_rank(x); d++) {
-    Size count = counts.dims[d - first];
-    x = size_is(count, 0) ? ir_narrow(x, d, count, count) : adaptive_average(x, d, count);
+  Shape planes = shape_range(ir_shape(x), 0, first_pooled_dim(c, x));
+  return put_in_planes(c, shape_join(planes, arg_spatial(c, "output_size", c->op->variant)), x,
+                       NULL);
+}
+
+// ---- Averages
+
+// How many elements each of `count` windows along dimension d averages. What ceil_mode adds beyond
+// the padding never counts.
+static Value window_lengths(Call *c, const Window *w, int d, Size n, Size count) {
+  Size margin = arg_bool(c, "count_include_pad") ? w->low.dims[d] : size_of(0);
+  Value size = ir_size(c->b, HLOW_INT64, w->sizes.dims[d]);
+  if (size_le(size_max(w->low.dims[d], w->high.dims[d]), margin) == YES) return size;
+  Value start =
+      ir_mul(ir_range(c->b, HLOW_INT64, count), ir_size(c->b, HLOW_INT64, w->strides.dims[d]));
+  start = ir_add(start, ir_size(c->b, HLOW_INT64, size_sub(margin, w->low.dims[d])));
+  Value end =
+      ir_min(ir_add(start, size), ir_size(c->b, HLOW_INT64, size_add(n, size_mul(margin, 2))));
+  return ir_sub(end, ir_max(start, ir_like(start, 0)));
+}
+
+// Divides y, which has one element for each window of x, by the windows' sizes.
+static Value per_element(Call *c, Value y, Value x, const Window *w) {
+  if (arg_given(c, "divisor_override")) {
+    if (size_is(arg_size(c, "divisor_override"), 0)) return invalid(c, "the divisor must not be 0");
+    return ir_div(y, arg_scalar(c, "divisor_override", y));
   }
-  return x;
+  Value divisor = ir_int(c->b, HLOW_INT64, 1);
+  for (int d = first_pooled_dim(c, x); d < ir_rank(x); d++) {
+    if (ir_rank(divisor)) divisor = ir_unsqueeze(divisor, -1);
+    divisor = ir_mul(divisor, window_lengths(c, w, d, ir_dim(x, d), ir_dim(y, d)));
+  }
+  return ir_div(y, ir_convert(divisor, ir_dtype(y)));
+}
+
+static Value avg_pool(Call *c) {
+  Value x = arg_tensor(c, "self");
+  if (ir_dtype_in(x, INTEGERS) && ir_dtype(x) != HLOW_INT64)
+    return invalid(c, "PyTorch does not define this operator for %s", hlow_dtype_name(c->dtype));
+  Window window = pooling_window(c, x);
+  return per_element(c, ir_reduce_window(x, &window, &SUM), x, &window);
+}
+
+// Each window's share goes where the window starts. An input then sums the shares that lie less
+// than a window before it.
+static Value avg_pool_backward(Call *c) {
+  Value x = arg_tensor(c, "self"), grad = arg_tensor(c, "grad_output");
+  Window w = pooling_window(c, x), back = ir_unit_window(ir_rank(x));
+  require_gradient_shape(c, grad, ir_shape(ir_reduce_window(x, &w, &SUM)));
+  Shape low = {0}, high = {0}, gaps = {0};
+  for (int d = 0; d < ir_rank(x); d++) {
+    Size last = size_sub(size_mul(size_sub(ir_dim(grad, d), 1), w.strides.dims[d]), w.low.dims[d]);
+    shape_push(&low, size_sub(size_sub(w.sizes.dims[d], 1), w.low.dims[d]));
+    shape_push(&high, size_sub(size_sub(ir_dim(x, d), 1), last));
+    shape_push(&gaps, size_sub(w.strides.dims[d], 1));
+  }
+  back.sizes = w.sizes;
+  Value shares = ir_pad(per_element(c, grad, x, &w), ir_like(grad, 0), low, high, gaps);
+  return ir_reduce_window(shares, &back, &SUM);
 }
 
 const Op pooling_ops[] = {
@@ -105,10 +166,18 @@ const Op pooling_ops[] = {
      .variant = 2},
     {"aten.max_pool3d_with_indices.default", max_pool_with_indices, PROMOTE_SAME, REALS,
      .variant = 3},
-    {"aten.adaptive_avg_pool1d.default", adaptive_avg_pool, PROMOTE_SAME, FLOATS, .variant = 1},
-    {"aten.adaptive_avg_pool2d.default aten._adaptive_avg_pool2d.default", adaptive_avg_pool,
-     PROMOTE_SAME, FLOATS, .variant = 2},
-    {"aten.adaptive_avg_pool3d.default aten._adaptive_avg_pool3d.default", adaptive_avg_pool,
-     PROMOTE_SAME, FLOATS, .variant = 3},
+    {"aten.avg_pool1d.default", avg_pool, PROMOTE_SAME, REALS, .variant = 1},
+    {"aten.avg_pool2d.default", avg_pool, PROMOTE_SAME, REALS, .variant = 2},
+    {"aten.avg_pool3d.default", avg_pool, PROMOTE_SAME, REALS, .variant = 3},
+    {"aten.avg_pool2d_backward.default", avg_pool_backward, PROMOTE_SAME, REALS, .variant = 2},
+    {"aten.avg_pool3d_backward.default", avg_pool_backward, PROMOTE_SAME, REALS, .variant = 3},
+    {"aten.max_pool2d_with_indices_backward.default aten.adaptive_max_pool2d_backward.default "
+     "aten.fractional_max_pool2d_backward.default",
+     max_pool_backward, PROMOTE_NONE, FLOATS, .variant = 2},
+    {"aten.max_pool3d_with_indices_backward.default aten.adaptive_max_pool3d_backward.default "
+     "aten.fractional_max_pool3d_backward.default",
+     max_pool_backward, PROMOTE_NONE, FLOATS, .variant = 3},
+    {"aten.max_unpool2d.default", max_unpool, PROMOTE_NONE, FLOATS, .variant = 2},
+    {"aten.max_unpool3d.default", max_unpool, PROMOTE_NONE, FLOATS, .variant = 3},
     {0},
 };

@@ -1,0 +1,45 @@
+// Resizing one dimension: which inputs each output reads, and with what weights.
+//
+// The tables are made while lowering. One ulp of a source coordinate can select another pixel, so
+// they must round as PyTorch's do, which a compiler's float algebra would not promise.
+#pragma once
+
+#include "ir/ops.h"
+
+typedef enum {
+  FILTER_NEAREST,
+  FILTER_NEAREST_EXACT,
+  FILTER_LINEAR,
+  FILTER_CUBIC,
+  FILTER_SMOOTH_LINEAR,  // These three are antialiased: they widen when the image shrinks.
+  FILTER_SMOOTH_CUBIC,
+  FILTER_LANCZOS,
+  FILTER_AREA,         // OpenCV's INTER_AREA where no dimension grows,
+  FILTER_AREA_GROWING  // and where one does.
+} Filter;
+
+typedef struct {
+  Filter filter;
+  int64_t inputs, outputs;
+  double scale;  // Outputs for each input, or 0 to take the ratio of the sizes.
+  bool align_corners;
+  DType coordinates;  // What positions are computed in: float32 or float64.
+  DType weights;      // What weights are rounded to.
+} Resize;
+
+// Output i is the sum over k < width of weight[i][k] * input[index[i][k]].
+typedef struct {
+  int outputs, width;
+  int32_t *index;  // -1 where an output has fewer taps than `width`.
+  double *weight;
+} Taps;
+
+// On failure the table is empty.
+Taps taps_for(Builder *b, const Resize *resize);
+
+// Rounds the weights to int16 as PyTorch and Pillow do for bytes, and gives their fraction bits.
+int taps_to_fixed_point(Taps *taps);
+
+Value taps_apply(Value x, int dim, const Taps *taps);
+// The transpose of taps_apply, whose x had `inputs` elements along `dim`.
+Value taps_spread(Value y, int dim, const Taps *taps, Size inputs);

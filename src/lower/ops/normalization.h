@@ -1,0 +1,14 @@
+// What the families of normalisation share.
+#pragma once
+
+#include "lower/rule.h"
+
+// The dtype of a norm's parameters and statistics: the input's, or float32 beside a 16-bit input.
+DType norm_parameter_dtype(Call *c);
+
+// An argument that has one element for each channel of x. It may be absent.
+Value channel_vector(Call *c, const char *name, Value x);
+
+// The gradient of x, given that of unit = (x - mean) * inverse_deviation with the moments over
+// `dims`.
+Value standardization_gradient(Value grad, Value unit, Value inverse_deviation, Axes dims);
