@@ -85,7 +85,7 @@ Value ir_rms_norm(Value x, Value weight, Value epsilon, int dims) {
 
 // ---- Attention
 
-Value ir_attention_weights(Value q, Value k, Value bias, Value scale, bool causal) {
+Value ir_attention_scores(Value q, Value k, Value bias, Value scale, bool causal) {
   int last = ir_rank(q) - 1;
   Axes batch = axes_range(0, last - 1);
   Value scores = ir_mul(ir_dot(q, k, (DotDims){batch, batch, AXES(last), AXES(last)}), scale);
@@ -95,14 +95,17 @@ Value ir_attention_weights(Value q, Value k, Value bias, Value scale, bool causa
     Value seen = ir_ge(ir_iota(q.b, HLOW_INT32, pairs, 0), ir_iota(q.b, HLOW_INT32, pairs, 1));
     scores = ir_select(seen, scores, ir_like(q, -INFINITY));
   }
-  return ir_softmax(scores, last, true);
+  return scores;
+}
+
+static Value attend(Value scores, Value v) {
+  return ir_matmul(ir_softmax(scores, ir_rank(scores) - 1, true), v);
 }
 
 static Value expand_attention(Value self) {
-  Value weights =
-      ir_attention_weights(ir_operand(self, 0), ir_operand(self, 1), ir_operand(self, 3),
-                           ir_operand(self, 4), ir_attribute_int(self, 0));
-  return ir_matmul(weights, ir_operand(self, 2));
+  Value scores = ir_attention_scores(ir_operand(self, 0), ir_operand(self, 1), ir_operand(self, 3),
+                                     ir_operand(self, 4), ir_attribute_int(self, 0));
+  return attend(scores, ir_operand(self, 2));
 }
 
 const Composite ATTENTION = {"attention", expand_attention};
@@ -110,7 +113,7 @@ const Composite ATTENTION = {"attention", expand_attention};
 Value ir_attention(Value q, Value k, Value v, Value bias, Value scale, bool causal) {
   Builder *b = q.b;
   // Building the plain form checks every shape, and gives the type.
-  Value plain = ir_matmul(ir_attention_weights(q, k, bias, scale, causal), v);
+  Value plain = attend(ir_attention_scores(q, k, bias, scale, causal), v);
   if (b->status || ir_is_empty(k)) return plain;
   const Type *type = ir_type(plain);
   return ir_composite(&ATTENTION,

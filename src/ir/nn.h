@@ -25,8 +25,8 @@ Value ir_rms_norm(Value x, Value weight, Value epsilon, int dims);
 // equal leading dimensions. The optional `bias` has the rank of the scores and broadcasts to them.
 // With `causal`, query i sees keys 0 to i. Attribute: causal.
 Value ir_attention(Value q, Value k, Value v, Value bias, Value scale, bool causal);
-// What multiplies v there.
-Value ir_attention_weights(Value q, Value k, Value bias, Value scale, bool causal);
+// What the softmax is taken of there.
+Value ir_attention_scores(Value q, Value k, Value bias, Value scale, bool causal);
 
 // x itself, but computed in full before anything that uses it.
 Value ir_rounded(Value x);

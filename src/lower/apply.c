@@ -124,6 +124,17 @@ static void derive_foreach(Call *c, const Schema *schema) {
 
 // ---- Entry points
 
+static void refuse_operator(Lowering *l, const char *name, const Arg *args, int count) {
+  // PyTorch wraps only custom operators in this, so the one inside is what is missing.
+  if (strstr(name, "higher_order.auto_functionalized") && count && args[0].kind == ARG_STRING)
+    name = args[0].string;
+  const char *advice = strstr(name, "_functorch.predispatch.")
+                           ? ", which torch.vmap or torch.func left; call run_decompositions() on "
+                             "the exported program to remove it"
+                           : "";
+  ir_fail(l->b, HLOW_UNSUPPORTED, "hlow cannot lower the operator %s%s", name, advice);
+}
+
 Args apply_named(Lowering *l, const char *name, const Arg *args, const char *const *names,
                  int count) {
   static void (*const derive[])(Call *, const Schema *) = {
@@ -132,7 +143,7 @@ Args apply_named(Lowering *l, const char *name, const Arg *args, const char *con
       [DERIVED_FOREACH] = derive_foreach,
   };
   const Operator *found = look_up(l, name);
-  if (!found) ir_fail(l->b, HLOW_UNSUPPORTED, "hlow cannot lower the operator %s", name);
+  if (!found) refuse_operator(l, name, args, count);
   if (!found || l->b->status) return (Args){0};
   Call c = {l->b, l, found->op, name, found->parameters};
   if (found->schema)
@@ -140,10 +151,13 @@ Args apply_named(Lowering *l, const char *name, const Arg *args, const char *con
   else
     c.args = as_list(&c, args, count).list;
   if (failed(&c)) return (Args){0};
+  Autocast outer = l->autocast;
+  autocast_args(&c);
   if (found->op)
     run_rule(&c);
   else
     derive[found->schema->derivation](&c, found->schema);
+  l->autocast = outer;
   return failed(&c) ? (Args){0} : c.results;
 }
 

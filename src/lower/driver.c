@@ -32,7 +32,9 @@ static void check_tensor(Lowering *l, const GraphValue *recorded, const Tensor *
     if (!symbols_evaluate(l, recorded->shape[d], &expected.dims[d]))
       expected.dims[d] = tensor_dim(t, d);
   }
-  if (tensor_dtype(t) != recorded->dtype || shape_eq(tensor_shape(t), expected) == NO)
+  bool dtype_fits = tensor_dtype(t) == recorded->dtype ||
+                    (l->dtypes_misrecorded && dtype_in(recorded->dtype, FLOATS));
+  if (!dtype_fits || shape_eq(tensor_shape(t), expected) == NO)
     ir_fail(b, HLOW_UNSUPPORTED, "hlow would give %s%s where PyTorch recorded %s%s",
             hlow_dtype_name(tensor_dtype(t)), shape_text(b->arena, tensor_shape(t)),
             hlow_dtype_name(recorded->dtype), shape_text(b->arena, expected));

@@ -4,6 +4,11 @@
 #include "lower/lower.h"
 #include "lower/rule.h"
 
+// The dtype that autocast narrows to on each device. HLOW_NO_DTYPE where it is off.
+typedef struct {
+  DType cpu, gpu;
+} Autocast;
+
 typedef struct Lowering {
   Builder *b;
   const Graph *graph;
@@ -17,7 +22,8 @@ typedef struct Lowering {
 
   const GraphNode *node;  // The one being lowered.
   DType default_dtype;
-  DType autocast;  // HLOW_NO_DTYPE outside autocast.
+  Autocast autocast;        // What an operator does to it is undone when the operator returns.
+  bool dtypes_misrecorded;  // PyTorch 2.7 records dtypes as if autocast were off.
 
   Value failure, failure_detail;  // int64 scalars; see PORT_FAILURE.
   Value random_state;             // Absent until something is random.
@@ -50,8 +56,15 @@ Arg lower_arg(Lowering *l, const hlow_arg *arg);
 Args apply_named(Lowering *l, const char *name, const Arg *args, const char *const *names,
                  int count);
 
+// ---- autocast.c
+
+void autocast_enter(Call *c, const char *device, DType dtype, bool enabled);
+// Casts the arguments, and turns autocast off for the operators that the rule applies.
+void autocast_args(Call *c);
+
 // ---- promote.c
 
+bool has_word(const char *words, const char *word);  // `words` are separated by spaces.
 void promote_args(Call *c);
 Value promoted_operand(Call *c, const Arg *arg);
 

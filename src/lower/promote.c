@@ -33,8 +33,8 @@ DType default_dtype(Call *c) {
   Lowering *l = c->lowering;
   const GraphNode *node = l->node;
   if (node->default_dtype) return node->default_dtype;
-  if (node->result_count && node->results[0] != HLOW_NO_VALUE && !l->autocast &&
-      !arg_given(c, "dtype") && !strcmp(c->name, node->origin.op)) {
+  if (node->result_count && node->results[0] != HLOW_NO_VALUE && !arg_given(c, "dtype") &&
+      !strcmp(c->name, node->origin.op)) {
     DType recorded = l->graph->values.at[node->results[0]].dtype;
     if (dtype_in(recorded, INEXACT)) l->default_dtype = dtype_real(recorded);
   }
@@ -81,7 +81,7 @@ DType result_type(Call *c, const Arg *args, int count) {
 
 // ---- The driver's part
 
-static bool has_word(const char *words, const char *word) {
+bool has_word(const char *words, const char *word) {
   size_t length = strlen(word);
   for (const char *at = words; (at = strstr(at, word)); at += length)
     if ((at == words || at[-1] == ' ') && (!at[length] || at[length] == ' ')) return true;

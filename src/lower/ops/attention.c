@@ -1,4 +1,4 @@
-// Scaled dot-product attention.
+// Scaled dot-product attention, and the kernels that PyTorch picks among for it.
 #include <math.h>
 
 #include "ir/nn.h"
@@ -14,9 +14,9 @@ static Value repeat_heads(Call *c, Value x, Size heads) {
   return ir_reshape(grouped, shape_with(ir_shape(x), dim, heads));
 }
 
-// The mask as something to add to scores of that rank.
-static Value mask_as_bias(Call *c, Value q, int rank) {
-  Value mask = arg_tensor(c, "attn_mask");
+// The mask as something to add to the scores.
+static Value mask_as_bias(Call *c, Value mask, Value q) {
+  int rank = ir_rank(q);
   if (!ir_present(mask)) return mask;
   if (!ir_dtype_in(mask, BOOLS | FLOATS) || ir_rank(mask) > rank)
     return invalid(c, "%s cannot mask attention over %s", ir_type_text(mask), ir_type_text(q));
@@ -31,29 +31,146 @@ static Value default_scale(Value q) {
   return ir_rsqrt(ir_size(q.b, ir_dtype(q), width));
 }
 
-static Value attention(Call *c) {
+// The operands of ir_attention.
+typedef struct {
+  Value q, k, v, bias, scale;
+  bool causal;
+} Attention;
+
+static Attention read_attention(Call *c, bool grouped) {
   Value qkv[] = {arg_tensor(c, "query"), arg_tensor(c, "key"), arg_tensor(c, "value")};
   Shape batch = {0};
   for (int i = 0; i < 3; i++) {
-    if (i && arg_bool(c, "enable_gqa")) qkv[i] = repeat_heads(c, qkv[i], ir_dim(qkv[0], -3));
+    if (i && grouped) qkv[i] = repeat_heads(c, qkv[i], ir_dim(qkv[0], -3));
     int rank = ir_rank(qkv[i]);
     if (rank < 2 || !shape_broadcast(batch, shape_range(ir_shape(qkv[i]), 0, rank - 2), &batch))
-      return invalid(c, "query, key and value must be batches of matrices that broadcast together");
+      invalid(c, "query, key and value must be batches of matrices that broadcast together");
   }
   for (int i = 0; i < 3; i++)
     qkv[i] = ir_broadcast(qkv[i], shape_join(batch, SHAPE(ir_dim(qkv[i], -2), ir_dim(qkv[i], -1))));
-
-  Value q = qkv[0], bias = mask_as_bias(c, q, batch.rank + 2);
+  Value q = qkv[0], mask = arg_tensor(c, arg_given(c, "attn_bias") ? "attn_bias" : "attn_mask");
   Value scale = arg_given(c, "scale") ? arg_scalar(c, "scale", q) : default_scale(q);
-  bool causal = arg_bool(c, "is_causal");
-  double p = arg_float(c, "dropout_p");
-  if (p == 0) return ir_attention(q, qkv[1], qkv[2], bias, scale, causal);
-  return ir_matmul(drop_elements(c, ir_attention_weights(q, qkv[1], bias, scale, causal), p),
-                   qkv[2]);
+  return (Attention){q, qkv[1], qkv[2], mask_as_bias(c, mask, q), scale, arg_bool(c, "is_causal")};
 }
 
+static Value scores(const Attention *a) {
+  return ir_attention_scores(a->q, a->k, a->bias, a->scale, a->causal);
+}
+
+static Value weights(const Attention *a) { return ir_softmax(scores(a), ir_rank(a->q) - 1, true); }
+
+static Value attend(Call *c, const Attention *a) {
+  double p = arg_float(c, "dropout_p");
+  if (p != 0) return ir_matmul(drop_elements(c, weights(a), p), a->v);
+  return ir_attention(a->q, a->k, a->v, a->bias, a->scale, a->causal);
+}
+
+static Value attention(Call *c) {
+  Attention a = read_attention(c, arg_bool(c, "enable_gqa"));
+  return attend(c, &a);
+}
+
+// Also gives the weights. A given dropout mask says which to keep, and the values make up for it.
+static Value math_attention(Call *c) {
+  Attention a = read_attention(c, arg_bool(c, "enable_gqa"));
+  // This kernel adds any mask, even a bool one.
+  a.bias = mask_as_bias(c, cast(arg_tensor(c, "attn_mask"), c->compute), a.q);
+  Value w = weights(&a), keep = arg_tensor(c, "dropout_mask");
+  double p = arg_float(c, "dropout_p");
+  if (p > 0 && ir_present(keep)) {
+    w = ir_select(ir_convert(keep, HLOW_BOOL), w, ir_like(w, 0));
+    a.v = ir_scale(a.v, 1 / (1 - p));
+  } else if (p > 0) {
+    w = drop_elements(c, w, p);
+  }
+  return results(c, VALUES(ir_matmul(w, a.v), w));
+}
+
+// ---- Fused kernels, over [batch, heads, length, width]
+
+static Attention read_fused(Call *c) {
+  Attention a = read_attention(c, true);
+  if (ir_rank(a.q) != 4) invalid(c, "query, key and value need 4 dimensions");
+  if (arg_bool(c, "return_debug_mask")) unsupported(c, "the debug mask of an attention kernel");
+  return a;
+}
+
+// What the backward pass needs of the softmax. A query that sees no key gets `unseeing`.
+static Value log_sum_exp(const Attention *a, double unseeing) {
+  Value s = ir_rounded(scores(a)), top = ir_reduce(s, AXES(3), &MAXIMUM);
+  Value sum = ir_reduce(ir_exp(ir_sub(s, ir_unsqueeze(top, 3))), AXES(3), &SUM);
+  return ir_select(ir_eq(top, ir_like(s, -INFINITY)), ir_like(s, unseeing),
+                   ir_add(top, ir_log(sum)));
+}
+
+static Value cpu_flash_attention(Call *c) {
+  Attention a = read_fused(c);
+  if (arg_float(c, "dropout_p") != 0) return invalid(c, "this kernel has no dropout");
+  result(c, attend(c, &a));
+  return result_as(c, log_sum_exp(&a, 0), c->compute);
+}
+
+// The GPU's kernels also return the state of their random numbers, which here is zero.
+static Value zeros(Call *c, DType dtype, Shape shape) {
+  return result_as(c, ir_full(c->b, dtype, shape, 0), dtype);
+}
+
+// The offsets of sequences that differ in length, which there are none of, and the two lengths.
+static void sequence_results(Call *c, const Attention *a) {
+  results(c, VALUES(ir_absent(c->b), ir_absent(c->b)));
+  result_size(c, ir_dim(a->q, 2));
+  result_size(c, ir_dim(a->k, 2));
+}
+
+// Unlike the others, this kernel aligns its causal triangle with the last key.
+static Value gpu_flash_attention(Call *c) {
+  Attention a = read_fused(c);
+  Size queries = ir_dim(a.q, 2), keys = ir_dim(a.k, 2);
+  if (a.causal && !size_is(queries, keys)) {
+    Value query = ir_unsqueeze(ir_range(c->b, HLOW_INT32, queries), 1);
+    Value last_seen = ir_add(query, ir_size(c->b, HLOW_INT32, size_sub(keys, queries)));
+    a.bias = mask_as_bias(c, ir_le(ir_range(c->b, HLOW_INT32, keys), last_seen), a.q);
+    a.causal = false;
+  }
+  result(c, attend(c, &a));
+  result_as(c, log_sum_exp(&a, INFINITY), HLOW_FLOAT32);
+  sequence_results(c, &a);
+  zeros(c, HLOW_UINT64, SHAPE(size_of(2)));
+  zeros(c, HLOW_UINT64, (Shape){0});
+  return zeros(c, c->dtype, SHAPE(size_of(0)));
+}
+
+static Value cudnn_attention(Call *c) {
+  Attention a = read_fused(c);
+  result(c, attend(c, &a));
+  result_as(c, ir_unsqueeze(log_sum_exp(&a, -INFINITY), 3), HLOW_FLOAT32);
+  sequence_results(c, &a);
+  zeros(c, HLOW_INT64, (Shape){0});
+  zeros(c, HLOW_INT64, (Shape){0});
+  return result(c, ir_absent(c->b));
+}
+
+// Its log-sum-exp is padded to a multiple of 32 queries, or empty if it is not asked for.
+static Value efficient_attention(Call *c) {
+  Attention a = read_fused(c);
+  Size queries = ir_dim(a.q, 2);
+  Size padded = size_mul(size_ceil_div(queries, 32), arg_bool(c, "compute_log_sumexp") ? 32 : 0);
+  Value sums = log_sum_exp(&a, 0);
+  sums = ir_pad_dim(sums, ir_like(sums, INFINITY), 2, size_of(0), size_sub(padded, queries));
+  result(c, attend(c, &a));
+  result_as(c, sums, HLOW_FLOAT32);
+  zeros(c, HLOW_INT64, (Shape){0});
+  return zeros(c, HLOW_INT64, (Shape){0});
+}
+
+#define OF_FLOATS PROMOTE_SAME, FLOATS, "query key value"
+
 const Op attention_ops[] = {
-    {"aten.scaled_dot_product_attention.default", attention, PROMOTE_SAME, FLOATS,
-     "query key value"},
+    {"aten.scaled_dot_product_attention.default", attention, OF_FLOATS},
+    {"aten._scaled_dot_product_attention_math.default", math_attention, OF_FLOATS},
+    {"aten._scaled_dot_product_flash_attention_for_cpu.default", cpu_flash_attention, OF_FLOATS},
+    {"aten._scaled_dot_product_flash_attention.default", gpu_flash_attention, OF_FLOATS},
+    {"aten._scaled_dot_product_cudnn_attention.default", cudnn_attention, OF_FLOATS},
+    {"aten._scaled_dot_product_efficient_attention.default", efficient_attention, OF_FLOATS},
     {0},
 };

@@ -47,6 +47,7 @@ static Value native_dropout(Call *c) {
   Value x = arg_tensor(c, "input");
   if (arg_given(c, "train") && !arg_bool(c, "train"))
     return results(c, VALUES(x, ir_full(c->b, HLOW_BOOL, ir_shape(x), true)));
+  if (!ir_dtype_in(x, FLOATS)) return invalid(c, "dropout needs floats, not %s", ir_type_text(x));
   double p = arg_float(c, "p");
   Value keep = keep_mask(c, ir_shape(x), p);
   return results(c, VALUES(masked(x, keep, p), keep));

@@ -1,0 +1,173 @@
+// Recurrent layers and their cells. Narrow floats are rounded after each operation, as in PyTorch.
+#include "lower/rule.h"
+
+typedef enum { RNN_TANH, RNN_RELU, LSTM, GRU } Cell;
+
+// The biases and the LSTM's projection may be absent.
+typedef struct {
+  Value input, hidden, input_bias, hidden_bias, projection;
+} Weights;
+
+typedef struct {
+  Value h, c;  // Only an LSTM has `c`.
+} State;
+
+static Value linear(Call *c, Value x, Value weight, Value bias) {
+  return aten(c, "aten.linear.default", ARGS(as_tensor(x), as_tensor(weight), as_tensor(bias)));
+}
+
+static Value sigmoid(Value x) { return cast(ir_logistic(widen(x)), ir_dtype(x)); }
+static Value squash(Value x) { return cast(ir_tanh(widen(x)), ir_dtype(x)); }
+
+// The gates lie side by side in the last dimension.
+static Value gate(Value gates, int index, Size width) {
+  return ir_narrow(gates, ir_rank(gates) - 1, size_mul(width, index), width);
+}
+
+// c' = f c + i g and h' = o tanh(c'). Under autocast the state is wider than the gates.
+static State lstm_step(Value gates, Value cell) {
+  Size width = ir_dim(cell, -1);
+  DType dtype = ir_dtype(cell);
+  Value i = sigmoid(gate(gates, 0, width)), f = sigmoid(gate(gates, 1, width));
+  Value g = squash(gate(gates, 2, width)), o = sigmoid(gate(gates, 3, width));
+  cell = ir_add(ir_mul(cast(f, dtype), cell), cast(ir_mul(i, g), dtype));
+  return (State){ir_mul(cast(o, dtype), squash(cell)), cell};
+}
+
+// h' = (h - n) z + n. The reset gate r applies after the hidden projection and its bias.
+static Value gru_step(Value from_input, Value from_hidden, Value h) {
+  Size width = ir_dim(h, -1);
+  Value both = ir_add(from_input, from_hidden);
+  Value r = sigmoid(gate(both, 0, width)), z = sigmoid(gate(both, 1, width));
+  Value n = squash(ir_add(gate(from_input, 2, width), ir_mul(r, gate(from_hidden, 2, width))));
+  n = cast(n, ir_dtype(h));
+  return ir_add(ir_mul(ir_sub(h, n), cast(z, ir_dtype(h))), n);
+}
+
+// `from_input` is the input's projection.
+static State step(Call *c, const Weights *w, Value from_input, State state) {
+  Cell cell = c->op->variant;
+  Value from_hidden = linear(c, state.h, w->hidden, w->hidden_bias);
+  Value memory = cell == LSTM ? state.c : state.h;
+  Size gates = size_mul(ir_dim(memory, -1), cell == LSTM ? 4 : cell == GRU ? 3 : 1);
+  Shape expected = SHAPE(ir_dim(memory, 0), gates);
+  if (ir_rank(memory) != 2 || shape_eq(ir_shape(from_input), expected) == NO ||
+      shape_eq(ir_shape(from_hidden), expected) == NO)
+    invalid(c, "the input, the hidden state and the weights do not fit together");
+  if (cell == GRU) return (State){gru_step(from_input, from_hidden, state.h), state.c};
+  Value sum = ir_add(from_hidden, from_input);
+  if (cell == RNN_TANH) return (State){squash(sum), state.c};
+  if (cell == RNN_RELU) return (State){ir_max(sum, ir_like(sum, 0)), state.c};
+  state = lstm_step(sum, state.c);
+  if (ir_present(w->projection)) state.h = linear(c, state.h, w->projection, ir_absent(c->b));
+  return state;
+}
+
+// One direction of one layer over `x`, which is [time, batch, features]. Gives every step's h.
+static Value run_layer(Call *c, const Weights *w, Value x, State *state, bool reverse) {
+  Size steps = ir_dim(x, 0);
+  Value from_input = linear(c, x, w->input, w->input_bias);
+  Value blank = ir_full(c->b, ir_dtype(state->h), shape_insert(ir_shape(state->h), 0, steps), 0);
+  bool has_cell = ir_present(state->c);
+
+  Loop loop = ir_for(steps, (Value[]){blank, state->h, state->c}, 2 + has_cell);
+  Value t = loop.index;
+  if (reverse) t = ir_sub(ir_size(c->b, HLOW_INT64, size_sub(steps, 1)), t);
+  State next = step(c, w, ir_squeeze(ir_dynamic_narrow(from_input, 0, t, size_of(1)), 0),
+                    (State){loop.state[1], has_cell ? loop.state[2] : state->c});
+  Value written = ir_dynamic_update_dim(loop.state[0], ir_unsqueeze(next.h, 0), 0, t);
+  ir_end_for(&loop, (Value[]){written, next.h, next.c});
+
+  *state = (State){loop.state[1], has_cell ? loop.state[2] : state->c};
+  return loop.state[0];
+}
+
+static State initial_state(Call *c) {
+  Values hx = arg_tensors(c, "hx");
+  bool is_lstm = c->op->variant == LSTM;
+  if (hx.count == 1 + is_lstm && ir_present(hx.at[0]) && ir_present(hx.at[is_lstm]))
+    return (State){hx.at[0], is_lstm ? hx.at[1] : ir_absent(c->b)};
+  invalid(c, "the hidden state must be %s", is_lstm ? "two tensors" : "one tensor");
+  return (State){ir_poison(c->b), ir_poison(c->b)};
+}
+
+static Value one_step(Call *c) {
+  Weights w = {arg_tensor(c, "w_ih"), arg_tensor(c, "w_hh"), arg_tensor(c, "b_ih"),
+               arg_tensor(c, "b_hh"), ir_absent(c->b)};
+  Value from_input = linear(c, arg_tensor(c, "input"), w.input, w.input_bias);
+  State next = step(c, &w, from_input, initial_state(c));
+  return results(c, (Value[]){next.h, next.c}, 1 + ir_present(next.c));
+}
+
+// `params` has the weights of each direction of each layer in turn, and `hx` their states.
+static Value layers(Call *c) {
+  Value x = arg_tensor(c, "input"), none = ir_absent(c->b);
+  Values params = arg_tensors(c, "params");
+  State first = initial_state(c);
+  bool has_cell = ir_present(first.c), biased = arg_bool(c, "has_biases");
+  bool projects = has_cell && size_eq(ir_dim(first.h, 2), ir_dim(first.c, 2)) == NO;
+  int directions = 1 + arg_bool(c, "bidirectional"), each = 2 + 2 * biased + projects;
+  int count = params.count / each;
+  if (!count || params.count % (each * directions) ||
+      count / directions != arg_int(c, "num_layers"))
+    return invalid(c, "the number of weights does not fit the number of layers");
+  if (ir_rank(x) != 3) return invalid(c, "the input needs 3 dimensions");
+  REQUIRE_EQ(c, ir_dim(first.h, 0), count, "each layer and direction needs one hidden state");
+  if (arg_bool(c, "batch_first")) x = ir_swap_dims(x, 0, 1);
+  REQUIRE_LE(c, 1, ir_dim(x, 0), "the sequence must not be empty");
+
+  Value *hs = NEW_ARRAY(c->b->arena, Value, count), *cs = NEW_ARRAY(c->b->arena, Value, count);
+  for (int i = 0; i < count && !failed(c);) {
+    if (i)
+      x = aten(c, "aten.dropout.default",
+               ARGS(as_tensor(x), *arg_named(c, "dropout"), *arg_named(c, "train")));
+    Value outputs[2];
+    for (int reverse = 0; reverse < directions; reverse++, i++) {
+      const Value *p = params.at + i * each;
+      Weights w = {p[0], p[1], biased ? p[2] : none, biased ? p[3] : none,
+                   projects ? p[each - 1] : none};
+      State state = {ir_pick(first.h, 0, size_of(i)),
+                     has_cell ? ir_pick(first.c, 0, size_of(i)) : none};
+      outputs[reverse] = run_layer(c, &w, x, &state, reverse);
+      hs[i] = state.h;
+      cs[i] = state.c;
+    }
+    x = ir_concat(outputs, directions, 2);
+  }
+  if (failed(c)) return x;
+  result(c, arg_bool(c, "batch_first") ? ir_swap_dims(x, 0, 1) : x);
+  result(c, ir_stack(hs, count, 0));
+  return has_cell ? result(c, ir_stack(cs, count, 0)) : no_result(c);
+}
+
+// One direction of one LSTM layer. Its input is time-major whatever `batch_first` says.
+static Value mkldnn_layer(Call *c) {
+  enum { MKLDNN_LSTM = 2 };
+  if (arg_int(c, "mode") != MKLDNN_LSTM || arg_list(c, "batch_sizes").count)
+    return unsupported(c, "a oneDNN layer other than an LSTM over sequences of one length");
+  Value x = arg_tensor(c, "input"), h = arg_tensor(c, "hx_"), cell = arg_tensor(c, "cx_");
+  Value none = ir_absent(c->b);
+  bool biased = arg_bool(c, "has_biases");
+  Weights w = {arg_tensor(c, "weight0"), arg_tensor(c, "weight1"),
+               biased ? arg_tensor(c, "weight2") : none, biased ? arg_tensor(c, "weight3") : none,
+               none};
+  Shape shape = SHAPE(ir_dim(x, 1), arg_size(c, "hidden_size"));
+  State state = {ir_reshape(h, shape), ir_reshape(cell, shape)};
+  Value y = run_layer(c, &w, x, &state, arg_bool(c, "reverse"));
+  Value workspace = ir_full(c->b, HLOW_UINT8, SHAPE(size_of(0)), 0);
+  return results(c, VALUES(y, ir_reshape(state.h, ir_shape(h)), ir_reshape(state.c, ir_shape(cell)),
+                           workspace));
+}
+
+const Op recurrent_ops[] = {
+    {"aten.rnn_tanh.input", layers, .accepts = INEXACT, .variant = RNN_TANH},
+    {"aten.rnn_relu.input", layers, .accepts = FLOATS, .variant = RNN_RELU},
+    {"aten.lstm.input", layers, .accepts = INEXACT, .variant = LSTM},
+    {"aten.gru.input", layers, .accepts = INEXACT, .variant = GRU},
+    {"aten.rnn_tanh_cell.default", one_step, .accepts = INEXACT, .variant = RNN_TANH},
+    {"aten.rnn_relu_cell.default", one_step, .accepts = FLOATS, .variant = RNN_RELU},
+    {"aten.lstm_cell.default", one_step, .accepts = INEXACT, .variant = LSTM},
+    {"aten.gru_cell.default", one_step, .accepts = INEXACT, .variant = GRU},
+    {"aten.mkldnn_rnn_layer.default", mkldnn_layer, .accepts = FLOATS, .variant = LSTM},
+    {0},
+};
