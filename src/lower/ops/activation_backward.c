@@ -35,7 +35,7 @@ static Value hardsigmoid_backward(Value grad, Value x) {
 
 static Value hardswish_backward(Value grad, Value x) {
   Value curved = ir_mul(grad, ir_offset(ir_div(x, ir_like(x, 3)), 0.5));
-  return constant_if(at_most(x, -3), 0, ir_select(below(x, 3), curved, grad));
+  return constant_if(at_most(x, -3), 0, ir_select(at_least(x, 3), grad, curved));
 }
 
 static Value leaky_backward(Call *c, Value slope) {
@@ -178,7 +178,7 @@ const Op activation_backward_ops[] = {
     {"aten._prelu_kernel_backward.default", prelu_backward, PROMOTE_SAME, FLOATS},
     {"aten.sigmoid_backward.default", chain, PROMOTE_DEFAULT, INEXACT, .unary = sigmoid_slope},
     {"aten.tanh_backward.default", chain, PROMOTE_DEFAULT, INEXACT, .unary = tanh_slope},
-    {"aten.silu_backward.default", chain, PROMOTE_DEFAULT, FLOATS, .unary = silu_slope},
+    {"aten.silu_backward.default", chain, PROMOTE_DEFAULT, INEXACT, .unary = silu_slope},
     {"aten.mish_backward.default", chain, PROMOTE_DEFAULT, FLOATS, .unary = mish_slope},
     {"aten.log_sigmoid_backward.default", chain, PROMOTE_DEFAULT, FLOATS, "grad_output self",
      .unary = log_sigmoid_slope},

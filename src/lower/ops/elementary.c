@@ -34,7 +34,8 @@ static Value sinc(Value x) {
 static Value logit(Call *c) {
   Value x = arg_tensor(c, "self");
   if (arg_given(c, "eps") && arg_float(c, "eps") >= 0) {
-    Value low = arg_scalar(c, "eps", x), high = one_minus(low);
+    Value low = widen(arg_element(c, "eps", c->dtype)),
+          high = widen(cast(one_minus(low), c->dtype));
     x = ir_select(ir_lt(x, low), low, ir_min(x, high));
   }
   return ir_log(ir_div(x, one_minus(x)));
