@@ -29,19 +29,45 @@ static Value ranked_product(Call *c, const char *left, const char *right) {
   return product(a, b);
 }
 
-static Value mm(Call *c) { return ranked_product(c, "0", "1"); }
+// An out_dtype of float32 keeps the digits that a narrow float's product is accumulated with.
+static Value in_out_dtype(Call *c, Value y) {
+  DType dtype = arg_dtype(c, "out_dtype", c->dtype);
+  if (dtype != c->dtype && dtype != c->compute)
+    return invalid(c, "out_dtype must be the operands' dtype, or float32 for narrower floats");
+  c->dtype = dtype;
+  return y;
+}
+
+static Value mm(Call *c) { return in_out_dtype(c, ranked_product(c, "0", "1")); }
 
 static Value times(Call *c, const char *factor, Value x) {
   Value number = arg_scalar(c, factor, x);
   return ir_is_splat_of(number, 1) ? x : ir_mul(x, number);
 }
 
-// beta * self + alpha * product. A beta of 0 ignores self, NaN included.
-static Value addmm(Call *c) {
-  Value y = times(c, "alpha", ranked_product(c, "1", "2"));
-  Value self = arg_tensor(c, "self"), ignored = ir_eq(arg_scalar(c, "beta", y), ir_like(y, 0));
+// beta * self + alpha * y. A beta of 0 ignores self, NaN included.
+static Value added_to_self(Call *c, Value y) {
+  Value self = widen(arg_tensor(c, "self"));
+  Value ignored = ir_eq(arg_scalar(c, "beta", y), ir_like(y, 0));
   Value addend = ir_select(ignored, ir_like(y, 0), times(c, "beta", self));
-  return ir_add(y, ir_broadcast(addend, ir_shape(y)));
+  return ir_add(times(c, "alpha", y), ir_broadcast(addend, ir_shape(y)));
+}
+
+static Value addmm(Call *c) {
+  return in_out_dtype(c, added_to_self(c, ranked_product(c, "1", "2")));
+}
+
+static Value addmm_activation(Call *c) {
+  return aten(c, arg_bool(c, "use_gelu") ? "aten.gelu.default" : "aten.relu.default",
+              ARGS(as_tensor(cast(addmm(c), c->dtype))));
+}
+
+// The batch's products are summed too.
+static Value addbmm(Call *c) {
+  Value a = arg_tensor(c, "batch1"), b = arg_tensor(c, "batch2");
+  if (ir_rank(a) != 3 || ir_rank(b) != 3) return invalid(c, "the batches must have 3 dimensions");
+  DotDims dims = {.lhs_contract = AXES(0, 2), .rhs_contract = AXES(0, 1)};
+  return added_to_self(c, ir_dot(a, b, dims));
 }
 
 static Value linear(Call *c) {
@@ -53,15 +79,119 @@ static Value linear(Call *c) {
   return result_strided(c, cast(ir_present(bias) ? ir_add(y, bias) : y, c->dtype), (Shape){0});
 }
 
+// ---- Chains of matrices
+
+enum { LONGEST_CHAIN = 256 };  // Planning takes cubic time.
+
+// For the matrices from i to j, at [i * count + j]: the cheapest product's cost, and where the left
+// factor of its last multiplication ends.
+typedef struct {
+  double cost;
+  int split;
+} Plan;
+
+static double least_size(Value x, int dim) { return (double)size_range(ir_dim(x, dim)).min; }
+
+static const Plan *plan_chain(Values chain) {
+  int n = chain.count;
+  Plan *plans = NEW_ARRAY(chain.at[0].b->arena, Plan, (size_t)n * n);
+  for (int i = n - 2; i >= 0; i--) {
+    for (int j = i + 1; j < n; j++) {
+      Plan *best = &plans[i * n + j];
+      for (int k = i; k < j; k++) {
+        double cost =
+            plans[i * n + k].cost + plans[(k + 1) * n + j].cost +
+            least_size(chain.at[i], 0) * least_size(chain.at[k], 1) * least_size(chain.at[j], 1);
+        // PyTorch breaks a tie the other way when there are three matrices.
+        if (k == i || cost < best->cost || (n == 3 && cost == best->cost)) *best = (Plan){cost, k};
+      }
+    }
+  }
+  return plans;
+}
+
+static Value chain_product(Call *c, Values chain, const Plan *plans, int i, int j) {
+  if (i == j) return chain.at[i];
+  int k = plans[i * chain.count + j].split;
+  Value left = chain_product(c, chain, plans, i, k);
+  Value right = chain_product(c, chain, plans, k + 1, j);
+  return widen(cast(ir_matmul(left, right), c->dtype));
+}
+
+// The variant is the fewest operands allowed. In multi_dot the first and last may be vectors.
+static Value multi_dot(Call *c) {
+  Values chain = arg_tensors(c, "0");
+  if (chain.count < c->op->variant) return invalid(c, "there are too few matrices");
+  if (chain.count > LONGEST_CHAIN) return unsupported(c, "more than %d matrices", LONGEST_CHAIN);
+  Value *first = &chain.at[0], *last = &chain.at[chain.count - 1];
+  Shape shape = shape_join(shape_range(ir_shape(*first), 0, ir_rank(*first) - 1),
+                           shape_range(ir_shape(*last), 1, ir_rank(*last)));
+  if (ir_rank(*first) == 1) *first = ir_unsqueeze(*first, 0);
+  if (ir_rank(*last) == 1) *last = ir_unsqueeze(*last, 1);
+  for (int i = 0; i < chain.count; i++)
+    if (ir_rank(chain.at[i]) != 2) return invalid(c, "operand %d must be a matrix", i);
+  return ir_reshape(chain_product(c, chain, plan_chain(chain), 0, chain.count - 1), shape);
+}
+
+// ---- Quantised operands
+
+static Value matrix_as(Call *c, const char *name, DTypes classes, DType dtype) {
+  Value x = arg_tensor(c, name);
+  if (ir_rank(x) != 2 || !ir_dtype_in(x, classes) || dtype_bits(ir_dtype(x)) != 8)
+    return invalid(c, "'%s' must be a matrix of an 8-bit dtype, not %s", name, ir_type_text(x));
+  return ir_convert(x, dtype);
+}
+
+static Value int_mm(Call *c) {
+  return ir_matmul(matrix_as(c, "self", INTEGERS, HLOW_INT32),
+                   matrix_as(c, "mat2", SIGNED, HLOW_INT32));
+}
+
+// (self @ mat2.T) * scales
+static Value int8_weight_mm(Call *c) {
+  Value weight = ir_swap_dims(matrix_as(c, "mat2", SIGNED, c->compute), 0, 1);
+  return ir_mul(ir_matmul(arg_tensor(c, "self"), weight), arg_tensor(c, "scales"));
+}
+
+// A float8 matrix times its scale: one number, or one for each position along `dim`.
+static Value dequantised(Call *c, const char *name, const char *scale_name, int dim) {
+  Value x = matrix_as(c, name, FLOATS, HLOW_FLOAT32);
+  Values scales = arg_tensors(c, scale_name);
+  Shape along = shape_with(shape_filled(2, 1), dim, ir_dim(x, dim));
+  if (scales.count == 1 && size_is(ir_numel(scales.at[0]), 1))
+    return ir_mul(x, ir_reshape(scales.at[0], (Shape){0}));
+  if (scales.count == 1 && shape_eq(ir_shape(scales.at[0]), along) == YES)
+    return ir_mul(x, scales.at[0]);
+  return unsupported(c, "scales for blocks of a matrix; use one for the tensor or for each row");
+}
+
+// PyTorch ignores scale_result.
+static Value scaled_mm(Call *c) {
+  if (arg_list(c, "contraction_dim").count) return unsupported(c, "a choice of contraction_dim");
+  Value y = ir_matmul(dequantised(c, "self", "scale_a", 0), dequantised(c, "mat2", "scale_b", 1));
+  Value bias = arg_tensor(c, "bias");
+  return cast(ir_present(bias) ? ir_add(y, widen(bias)) : y, arg_dtype(c, "out_dtype", c->dtype));
+}
+
 const Op product_ops[] = {
     {"aten.matmul.default aten.linalg_matmul.default", matmul, PROMOTE_SAME, NUMBERS},
     {"aten.dot.default", mm, PROMOTE_SAME, NUMBERS, .variant = RANKS(1, 1)},
     {"aten.mv.default", mm, PROMOTE_SAME, NUMBERS, .variant = RANKS(2, 1)},
-    {"aten.mm.default", mm, PROMOTE_SAME, NUMBERS, .variant = RANKS(2, 2)},
-    {"aten.bmm.default", mm, PROMOTE_SAME, NUMBERS, .variant = RANKS(3, 3)},
+    {"aten.mm.default aten.mm.dtype", mm, PROMOTE_SAME, NUMBERS, .variant = RANKS(2, 2)},
+    {"aten.bmm.default aten.bmm.dtype", mm, PROMOTE_SAME, NUMBERS, .variant = RANKS(3, 3)},
     {"aten.addmv.default", addmm, PROMOTE_SAME, NUMBERS, .variant = RANKS(2, 1)},
     {"aten.addmm.default", addmm, PROMOTE_SAME, NUMBERS, .variant = RANKS(2, 2)},
     {"aten.baddbmm.default", addmm, PROMOTE_SAME, NUMBERS, .variant = RANKS(3, 3)},
     {"aten.linear.default", linear, PROMOTE_SAME, NUMBERS},
+    {"aten.addmm.dtype", addmm, PROMOTE_SAME, NUMBERS, "mat1 mat2", .variant = RANKS(2, 2)},
+    {"aten.baddbmm.dtype", addmm, PROMOTE_SAME, NUMBERS, "batch1 batch2", .variant = RANKS(3, 3)},
+    {"aten._addmm_activation.default", addmm_activation, PROMOTE_SAME, REALS,
+     .variant = RANKS(2, 2)},
+    {"aten.addbmm.default", addbmm, PROMOTE_SAME, NUMBERS},
+    {"aten.linalg_multi_dot.default", multi_dot, PROMOTE_SAME, NUMBERS, .variant = 2},
+    {"aten.chain_matmul.default", multi_dot, PROMOTE_SAME, NUMBERS, .variant = 1},
+    {"aten._int_mm.default", int_mm},
+    {"aten._weight_int8pack_mm.default", int8_weight_mm, PROMOTE_SAME, FLOATS, "self scales"},
+    {"aten._scaled_mm.default aten._scaled_mm_v2.default", scaled_mm},
     {0},
 };
