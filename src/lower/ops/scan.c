@@ -5,8 +5,42 @@ static Value running_total(Call *c) {
   Value x = arg_tensor(c, "self");
   int dim = arg_dim(c, "dim", ir_rank(x));
   DType dtype = total_dtype(c, x);
+  if (dtype == HLOW_BOOL) return invalid(c, "a running total cannot be bool");
   x = widen(cast(x, dtype));
   return cast(ir_rank(x) ? ir_scan(x, dim, c->op->data) : x, dtype);
+}
+
+// log(exp(x) + exp(y)) = large + log1p(exp(small - large))
+Value log_of_sum(Value x, Value y) {
+  Value x_is_larger = ir_gt(ir_real(x), ir_real(y));
+  Value large = ir_select(x_is_larger, x, y), small = ir_select(x_is_larger, y, x);
+  Value sum = ir_add(large, ir_log1p(ir_exp(ir_sub(small, large))));
+  // Subtracting two like infinities would give NaN.
+  Value like_infinities = ir_and(ir_eq(ir_real(x), ir_real(y)), ir_not(ir_is_finite(ir_real(x))));
+  return ir_select(like_infinities, x, sum);
+}
+
+static Value log_of_zero(Builder *b, DType dtype) {
+  return ir_convert(ir_lowest(b, dtype_real(dtype)), dtype);
+}
+
+// One element at a time: the branch of a complex logarithm depends on the order of the additions.
+static Value scan_in_order(Value x, int dim, const Monoid *monoid) {
+  Size one = size_of(1);
+  Loop loop = ir_for(size_sub(ir_dim(x, dim), 1), VALUES(x));
+  Value totals = loop.state[0], next = ir_offset(loop.index, 1);
+  Value total = monoid->combine(ir_dynamic_narrow(totals, dim, loop.index, one),
+                                ir_dynamic_narrow(x, dim, next, one));
+  ir_end_for(&loop, (Value[]){ir_dynamic_update_dim(totals, total, dim, next)});
+  return loop.state[0];
+}
+
+static Value logcumsumexp(Call *c) {
+  static const Monoid LOG_SUM = {log_of_sum, log_of_zero};
+  Value x = arg_tensor(c, "self");
+  int dim = arg_dim(c, "dim", ir_rank(x));
+  if (!ir_rank(x) || ir_is_empty(x)) return x;
+  return ir_dtype_in(x, COMPLEXES) ? scan_in_order(x, dim, &LOG_SUM) : ir_scan(x, dim, &LOG_SUM);
 }
 
 static Value diff(Call *c) {
@@ -28,6 +62,7 @@ static Value diff(Call *c) {
 const Op scan_ops[] = {
     {"aten.cumsum.default", running_total, .data = &SUM},
     {"aten.cumprod.default", running_total, .data = &PRODUCT},
+    {"aten.logcumsumexp.default aten._logcumsumexp.default", logcumsumexp, PROMOTE_SAME, INEXACT},
     {"aten.diff.default", diff, PROMOTE_NO_OPMATH},
     {0},
 };
