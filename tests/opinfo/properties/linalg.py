@@ -1,0 +1,49 @@
+"""Singular vectors and eigenvectors are unique only up to phases, and up to rotations where values
+repeat. The values must match eager's; the vectors must be orthonormal and rebuild the matrix."""
+
+import torch
+
+
+def assert_within_rounding(actual, expected, size):
+    """A backward stable factorisation errs by a small multiple of size * epsilon * the norm.
+
+    LAPACK's own tests allow 30 to 50 times that; here it is 4.
+    """
+    norm = torch.linalg.matrix_norm(expected, 2, keepdim=True)
+    bound = 4 * size * torch.finfo(actual.dtype).eps * norm
+    assert ((actual - expected).abs() <= bound).all(), f"off by {(actual - expected).abs().max()}"
+
+
+def assert_orthonormal(q):
+    identity = torch.eye(q.shape[-1], dtype=q.dtype)
+    assert_within_rounding(q.mH @ q, identity, q.shape[-2])
+
+
+def assert_decomposes(a, u, values, v):
+    """a = u diag(values) v^H, where u and v may have further columns."""
+    assert_orthonormal(u)
+    assert_orthonormal(v)
+    k = values.shape[-1]
+    rebuilt = (u[..., :k] * values.unsqueeze(-2)) @ v[..., :k].mH
+    assert_within_rounding(rebuilt, a, max(a.shape[-2:]))
+
+
+def hermitian_from(a, uplo):
+    below = (a if uplo == "L" else a.mH).tril(-1)
+    return below + below.mH + a.diagonal(dim1=-2, dim2=-1).real.diag_embed()
+
+
+def eigh(case, sample, actual):
+    values, vectors = actual
+    case.assert_close(values, sample.expected[0])
+    a = hermitian_from(sample.args[0], sample.kwargs.get("UPLO", "L"))
+    assert_decomposes(a, vectors, values, vectors)
+
+
+def svd(case, sample, actual):
+    u, values, v = actual
+    case.assert_close(values, sample.expected[1])
+    assert_decomposes(sample.args[0], u, values, v.mH if case.name == "linalg.svd" else v)
+
+
+CHECKS = {"linalg.eigh": eigh, "linalg.svd": svd, "svd": svd}
