@@ -35,6 +35,7 @@ typedef enum {
   SLOT_SHIFT,
   SLOT_RESIDUAL,
   SLOT_GATE,
+  SLOT_AFTER,  // Never read. It makes the call wait for another.
   SLOT_COUNT,
 } Slot;
 

@@ -19,7 +19,7 @@ static bool schedule(const Pool *pool, void (*task)(void *)) {
   return succeeded(frame->api, frame->api->schedule(&args));
 }
 
-// XLA gives a small executable no pool.
+// Asking is an error if XLA runs the executable without a pool.
 static Pool pool_of(FfiCallFrame *frame) {
   int64_t threads = 1;
   FfiThreadCount args = {{sizeof args}, frame->ctx, &threads};

@@ -489,7 +489,8 @@ static void a_busy_pool_holds_nothing_up(void **state) {
   void (*late)(void *) = NULL;
   int counts[TASKS] = {0}, *context = counts;
   assert_true(parallel_run(&(Pool){2, hold_back, &late}, &(Job){TASKS, 0, count_task, &context}));
-  if (late) late(NULL);
+  assert_non_null(late);
+  late(NULL);
   for (int i = 0; i < TASKS; i++) assert_int_equal(counts[i], 1);
 }
 

@@ -74,13 +74,28 @@ size_t job_reserve(Job *job, int64_t count, size_t size) {
 
 // ---- Sharing a job
 
-static void work(Posting *posting, int own_share, char *scratch) {
+static void help(void *unused);
+
+static void recruit(const Pool *pool, int wanted) {
+  for (int count = helpers; count < wanted && count + callers < pool->threads; count = helpers) {
+    if (!atomic_compare_exchange_weak(&helpers, &count, count + 1)) continue;
+    if (pool->schedule(pool, help)) continue;
+    helpers--;
+    return;
+  }
+}
+
+// The caller passes its pool, and looks for help before each task, as a helper may have just left
+// or a thread have come free.
+static void work(Posting *posting, int own_share, char *scratch, const Pool *pool) {
   const Job *job = posting->job;
   Worker worker = {scratch, {-1, -1}};
   for (int i = 0; i < posting->share_count; i++) {
     Share *share = &posting->shares[(own_share + i) % posting->share_count];
-    for (int64_t task = share->next++; task < share->end; task = share->next++)
+    for (int64_t task = share->next++; task < share->end; task = share->next++) {
+      if (pool) recruit(pool, posting->share_count - 1);
       job->run(job->context, task, &worker);
+    }
   }
   posting->open = false;
 }
@@ -90,7 +105,7 @@ static bool visit(Posting *posting) {
   posting->visitors++;
   // The job may have ended before the caller could see this visitor.
   char *scratch = posting->open ? thread_scratch(posting->job->scratch_bytes) : NULL;
-  if (scratch) work(posting, ++posting->arrivals % posting->share_count, scratch);
+  if (scratch) work(posting, ++posting->arrivals % posting->share_count, scratch, NULL);
   posting->visitors--;
   return scratch;
 }
@@ -126,16 +141,6 @@ static void help(void *unused) {
   helpers--;
 }
 
-static void recruit(const Pool *pool, int wanted) {
-  thread_limit = pool->threads;
-  for (int count = helpers; count < wanted && count + callers < pool->threads; count = helpers) {
-    if (!atomic_compare_exchange_weak(&helpers, &count, count + 1)) continue;
-    if (pool->schedule(pool, help)) continue;
-    helpers--;
-    return;
-  }
-}
-
 static Posting *take_posting(void) {
   for (int i = 0; i < BOARD_SIZE; i++)
     if (!atomic_exchange(&board[i].taken, true)) return &board[i];
@@ -156,8 +161,8 @@ static void run_shared(const Pool *pool, const Job *job, Posting *posting, char 
   posting->arrivals = 0;
   posting->open = true;
   callers++;
-  recruit(pool, count - 1);
-  work(posting, 0, scratch);
+  thread_limit = pool->threads;
+  work(posting, 0, scratch, pool);
   await_visitors(posting);
   callers--;
   posting->shares = NULL;

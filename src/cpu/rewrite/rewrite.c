@@ -37,9 +37,22 @@ static Value fuse(Value x, void *context) {
   return suits_kernels(x) ? fuse_into_call(x) : x;
 }
 
+// Each kernel uses every thread. Left to itself, XLA would start independent calls, such as those
+// for queries, keys and values, side by side, and wake and stop threads each time.
+static Value chain(Value x, void *context) {
+  Value *previous = context;
+  KernelCall call;
+  if (!call_read(x, &call) || ir_node(x)->frozen) return x;
+  if (ir_present(*previous) && ir_node(*previous)->scope == ir_node(x)->scope)
+    call.operands[SLOT_AFTER] = *previous;
+  return *previous = call_emit(&call, ir_shape(x));
+}
+
 void cpu_rewrite(Module *module) {
   int64_t spare = spare_bytes(module);
   ir_rewrite(module, recognize, NULL);
   ir_rewrite(module, choose_kernel, &spare);
   ir_rewrite(module, fuse, NULL);
+  Value previous = ir_absent(module->b);
+  ir_rewrite(module, chain, &previous);
 }
