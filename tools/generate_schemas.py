@@ -72,12 +72,15 @@ def candidates(op: Any) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
         yield "COPY", name.removesuffix("_copy"), arguments
 
 
-def closeness(twin: Schema, arguments: list[tuple[str, str]], exact: bool) -> int:
+def closeness(twin: Schema, arguments: list[tuple[str, str]], is_out: bool) -> int:
     """0 if `arguments` cannot be passed to `twin` by position; higher the better they fit."""
     given, rest = twin.arguments[: len(arguments)], twin.arguments[len(arguments) :]
     if [type_text(a) for a in given] != [kind for kind, _ in arguments]:
         return 0
-    if any(is_written(a) for a in twin.arguments) or (exact and rest):
+    if any(is_written(a) for a in twin.arguments):
+        return 0
+    # All that an out= form may leave out is a factory's options, as `out` gives the dtype.
+    if is_out and rest and rest[0].name != "dtype":
         return 0
     if not all(a.has_default_value() for a in rest):
         return 0
@@ -86,7 +89,6 @@ def closeness(twin: Schema, arguments: list[tuple[str, str]], exact: bool) -> in
 
 def derivation(op: Any, packets: dict[str, list[Any]]) -> str:
     for kind, packet, arguments in candidates(op):
-        # A factory's out= form takes its dtype from `out`, which the plain form cannot know.
         fits = [(closeness(t._schema, arguments, kind == "OUT"), str(t)) for t in packets[packet]]
         best, twin = max(fits, default=(0, ""))
         if best:

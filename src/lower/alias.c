@@ -6,8 +6,7 @@
 typedef struct Step {
   // The view's elements, given its parent's.
   Value (*read)(const Tensor *view, Value parent);
-  // The parent's elements after the view is set to `update`. NULL if the view may show an element
-  // twice: `update` could then hold both its new value and its old one.
+  // The parent's elements after the view is set to `update`. NULL where writing by position does.
   Value (*write)(const Tensor *view, Value parent, Value update);
 } Step;
 
@@ -247,24 +246,20 @@ Tensor *view_windows(Tensor *t, int dim, Size size, Size step) {
 
 // ---- Any strides. The parameters are strides, and then an offset, into the flattened parent.
 
-static Value flat_positions(const Tensor *view) {
-  Builder *b = tensor_builder(view);
-  Shape shape = tensor_shape(view);
-  const Size *p = view->parameters.at;
-  Value positions = ir_broadcast(ir_size(b, HLOW_INT64, p[shape.rank]), shape);
+static Value addresses(Builder *b, Shape shape, const Size *strides, Size offset) {
+  Value sum = ir_broadcast(ir_size(b, HLOW_INT64, offset), shape);
   for (int d = 0; d < shape.rank; d++)
-    positions =
-        ir_add(positions, ir_mul(ir_iota(b, HLOW_INT64, shape, d), ir_size(b, HLOW_INT64, p[d])));
-  return positions;
+    sum = ir_add(sum, ir_mul(ir_iota(b, HLOW_INT64, shape, d), ir_size(b, HLOW_INT64, strides[d])));
+  return sum;
 }
 
 static Value read_strided(const Tensor *view, Value parent) {
   Shape shape = tensor_shape(view), strides = shape_from(view->parameters, 0, shape.rank);
+  Size offset = view->parameters.at[shape.rank];
   Axes order = layout_order(shape, strides);
   if (shape_is_empty(shape) || !layout_matches(shape, strides, order))
-    return ir_take(ir_flatten(parent), 0, flat_positions(view));
-  Value part =
-      ir_narrow(ir_flatten(parent), 0, view->parameters.at[shape.rank], shape_numel(shape));
+    return ir_take(ir_flatten(parent), 0, addresses(parent.b, shape, strides.dims, offset));
+  Value part = ir_narrow(ir_flatten(parent), 0, offset, shape_numel(shape));
   return ir_transpose(ir_reshape(part, shape_pick(shape, order)), axes_inverse(order));
 }
 
@@ -284,35 +279,6 @@ Tensor *view_walk(Tensor *t, Shape shape, const Shape *steps) {
   }
   shape_push(&flat, size_of(0));
   return rearrange(t, &STRIDED, shape, strides, t->offset, ir_sizes(tensor_builder(t), flat));
-}
-
-// Whether the steps from the root only move elements about.
-static bool keeps_values(const Tensor *t);
-
-Tensor *view_as_strided(Tensor *t, Shape shape, Shape strides, Size offset) {
-  Builder *b = tensor_builder(t);
-  Tensor *root = t->storage->root;
-  Axes order = layout_order(tensor_shape(root), tensor_strides(root));
-  Size first = size_sub(offset, root->offset), last = first;
-  bool valid = strides.rank == shape.rank && size_le(0, offset) != NO;
-  for (int d = 0; valid && d < shape.rank; d++) {
-    valid = size_le(0, strides.dims[d]) != NO;
-    last = size_add(last, size_mul(size_sub(shape.dims[d], 1), strides.dims[d]));
-  }
-  bool inside = shape_is_empty(shape) ||
-                (size_le(0, first) != NO && size_lt(last, shape_numel(tensor_shape(root))) != NO);
-  bool whole = layout_matches(tensor_shape(root), tensor_strides(root), order);
-  if (!valid || (whole && !inside && !t->storage->outside))
-    ir_fail(b, HLOW_INVALID,
-            "the shape %s with strides %s does not lie within the tensor's storage",
-            shape_text(b->arena, shape), shape_text(b->arena, strides));
-  if (!inside || !whole)
-    ir_fail(b, HLOW_UNSUPPORTED, "as_strided reads memory around a tensor; clone the tensor first");
-  if (!keeps_values(t))
-    ir_fail(b, HLOW_UNSUPPORTED, "as_strided on a view that changes dtype or sign; clone it first");
-  Shape flat = strides;
-  shape_push(&flat, first);
-  return rearrange(view_permute(root, order), &STRIDED, shape, strides, offset, ir_sizes(b, flat));
 }
 
 // ---- Other dtypes and signs
@@ -402,10 +368,101 @@ bool tensor_is_flipped(const Tensor *t, bool negate) {
   return odd;
 }
 
-static bool keeps_values(const Tensor *t) {
-  for (; t->parent; t = t->parent)
-    if (t->step == &BITCAST || t->step == &FLIPPED) return false;
-  return true;
+// ---- The storage itself
+
+// A root's memory from its first element to its last. The gaps hold zeros.
+static Value read_memory(const Tensor *view, Value root) {
+  Value at = addresses(root.b, ir_shape(root), view->parent->strides.at, size_of(0));
+  return ir_scatter(ir_full(root.b, ir_dtype(root), tensor_shape(view), 0), AXES(0), &at, root,
+                    NULL);
+}
+
+static Value write_memory(const Tensor *view, Value root, Value update) {
+  return ir_take(update, 0,
+                 addresses(root.b, ir_shape(root), view->parent->strides.at, size_of(0)));
+}
+
+bool tensor_is_dense(const Tensor *t) {
+  Shape shape = tensor_shape(t), strides = tensor_strides(t);
+  return layout_matches(shape, strides, layout_order(shape, strides));
+}
+
+static Tensor *memory_of(Tensor *root) {
+  static const Step step = {read_memory, write_memory};
+  Shape shape = tensor_shape(root), strides = tensor_strides(root), unit = SHAPE(size_of(1));
+  if (tensor_is_dense(root))
+    return reshaped(view_permute(root, layout_order(shape, strides)), SHAPE(shape_numel(shape)),
+                    unit);
+  return rearrange(root, &step, SHAPE(size_add(layout_reach(shape, strides), 1)), unit,
+                   root->offset, (Attribute){0});
+}
+
+// A vector of memory with the dtype and the signs of `t`.
+static Tensor *seen_as(Tensor *memory, const Tensor *t) {
+  int ratio = dtype_bits(tensor_dtype(t)) / dtype_bits(tensor_dtype(memory));
+  if (ratio > 1) {
+    Size start = size_mod(size_sub(0, memory->offset), ratio);
+    Size count = size_div(size_sub(tensor_dim(memory, 0), start), ratio);
+    memory = view_narrow(memory, 0, start, size_mul(count, ratio));
+  }
+  if (tensor_dtype(t) != tensor_dtype(memory)) memory = view_rows_as(memory, tensor_dtype(t));
+  if (tensor_is_flipped(t, false)) memory = view_conj(memory);
+  return tensor_is_flipped(t, true) ? view_neg(memory) : memory;
+}
+
+Tensor *view_as_strided(Tensor *t, Shape shape, Shape strides, Size offset) {
+  Builder *b = tensor_builder(t);
+  bool valid = strides.rank == shape.rank && size_le(0, offset) != NO;
+  for (int d = 0; valid && d < shape.rank; d++)
+    valid = size_le(0, size_min(shape.dims[d], strides.dims[d])) != NO;
+  if (!valid)
+    return tensor_dense(ir_fail(b, HLOW_INVALID, "the shape %s cannot have the strides %s at %s",
+                                shape_text(b->arena, shape), shape_text(b->arena, strides),
+                                size_text(b->arena, offset)));
+  Tensor *root = t->storage->root, *memory = seen_as(memory_of(root), t);
+  const Tensor *known = tensor_is_dense(root) ? memory : root;
+  Size first = size_sub(offset, memory->offset);
+  if (dtype_bits(tensor_dtype(known)) != dtype_bits(tensor_dtype(t)) ||
+      !layout_contains(tensor_shape(known), tensor_strides(known), shape, strides, first))
+    ir_fail(b, HLOW_UNSUPPORTED,
+            "the shape %s with strides %s reaches memory outside the tensor that it views",
+            shape_text(b->arena, shape), shape_text(b->arena, strides));
+  Attribute parameters = ir_sizes(b, shape_insert(strides, strides.rank, first));
+  return rearrange(memory, &STRIDED, shape, strides, offset, parameters);
+}
+
+// The old root becomes a view of a longer one.
+void tensor_reserve(Tensor *t, Size end) {
+  Storage *storage = t->storage;
+  Tensor *old = storage->root;
+  Size needed =
+      size_ceil_div(size_mul(end, dtype_bits(tensor_dtype(t))), dtype_bits(tensor_dtype(old)));
+  Size lacking = size_max(size_sub(needed, shape_numel(tensor_shape(old))), 0);
+  if (size_is(lacking, 0) || storage->outside || !size_is(old->offset, 0) || !tensor_is_dense(old))
+    return;
+  Value memory = tensor_read(memory_of(old));
+  memory = ir_pad_dim(memory, ir_like(memory, 0), 0, size_of(0), lacking);
+  if (memory.b->status) return;
+  old->parent = storage->root = tensor_dense(memory);
+  old->step = &STRIDED;
+  old->parameters =
+      ir_sizes(memory.b, shape_insert(tensor_strides(old), tensor_rank(old), size_of(0)));
+  old->cached = storage->value;
+  old->version = storage->version;
+  storage->root->storage = storage;
+  storage->value = memory;
+}
+
+Tensor *tensor_fork(const Tensor *t) {
+  Arena *arena = tensor_builder(t)->arena;
+  Storage *storage = COPY_ARRAY(arena, Storage, t->storage, 1);
+  storage->outside = storage->by_layout = false;
+  Tensor *fork = NULL;
+  for (Tensor **link = &fork; t; t = t->parent, link = &(*link)->parent) {
+    storage->root = *link = COPY_ARRAY(arena, Tensor, t, 1);
+    storage->root->storage = storage;
+  }
+  return fork;
 }
 
 // ---- Writing
@@ -416,8 +473,9 @@ static bool may_overlap(const Tensor *t) {
 
 static bool is_fill(Value x) { return ir_is(x, IR_BROADCAST) && ir_rank(ir_operand(x, 0)) == 0; }
 
-// The elements of `base` after its descendant `t` is set to `value`. Replaying the steps on the
-// positions themselves tells where each element of `t` lies.
+// The elements of `base` after its descendant `t` is set to `value`. A view between them that shows
+// an element twice cannot be undone, as it would hold both the new value and the old one. Replaying
+// the steps on the positions themselves tells where each element of `t` lies.
 static Value write_by_position(Tensor *base, const Tensor *t, Value value) {
   Builder *b = value.b;
   VEC(const Tensor *) moves = {0};
@@ -445,11 +503,13 @@ void tensor_write(Tensor *t, Value value) {
   if ((may_overlap(t) && !is_fill(value)) || (t->parent && may_overlap(storage->root)))
     ir_fail(value.b, HLOW_UNSUPPORTED,
             "this writes to a tensor whose elements may share memory; clone it first");
-  Tensor *base = t;  // From here to the root, every step can be undone.
-  for (const Tensor *view = t; view->parent; view = view->parent)
-    if (!view->step->write) base = view->parent;
-  if (base != t) value = write_by_position(base, t, value);
-  for (t = base; t->parent; t = t->parent) value = t->step->write(t, tensor_read(t->parent), value);
+  while (t->parent) {
+    Tensor *base = t->parent;
+    while (base->parent && may_overlap(base)) base = base->parent;
+    value = base == t->parent && t->step->write ? t->step->write(t, tensor_read(base), value)
+                                                : write_by_position(base, t, value);
+    t = base;
+  }
   if (!value.b->status) storage->value = value;
   storage->version++;
 }

@@ -45,6 +45,7 @@ Shape tensor_shape(const Tensor *t);
 Shape tensor_strides(const Tensor *t);
 int tensor_rank(const Tensor *t);
 Size tensor_dim(const Tensor *t, int dim);
+bool tensor_is_dense(const Tensor *t);  // Its elements fill a stretch of memory, in any order.
 
 // ---- Views. On failure these return a tensor that holds poison.
 
@@ -68,7 +69,7 @@ Tensor *view_windows(Tensor *t, int dim, Size size, Size step);
 Tensor *view_walk(Tensor *t, Shape shape, const Shape *steps);
 // Strides and an offset into the storage itself.
 Tensor *view_as_strided(Tensor *t, Shape shape, Shape strides, Size offset);
-// Makes the storage hold at least `end` elements of `t`, adding zeros. Its aliases stay aliases.
+// Adds zeros until the storage holds `end` elements of `t`, unless it is not ours to grow.
 void tensor_reserve(Tensor *t, Size end);
 // The same view of a copy of the whole storage.
 Tensor *tensor_fork(const Tensor *t);

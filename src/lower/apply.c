@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "lower/lowering.h"
+#include "size/layout.h"
 
 typedef struct {
   const Op *op;
@@ -67,44 +68,74 @@ static Args destinations(Call *c) {
   return all;
 }
 
+// Where a tensor's elements begin and end in its storage, in bits. False if there are gaps.
+static bool dense_span(const Tensor *t, Size *begin, Size *end) {
+  Shape shape = tensor_shape(t);
+  int bits = dtype_bits(tensor_dtype(t));
+  *begin = size_mul(t->offset, bits);
+  *end = size_add(*begin, size_mul(shape_numel(shape), bits));
+  return !shape_is_empty(shape) && tensor_is_dense(t);
+}
+
+// PyTorch's test, which lets tensors with gaps through.
+static bool overlap_in_part(const Tensor *a, const Tensor *b) {
+  Size a_begin, a_end, b_begin, b_end;
+  if (a->storage != b->storage || !dense_span(a, &a_begin, &a_end) ||
+      !dense_span(b, &b_begin, &b_end))
+    return false;
+  if (size_is(a_begin, b_begin) && size_is(a_end, b_end))
+    return tensor_rank(a) == tensor_rank(b) &&
+           !layout_matches(tensor_shape(a), tensor_strides(a),
+                           layout_order(tensor_shape(b), tensor_strides(b)));
+  return size_lt(a_begin, b_end) == YES && size_lt(b_begin, a_end) == YES;
+}
+
+// An elementwise loop would read what it has already written. A fill reads its value first.
+static void refuse_partial_overlap(Call *c, const Operator *twin, const Tensor *destination) {
+  Promotion promotion = twin->op ? twin->op->promotion : PROMOTE_NONE;
+  bool elementwise = promotion >= PROMOTE_DEFAULT && promotion <= PROMOTE_NO_OPMATH;
+  if (!elementwise && strcmp(twin->schema->name, "aten.copy.default") != 0) return;
+  for (int i = 0; i < c->args.count; i++) {
+    const Parameter *parameter = &c->parameters.at[i];
+    if (c->args.at[i].kind == ARG_TENSOR && !parameter->is_written &&
+        strcmp(parameter->name, "value") != 0 && overlap_in_part(c->args.at[i].tensor, destination))
+      invalid(c, "'%s' shares some of its memory with the tensor that is written; clone it first",
+              parameter->name);
+  }
+}
+
 static void store(Call *c, Tensor *destination, Value value, bool may_resize) {
   DType dtype = tensor_dtype(destination);
   if (!can_cast(ir_dtype(value), dtype))
     invalid(c, "a result of dtype %s cannot be stored in a tensor of dtype %s",
             hlow_dtype_name(ir_dtype(value)), hlow_dtype_name(dtype));
-  if (may_resize && !destination->storage->outside &&
-      shape_eq(ir_shape(value), tensor_shape(destination)) == NO)
-    *destination = *tensor_dense(cast(value, dtype));
-  else
-    write_tensor(c, destination, value);
+  if (may_resize && shape_eq(ir_shape(value), tensor_shape(destination)) == NO) {
+    Args resized =
+        apply(c, "aten.resize_.default", ARGS(as_alias(destination), as_shape(c, ir_shape(value))));
+    if (resized.count) destination = resized.at[0].tensor;
+  }
+  write_tensor(c, destination, value);
   result_alias(c, destination);
 }
 
-static void derive_write(Call *c, const Schema *schema) {
-  bool is_out = schema->derivation == DERIVED_OUT;
+// The arguments before `out`. A factory or a sum that is given no dtype takes that of `out`.
+static Args before_out(Call *c, const Operator *twin) {
   int count = c->args.count;
-  while (is_out && c->parameters.at[count - 1].is_written && count > 1) count--;
-  Args values = apply(c, schema->twin, c->args.at, count), targets = destinations(c);
-  if (values.count != targets.count) invalid(c, "results and destinations differ in number");
-  for (int i = 0; i < targets.count && (!failed(c) || c->lowering->report); i++) {
-    Value value = i < values.count ? to_tensor(c, &values.at[i]) : ir_poison(c->b);
-    store(c, to_alias(c, &targets.at[i]), value, is_out);
+  while (c->parameters.at[count - 1].is_written && count > 1) count--;
+  Args args = {COPY_ARRAY(c->b->arena, Arg, c->args.at, c->args.count), count};
+  const Arg *first = c->args.at, *out = &c->args.at[count];
+  // The dtype of a norm is that of its complex operand, and not that of its result.
+  bool is_complex = first->kind == ARG_TENSOR && dtype_in(tensor_dtype(first->tensor), COMPLEXES);
+  if (count == c->args.count || out->kind != ARG_TENSOR || is_complex) return args;
+  for (int i = 0; i <= count && i < twin->parameters.count; i++) {
+    if (strcmp(twin->parameters.at[i].name, "dtype") != 0) continue;
+    if (i == count || args.at[i].kind == ARG_NONE) args.at[i] = as_dtype(tensor_dtype(out->tensor));
+    args.count += i == count;
   }
+  return args;
 }
 
-// Later nodes name this node's result, so the argument itself can stay as it is.
-static void derive_in_place_view(Call *c, const Schema *schema) {
-  const Tensor *self = arg_alias(c, "0");
-  c->results = apply(c, schema->twin, c->args.at, c->args.count);
-  if (!failed(c) && self->storage->outside && !self->parent && c->results.at[0].tensor != self)
-    unsupported(c, "changing the shape or strides of an input or a weight in place");
-}
-
-static void derive_copy(Call *c, const Schema *schema) {
-  Args views = apply(c, schema->twin, c->args.at, c->args.count);
-  for (int i = 0; i < views.count; i++) result_alias(c, tensor_dense(to_tensor(c, &views.at[i])));
-}
-
+// In place, each item is written before the next is read.
 static void derive_foreach(Call *c, const Schema *schema) {
   int length = 0;
   for (int k = 0; k < c->args.count; k++)
@@ -118,8 +149,48 @@ static void derive_foreach(Call *c, const Schema *schema) {
       items[k] = arg->kind == ARG_LIST && !failed(c) ? arg->list.at[i] : *arg;
     }
     Args one = apply(c, schema->twin, items, c->args.count);
-    if (one.count) VEC_PUSH(c->b->arena, c->results, one.at[0]);
+    if (one.count && c->parameters.at[0].is_written)
+      store(c, to_alias(c, items), to_tensor(c, one.at), false);
+    else if (one.count)
+      VEC_PUSH(c->b->arena, c->results, one.at[0]);
   }
+}
+
+static void derive_write(Call *c, const Schema *schema) {
+  const Operator *twin = look_up(c->lowering, schema->twin);
+  bool is_out = schema->derivation == DERIVED_OUT;
+  if (!is_out && twin->schema->derivation == DERIVED_FOREACH) {
+    derive_foreach(c, twin->schema);
+    return;
+  }
+  Args args = is_out ? before_out(c, twin) : c->args;
+  Args values = apply(c, schema->twin, args.at, args.count), targets = destinations(c);
+  if (values.count != targets.count) invalid(c, "results and destinations differ in number");
+  for (int i = 0; i < targets.count && (!failed(c) || c->lowering->report); i++) {
+    Tensor *target = to_alias(c, &targets.at[i]);
+    refuse_partial_overlap(c, twin, target);
+    store(c, target, i < values.count ? to_tensor(c, &values.at[i]) : ir_poison(c->b), is_out);
+  }
+}
+
+// Later nodes name this node's result, so the argument itself can stay as it is.
+static void derive_in_place_view(Call *c, const Schema *schema) {
+  c->results = apply(c, schema->twin, c->args.at, c->args.count);
+}
+
+// The caller's tensor would have to change with it.
+static void refuse_reshaping_outside(Call *c) {
+  const Tensor *old = arg_alias(c, "0"), *new = c->results.at[0].tensor;
+  if (!old->storage->outside || old->parent) return;
+  if (new->storage != old->storage || new->type != old->type ||
+      !size_is(new->offset, old->offset) ||
+      shape_eq(tensor_strides(new), tensor_strides(old)) != YES)
+    unsupported(c, "changing the shape or strides of an input or a weight in place");
+}
+
+static void derive_copy(Call *c, const Schema *schema) {
+  Args views = apply(c, schema->twin, c->args.at, c->args.count);
+  for (int i = 0; i < views.count; i++) result_alias(c, tensor_dense(to_tensor(c, &views.at[i])));
 }
 
 // ---- Entry points
@@ -158,6 +229,8 @@ Args apply_named(Lowering *l, const char *name, const Arg *args, const char *con
   else
     derive[found->schema->derivation](&c, found->schema);
   l->autocast = outer;
+  if (found->schema && found->schema->derivation == DERIVED_IN_PLACE_VIEW && !failed(&c))
+    refuse_reshaping_outside(&c);
   return failed(&c) ? (Args){0} : c.results;
 }
 

@@ -55,6 +55,54 @@ bool layout_may_overlap(Shape shape, Shape strides) {
   return false;
 }
 
+bool layout_suggests_channels_last(Shape shape, Shape strides) {
+  if ((shape.rank != 4 && shape.rank != 5) || shape_is_empty(shape) || size_is(strides.dims[1], 0))
+    return false;
+  Axes order = layout_channels_last(shape.rank);
+  Size least = size_of(0);
+  for (int i = shape.rank - 1; i >= 0; i--) {
+    int d = order.at[i];
+    if (size_le(least, strides.dims[d]) != YES) return false;
+    if (d == 0 && size_is(least, strides.dims[1])) return false;  // Either layout would do.
+    least = size_mul(strides.dims[d], shape.dims[d]);
+  }
+  return true;
+}
+
+// Steps as far as it can along each dimension, of which the outermost is first.
+static bool has_address(const Shape *shape, const Shape *strides, int64_t address) {
+  for (int d = 0; d < shape->rank; d++) {
+    int64_t stride = strides->dims[d].value, last = shape->dims[d].value - 1;
+    if (stride > 0) address -= stride * (address / stride < last ? address / stride : last);
+  }
+  return address == 0;
+}
+
+bool layout_contains(Shape shape, Shape strides, Shape view_shape, Shape view_strides, Size first) {
+  enum { MOST_ADDRESSES = 1 << 24 };
+  if (shape_is_empty(view_shape)) return true;
+  Size last = size_add(first, layout_reach(view_shape, view_strides));
+  if (shape_is_empty(shape) || size_le(0, first) == NO ||
+      size_le(last, layout_reach(shape, strides)) == NO)
+    return false;
+  Axes order = layout_order(shape, strides);
+  if (layout_matches(shape, strides, order)) return true;
+
+  Size count = shape_numel(view_shape);
+  if (!shape_is_constant(shape_join(shape, strides)) || !size_is_constant(last) ||
+      size_lt(last, INT64_MAX) != YES || size_le(count, MOST_ADDRESSES) != YES)
+    return false;
+  shape = shape_pick(shape, order);
+  strides = shape_pick(strides, order);
+  for (int64_t i = 0; i < count.value; i++) {
+    int64_t address = first.value;
+    for (int64_t d = 0, rest = i; d < view_shape.rank; rest /= view_shape.dims[d++].value)
+      address += rest % view_shape.dims[d].value * view_strides.dims[d].value;
+    if (!has_address(&shape, &strides, address)) return false;
+  }
+  return true;
+}
+
 Size layout_reach(Shape shape, Shape strides) {
   Size reach = size_of(0);
   for (int d = 0; d < shape.rank; d++)

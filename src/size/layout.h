@@ -13,6 +13,11 @@ bool layout_matches(Shape shape, Shape strides, Axes order);
 // False only if no two elements can have one address. Sizes that are formulas get the benefit of
 // the doubt.
 bool layout_may_overlap(Shape shape, Shape strides);
+// Whether PyTorch takes the strides, which may have gaps, for channels-last.
+bool layout_suggests_channels_last(Shape shape, Shape strides);
+// Whether each address of a view, counted from a tensor's first, is that of one of its elements.
+// False also where that would take too long to tell.
+bool layout_contains(Shape shape, Shape strides, Shape view_shape, Shape view_strides, Size first);
 // How far the last element lies from the first.
 Size layout_reach(Shape shape, Shape strides);
 

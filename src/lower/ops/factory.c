@@ -1,7 +1,6 @@
 // Tensors made from sizes and numbers. Those that PyTorch leaves uninitialised hold zeros.
-#include <math.h>
-
 #include "lower/rule.h"
+#include "size/layout.h"
 
 // The dtype given, or that of `self`, or that of the number that fills the tensor.
 static DType made_dtype(Call *c, const char *number) {
@@ -16,60 +15,52 @@ static Value filled(Call *c) {
   DType dtype = made_dtype(c, name);
   Value fill =
       arg_given(c, name) ? arg_element(c, name, dtype) : ir_int(c->b, dtype, c->op->variant);
-  const Tensor *model = arg_given(c, "size") ? NULL : arg_alias(c, "self");
-  Value x = ir_broadcast(fill, model ? tensor_shape(model) : arg_shape(c, "size"));
-  return arg_given(c, "stride") ? result_strided(c, x, arg_shape(c, "stride"))
-                                : result_like(c, x, model);
+  const char *size = arg_given(c, "shape") ? "shape" : "size";
+  const Tensor *model = arg_given(c, size) ? NULL : arg_alias(c, "0");
+  return result_like(c, ir_broadcast(fill, model ? tensor_shape(model) : arg_shape(c, size)),
+                     model);
+}
+
+static Value blank(Call *c, Shape shape, Shape strides) {
+  if (strides.rank != shape.rank) return invalid(c, "each dimension needs one stride");
+  return result_strided(c, ir_full(c->b, made_dtype(c, "dtype"), shape, 0), strides);
+}
+
+static Value empty_strided(Call *c) { return blank(c, arg_shape(c, "0"), arg_shape(c, "1")); }
+
+static Value new_empty_strided(Call *c) {
+  return blank(c, arg_shape(c, "size"), arg_shape(c, "stride"));
+}
+
+static Value empty_permuted(Call *c) {
+  Shape shape = arg_shape(c, "0");
+  Axes order = arg_dims(c, "physical_layout", shape.rank);
+  if (order.count != shape.rank) return invalid(c, "the layout must name each dimension");
+  return blank(c, shape, layout_strides(shape, order));
 }
 
 static Value scalar_tensor(Call *c) { return arg_element(c, "s", made_dtype(c, "dtype")); }
 
-// ceil((end - start) / step)
-static Size arange_length(Call *c, const Arg bounds[3], bool whole) {
-  if (whole) {
-    Size span = size_sub(to_size(c, &bounds[1]), to_size(c, &bounds[0])),
-         step = to_size(c, &bounds[2]);
-    if (size_is(step, 0)) invalid(c, "the step must not be zero");
-    REQUIRE_LE(c, 0, size_mul(span, step), "the step leads away from the end");
-    return size_ceil_div(span, step);
-  }
-  double start = to_float(c, &bounds[0]), end = to_float(c, &bounds[1]);
-  double steps = (end - start) / to_float(c, &bounds[2]);
-  if (!(steps >= 0 && steps < 0x1p56))
-    invalid(c, "the step does not lead from the start to the end");
-  return size_of(failed(c) ? 0 : (int64_t)ceil(steps));
-}
-
-static Value arange(Call *c) {
-  Arg bounds[] = {arg_given(c, "start") ? *arg_named(c, "start") : as_int(c, 0),
-                  *arg_named(c, "end"),
-                  arg_given(c, "step") ? *arg_named(c, "step") : as_int(c, 1)};
-  bool whole = true;
-  for (int i = 0; i < 3; i++) whole &= ir_dtype_in(to_number(c, &bounds[i]), EXACT);
-  DType dtype =
-      whole || arg_given(c, "dtype") ? arg_dtype(c, "dtype", HLOW_INT64) : default_dtype(c);
-  if (!dtype_in(dtype, REALS)) return invalid(c, "arange cannot make %s", hlow_dtype_name(dtype));
-  // For int64, PyTorch truncates the bounds before it counts.
-  for (int i = 0; i < 3 && dtype == HLOW_INT64; i++)
-    bounds[i] = as_number(cast(to_number(c, &bounds[i]), dtype));
-  Size length = arange_length(c, bounds, whole || dtype == HLOW_INT64);
-
-  // start + i * step, where float32 would lose the last digits of a long range.
-  DType exact = whole || dtype_in(dtype, INTEGERS) ? HLOW_INT64 : HLOW_FLOAT64;
-  Value start = cast(to_number(c, &bounds[0]), exact), step = cast(to_number(c, &bounds[2]), exact);
-  return cast(ir_add(start, ir_mul(ir_range(c->b, exact, length), step)), dtype);
+static Value shape_as_tensor(Call *c) {
+  Shape shape = tensor_shape(arg_alias(c, "self"));
+  Value sizes[SHAPE_CAPACITY];
+  for (int d = 0; d < shape.rank; d++) sizes[d] = ir_size(c->b, HLOW_INT64, shape.dims[d]);
+  return shape.rank ? ir_stack(sizes, shape.rank, 0) : ir_range(c->b, HLOW_INT64, size_of(0));
 }
 
 const Op factory_ops[] = {
     {"aten.full.default aten.full_like.default aten.new_full.default aten.fill.Scalar "
-     "aten.fill.Tensor",
+     "aten.fill.Tensor prims.full.default prims.full_like.default prims.fill.default",
      filled},
     {"aten.zeros.default aten.zeros_like.default aten.new_zeros.default aten.zero.default "
-     "aten.empty.memory_format aten.empty_like.default aten.new_empty.default "
-     "aten.empty_strided.default aten.new_empty_strided.default",
+     "aten._efficientzerotensor.default aten.empty.memory_format aten.empty_like.default "
+     "aten.new_empty.default prims.empty.default",
      filled, .variant = 0},
     {"aten.ones.default aten.ones_like.default aten.new_ones.default", filled, .variant = 1},
-    {"aten.scalar_tensor.default", scalar_tensor},
-    {"aten.arange.default aten.arange.start aten.arange.start_step", arange},
+    {"aten.empty_strided.default prims.empty_strided.default", empty_strided},
+    {"aten.new_empty_strided.default", new_empty_strided},
+    {"aten.empty_permuted.default prims.empty_permuted.default", empty_permuted},
+    {"aten.scalar_tensor.default prims.scalar_tensor.default", scalar_tensor},
+    {"aten._shape_as_tensor.default", shape_as_tensor},
     {0},
 };

@@ -9,6 +9,20 @@ void require_dtype_of(Call *c, Value source, Value destination) {
             ir_type_text(destination));
 }
 
+void require_int64(Call *c, const char *name) {
+  Value index = arg_tensor(c, name);
+  if (ir_dtype(index) != HLOW_INT64)
+    invalid(c, "'%s' must be int64, not %s", name, ir_type_text(index));
+}
+
+// Each start leaves a mark, and an element's segment is the last that started at it or before.
+Value segment_numbers(Value starts, Size count) {
+  Value marks = ir_full(starts.b, HLOW_INT64, SHAPE(count), 0);
+  if (ir_is_empty(marks)) return marks;
+  marks = ir_scatter(marks, AXES(0), &starts, ir_like(marks, 1), ir_add);
+  return ir_offset(ir_scan(marks, 0, &SUM), -1);
+}
+
 static Value as_index(Call *c, Value index) {
   if (ir_dtype(index) == HLOW_INT64 || ir_dtype(index) == HLOW_INT32) return index;
   return invalid(c, "an index must be int64 or int32, not %s", ir_type_text(index));
@@ -46,13 +60,14 @@ static Value gather(Call *c) {
 
 static Value take(Call *c) {
   Value x = ir_flatten(arg_tensor(c, "self"));
+  require_int64(c, "index");
   return ir_take(x, 0, arg_index(c, "index", ir_numel(x), true));
 }
 
 // A gather in which the other dimensions broadcast.
 static Value take_along_dim(Call *c) {
   Value x = arg_tensor(c, "self"), index = arg_tensor(c, "indices");
-  if (ir_dtype(index) != HLOW_INT64) return invalid(c, "the indices must be int64");
+  require_int64(c, "indices");
   if (!arg_given(c, "dim"))
     return ir_take(ir_flatten(x), 0, checked_index(c, ir_flatten(index), ir_numel(x), false));
   int dim = arg_dim(c, "dim", ir_rank(x));
@@ -60,7 +75,23 @@ static Value take_along_dim(Call *c) {
   if (ir_rank(index) != ir_rank(x) || !shape_broadcast(others, ir_shape(index), &shape))
     return invalid(c, "the indices %s do not fit %s", ir_type_text(index), ir_type_text(x));
   x = ir_broadcast(x, shape_with(shape, dim, ir_dim(x, dim)));
-  return ir_take_along(x, dim, checked_index(c, ir_broadcast(index, shape), ir_dim(x, dim), true));
+  // PyTorch takes the indices modulo the size, so only an empty dimension can fail.
+  index = ir_rem(ir_broadcast(index, shape), ir_size(c->b, HLOW_INT64, ir_dim(x, dim)));
+  return ir_take_along(x, dim, checked_index(c, index, ir_dim(x, dim), true));
+}
+
+static Value one_hot(Call *c) {
+  Value x = arg_tensor(c, "self");
+  require_int64(c, "self");
+  Size classes = arg_size(c, "num_classes");
+  if (size_is(classes, -1)) {
+    if (ir_is_empty(x)) return invalid(c, "an empty tensor does not tell the number of classes");
+    Value largest = ir_reduce(ir_flatten(x), AXES(0), &MAXIMUM);
+    classes = size_max(size_add(size_from(c, largest), 1), 1);
+  }
+  REQUIRE_LE(c, 1, classes, "the number of classes must be positive");
+  x = ir_unsqueeze(checked_index(c, x, classes, false), -1);
+  return cast(ir_eq(x, ir_range(c->b, HLOW_INT64, classes)), HLOW_INT64);
 }
 
 // ---- Advanced indexing
@@ -154,6 +185,7 @@ const Op gather_ops[] = {
     {"aten.gather.default", gather},
     {"aten.take.default", take},
     {"aten.take_along_dim.default", take_along_dim},
+    {"aten.one_hot.default", one_hot},
     {"aten.index.Tensor aten._unsafe_index.Tensor", index_rule},
     {"aten._unsafe_masked_index.default", masked_index},
     {0},

@@ -25,7 +25,11 @@ bool is_mask_at(Call *c, Value index, Value x, int dim);
 Value arg_index(Call *c, const char *name, Size size, bool wrap);
 Value arg_index_vector(Call *c, const char *name, Size size, bool wrap);
 
+void require_int64(Call *c, const char *name);
 void require_dtype_of(Call *c, Value source, Value destination);
+
+// For each of `count` elements, the segment that holds it. The `starts` ascend from 0.
+Value segment_numbers(Value starts, Size count);
 
 // `x`, with one dimension if it has none.
 Value at_least_1d(Value x);

@@ -66,6 +66,7 @@ static Value masked_index_accumulate(Call *c) {
 static Value put(Call *c) {
   Value x = arg_tensor(c, "self"), source = ir_flatten(arg_tensor(c, "source"));
   Value index = ir_flatten(arg_index(c, "index", ir_numel(x), true));
+  require_int64(c, "index");
   require_dtype_of(c, source, x);
   REQUIRE_EQ(c, ir_numel(source), ir_numel(index), "the source and the index must have one size");
   BinaryFunction combine = arg_bool(c, "accumulate") ? ir_add : NULL;
@@ -173,12 +174,14 @@ static Value slices_arg(Call *c, const char *name, Value x, Places at) {
 
 static Value index_fill(Call *c) {
   Value x = arg_tensor(c, "self");
+  require_int64(c, "index");
   return put_at(x, slice_places(c, x, true), arg_element(c, "value", ir_dtype(x)), NULL);
 }
 
 static Value index_copy(Call *c) {
   Value x = arg_tensor(c, "self");
   Places at = slice_places(c, x, false);
+  require_int64(c, "index");
   return put_at(x, at, slices_arg(c, "source", x, at), NULL);
 }
 
@@ -214,7 +217,7 @@ const Op scatter_ops[] = {
     {"aten.index_fill.int_Scalar aten.index_fill.int_Tensor", index_fill},
     {"aten.index_copy.default", index_copy},
     {"aten.index_add.default", index_add},
-    {"aten.index_reduce.default", index_reduce, .accepts = REALS},
+    {"aten.index_reduce.default", index_reduce},
     {"aten.index_select_backward.default", index_select_backward},
     {0},
 };
