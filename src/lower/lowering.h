@@ -43,6 +43,7 @@ DType dtype_of_kind(hlow_kind kind);  // Of a Python number.
 
 // ---- table.c
 
+enum { MOST_OVERLOADS = 2048 };  // That have rows.
 const Op *op_find(const char *name);  // The row for exactly this overload, or NULL.
 
 // ---- driver.c

@@ -20,7 +20,7 @@ typedef struct {
 } Entry;
 
 // Every overload that has a row, sorted on first use. A test holds the tables against its size.
-static Entry entries[2048];
+static Entry entries[MOST_OVERLOADS];
 static size_t entry_count;
 
 static int compare(const void *name, const void *entry) { return strcmp(name, entry); }

@@ -24,6 +24,13 @@ static Value sym_storage_offset(Call *c) {
   return result_size(c, t->offset);
 }
 
+static Value sym_is_contiguous(Call *c) {
+  const Tensor *t = arg_alias(c, "self");
+  depend_on_layout(c, t);
+  Args same = apply(c, "aten.contiguous.default", c->args.at, c->args.count);
+  return result_number(c, ir_int(c->b, HLOW_BOOL, same.count && same.at[0].tensor == t));
+}
+
 static Value item(Call *c) { return result_number(c, arg_number(c, "self")); }
 
 // ---- Arithmetic
@@ -97,6 +104,7 @@ const Op number_ops[] = {
     {"aten.sym_numel.default", sym_numel},
     {"aten.sym_stride.int", sym_stride},
     {"aten.sym_storage_offset.default", sym_storage_offset},
+    {"aten.sym_is_contiguous.default", sym_is_contiguous},
     {"aten.item.default aten._local_scalar_dense.default", item},
     ARITHMETIC("_operator.add", "aten.add.Tensor", size_add),
     ARITHMETIC("_operator.sub", "aten.sub.Tensor", size_sub),
