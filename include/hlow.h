@@ -361,8 +361,16 @@ typedef struct {
   // Called on the caller's thread as each slow step begins, with a word such as "compiling".
   void (*progress)(void *context, const char *step);
   void *progress_context;
+  // By default each new set of sizes is compiled. With `bounded`, sizes that vary are padded to
+  // their upper bounds, and one executable serves them all.
+  bool bounded;
+  // With either of these they are padded only to the next power of two, or to the next of
+  // `buckets`.
+  bool power_of_two_buckets;
+  const int64_t *buckets;
+  size_t bucket_count;
 } hlow_program_options;
-#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, progress_context)
+#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, bucket_count)
 
 // Refuses a graph that cannot be lowered. Compiling waits for the first call with given sizes.
 HLOW_API hlow_status *hlow_program_new(hlow_engine *engine, const hlow_graph *graph,

@@ -34,22 +34,22 @@ def randn(*shape, dtype=torch.float32, seed=0):
     return x.to(dtype) if dtype.is_floating_point or dtype.is_complex else (4 * x).long().to(dtype)
 
 
-def load_saved(exported):
+def load_saved(exported, **options):
     """Goes through an archive, so that no Python decomposition can help."""
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory) / "program.pt2"
         torch.export.save(exported, path)
-        return hlow.load(path)
+        return hlow.load(path, **options)
 
 
-def lowered(function, *args, dynamic_shapes=None, core=False, **kwargs):
+def lowered(function, *args, dynamic_shapes=None, core=False, shapes="specialised", **kwargs):
     """The function or module as an hlow.Program. With `core`, as Core ATen."""
     module = function if isinstance(function, torch.nn.Module) else Function(function)
     if dynamic_shapes and module is not function:
         dynamic_shapes = {"args": tuple(dynamic_shapes)}
     module, args, kwargs = copy.deepcopy((module, args, kwargs))
     exported = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-    return load_saved(exported.run_decompositions() if core else exported)
+    return load_saved(exported.run_decompositions() if core else exported, shapes=shapes)
 
 
 def assert_same(actual, expected, **tolerances):

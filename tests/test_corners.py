@@ -8,9 +8,16 @@ from harness import assert_call_matches, lowered
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_matches_eager(name):
+DYNAMIC = [name for name, build in CASES.items() if "dynamic_shapes" in build()]
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [(name, "specialised") for name in CASES] + [(name, "bounded") for name in DYNAMIC],
+)
+def test_matches_eager(name, shapes):
     case = CASES[name]()
-    program = lowered(case["fn"], *case["args"], dynamic_shapes=case.get("dynamic_shapes"))
-    for args in [case["args"], *case.get("more_args", [])]:
-        assert_call_matches(program, case["fn"], args)
+    function, args = case["fn"], case["args"]
+    program = lowered(function, *args, dynamic_shapes=case.get("dynamic_shapes"), shapes=shapes)
+    for each in [args, *case.get("more_args", [])]:
+        assert_call_matches(program, function, each)

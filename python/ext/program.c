@@ -76,13 +76,21 @@ static void release_program(void *program) { hlow_program_free(program); }
 static void release_engine(void *engine) { hlow_engine_free(engine); }
 
 static PyObject *new_program(PyObject *self, PyObject *args) {
-  PyObject *graph;
-  hlow_program *program;
-  if (!PyArg_ParseTuple(args, "O!", graph_type, &graph) ||
-      !SUCCEEDED_WITHOUT_GIL(
-          hlow_program_new(handle_pointer(self), handle_pointer(graph), NULL, &program)))
+  Scratch *scratch = NULL;
+  PyObject *graph, *buckets;
+  int bounded, powers;
+  if (!PyArg_ParseTuple(args, "O!ppO", graph_type, &graph, &bounded, &powers, &buckets))
     return NULL;
-  return handle_new(program_type, program, release_program);
+  hlow_program_options options = {HLOW_PROGRAM_OPTIONS_SIZE, .bounded = bounded,
+                                  .power_of_two_buckets = powers};
+  options.buckets =
+      read_array(&scratch, buckets, read_int64, sizeof(int64_t), &options.bucket_count);
+  hlow_program *program;
+  bool made =
+      options.buckets && SUCCEEDED_WITHOUT_GIL(hlow_program_new(
+                             handle_pointer(self), handle_pointer(graph), &options, &program));
+  scratch_free(scratch);
+  return made ? handle_new(program_type, program, release_program) : NULL;
 }
 
 static PyObject *metrics(PyObject *self, PyObject *Py_UNUSED(unused)) {

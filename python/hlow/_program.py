@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import sys
@@ -39,6 +40,25 @@ def _default_arrays() -> ModuleType:
     return _import_torch_arrays() if sys.modules.get("torch") else _numpy
 
 
+Shapes = Literal["specialised", "bounded"]
+Buckets = Literal["powers_of_two"] | Sequence[int] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Settings:
+    plugin: StrPath | None
+    shapes: Shapes
+    buckets: Buckets
+
+    def start(self, graph: _core.Graph) -> _core.Program:
+        bounded = _choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})
+        if isinstance(self.buckets, str):
+            powers, sizes = _choose("buckets", self.buckets, {"powers_of_two": 1}), []
+        else:
+            powers, sizes = 0, list(self.buckets or ())
+        return engine(self.plugin).program(graph, bool(bounded), bool(powers), sizes)
+
+
 class Program:
     """A PyTorch program that runs on a PJRT plugin. `hlow.load` and `hlow.export` make one.
 
@@ -48,7 +68,7 @@ class Program:
     __module__ = "hlow"
 
     def __init__(
-        self, graph: _core.Graph, inputs: _tree.Tree, outputs: _tree.Tree, plugin: StrPath | None
+        self, graph: _core.Graph, inputs: _tree.Tree, outputs: _tree.Tree, settings: _Settings
     ) -> None:
         self._graph = graph
         self._inputs = graph.ports(_core.INPUTS)
@@ -60,7 +80,7 @@ class Program:
             raise Error("the program's signature does not match its inputs and outputs")
         self._is_flat = not self._kwargs.children and not any(self._args.children)
 
-        self._program = engine(plugin).program(graph)
+        self._program = settings.start(graph)
         self._written = {i for i in range(len(self._inputs)) if self._program.writes(i)}
         self._seed_lock = threading.Lock() if self._program.is_random() else None
 
@@ -160,25 +180,36 @@ def _choose(name: str, choice: str, choices: Mapping[str, int]) -> int:
     return choices[choice]
 
 
-def _load_archive(path: StrPath, plugin: StrPath | None) -> Program:
+def _load_archive(path: StrPath, settings: _Settings) -> Program:
     graph = _core.read_graph(os.fsencode(path))
     inputs, outputs = graph.tree(_core.INPUTS), graph.tree(_core.OUTPUTS)
     return Program(
         graph,
         _tree.from_json(inputs) if inputs else _tree.flat_arguments(len(graph.ports(_core.INPUTS))),
         _tree.from_json(outputs) if outputs else _tree.flat(len(graph.ports(_core.OUTPUTS))),
-        plugin,
+        settings,
     )
 
 
-def load(source: StrPath | ExportedProgram, *, plugin: StrPath | None = None) -> Program:
+def load(
+    source: StrPath | ExportedProgram,
+    *,
+    plugin: StrPath | None = None,
+    shapes: Shapes = "specialised",
+    buckets: Buckets = None,
+) -> Program:
     """Loads what `torch.export.save` wrote, or takes a snapshot of an ExportedProgram.
 
     `plugin` is "cpu", "cuda", "tpu" or the path of a PJRT plugin; by default $HLOW_PLUGIN, then
     "cpu". An archive's weights are mapped, so it must not be rewritten while the program lives.
+
+    Sizes that vary are compiled for as they come. With shapes="bounded" they are padded to their
+    upper bounds instead, so that one executable serves them all, or only as far as the next of
+    `buckets`.
     """
+    settings = _Settings(plugin, shapes, buckets)
     if isinstance(source, str | bytes | os.PathLike):
-        return _load_archive(source, plugin)
+        return _load_archive(source, settings)
     exporter = sys.modules.get("torch.export")
     if not exporter or not isinstance(source, exporter.ExportedProgram):
         raise Error(
@@ -188,7 +219,7 @@ def load(source: StrPath | ExportedProgram, *, plugin: StrPath | None = None) ->
     from hlow import _export
 
     inputs, outputs = map(_tree.from_spec, source.call_spec)
-    return Program(_export.to_graph(source), inputs, outputs, plugin)
+    return Program(_export.to_graph(source), inputs, outputs, settings)
 
 
 def export(
@@ -198,8 +229,11 @@ def export(
     dynamic_shapes: Any = None,
     *,
     plugin: StrPath | None = None,
+    shapes: Shapes = "specialised",
+    buckets: Buckets = None,
 ) -> Program:
     """Exports a module or a function with `torch.export.export`, and loads the result."""
     from hlow import _export
 
-    return load(_export.trace(module, args, kwargs, dynamic_shapes), plugin=plugin)
+    exported = _export.trace(module, args, kwargs, dynamic_shapes)
+    return load(exported, plugin=plugin, shapes=shapes, buckets=buckets)

@@ -19,6 +19,12 @@ static Status *create(Arena *arena, Engine *engine, const Graph *graph,
   Program *program = NEW(arena, Program);
   *program = (Program){arena, PTHREAD_MUTEX_INITIALIZER, engine, graph, .packed = {arena}};
   TRY(options_read(options, &program->options, sizeof program->options));
+  hlow_program_options *known = &program->options;
+  known->buckets = COPY_ARRAY(arena, int64_t, known->buckets, known->bucket_count);
+  program->pads = (known->bounded || known->power_of_two_buckets || known->bucket_count) &&
+                  lower_has_varying_sizes(graph);
+  if (program->pads && !known->power_of_two_buckets && !known->bucket_count)
+    TRY(lower_require_bounds(graph));
   program->weights = buffers_new(arena, graph->weights.count);
   program->effects = (Effects){NEW_ARRAY(arena, bool, graph->inputs.count),
                                NEW_ARRAY(arena, bool, graph->weights.count)};

@@ -12,6 +12,7 @@ typedef struct {
   PortKind kind;
   int index;
   hlow_tensor type;  // Without data.
+  int dim;
   Buffer *constant;  // An argument that is the same in every call.
 } Slot;
 
@@ -27,7 +28,9 @@ typedef struct Variant {
   bool wants_size;
   const hlow_datum *outputs;
   VEC(Check) checks;
-  const int64_t **input_strides;  // By input. NULL unless the answer depends on them.
+  // NULL unless the answer depends on them. An input's own entry is NULL if they are row-major but
+  // vary.
+  const int64_t **input_strides;
 } Variant;
 
 typedef struct hlow_program {
@@ -40,6 +43,7 @@ typedef struct hlow_program {
   bool has_state;   // It writes to some weight.
   bool lost_state;  // The plugin failed after taking the weights that the program writes to.
   bool uses_kernels;
+  bool pads;  // Its inputs' sizes vary, and are padded to their bounds or to buckets.
 
   Buffer **weights;   // Uploaded when first needed.
   Map packed;         // Weights prepared for kernels, which variants share.
@@ -67,6 +71,16 @@ Status *weights_prepare(Program *program, const Preparations *work, Arena *owner
 Status *compile_module(Program *program, const Module *module, Executable **out);
 // Places for buffers. Whatever they hold when the arena is freed is freed with it.
 Buffer **buffers_new(Arena *arena, int count);
+
+// ---- padding.c
+
+// The upper bounds that a call's sizes are padded to. It refuses inputs that do not fit the graph.
+Status *padding_limits(Arena *arena, const Program *program, const hlow_datum *inputs,
+                       SymbolSizes *out);
+// `tensor` in the leading corner of one that has the shape of `padded`.
+hlow_tensor padding_add(Arena *arena, const hlow_tensor *tensor, const hlow_tensor *padded);
+// A view of the leading corner of a dense tensor.
+hlow_tensor padding_remove(Arena *arena, const hlow_tensor *padded, const int64_t *shape);
 
 // ---- result.c
 

@@ -10,6 +10,7 @@ typedef struct {
   hlow_result **outputs;
   Text key;
   VEC(int64_t) sizes;  // Those that depend on data, as learnt so far.
+  SymbolSizes limits;  // If the program pads.
   uint64_t seed[2];
 } Run;
 
@@ -62,6 +63,9 @@ static Status *check_strides(const Run *run, int index, const int64_t *recorded)
   const hlow_tensor *t = &run->inputs[index].tensor;
   int64_t strides[HLOW_MAX_RANK];
   host_strides(t, strides);
+  int64_t dense[HLOW_MAX_RANK];
+  host_strides(&(hlow_tensor){t->dtype, t->rank, t->shape}, dense);
+  if (!recorded) recorded = dense;
   for (int d = 0; d < t->rank && host_numel(t); d++)
     if (t->shape[d] > 1 && strides[d] != recorded[d])
       return status_new(
@@ -90,8 +94,10 @@ static Status *argument_for(Run *run, const Slot *slot, Buffer **temporary, Buff
   hlow_tensor tensor = slot->type;
   if (slot->kind == PORT_SEED)
     tensor.data = run->seed;
+  else if (slot->kind == PORT_EXTENT)  // The low half of an int64.
+    tensor.data = (void *)&run->inputs[slot->index].tensor.shape[slot->dim];
   else if (run->inputs[slot->index].kind == HLOW_KIND_TENSOR)
-    tensor = run->inputs[slot->index].tensor;
+    tensor = padding_add(run->arena, &run->inputs[slot->index].tensor, &slot->type);
   else
     tensor.data = (void *)&run->inputs[slot->index].real;
   TRY(buffer_upload(run->program->engine, &tensor, BUFFER_BORROW, temporary));
@@ -109,6 +115,23 @@ static Status *failure_of(const Run *run, const Variant *v, const int64_t failur
   return status_at(check->origin, HLOW_RAISED, "%s", message);
 }
 
+static Status *crop_output(Run *run, int index, const int64_t *shape) {
+  hlow_result *padded = run->outputs[index];
+  const hlow_tensor *whole = &hlow_result_datum(padded)->tensor;
+  bool is_whole = true;
+  for (int d = 0; d < whole->rank; d++) {
+    if (shape[d] < 0 || shape[d] > whole->shape[d])
+      return status_new(HLOW_RAISED, "these inputs give output %d a size of %jd", index,
+                        (intmax_t)shape[d]);
+    is_whole &= shape[d] == whole->shape[d];
+  }
+  if (is_whole) return NULL;
+  hlow_datum corner = {HLOW_KIND_TENSOR, .tensor = padding_remove(run->arena, whole, shape)};
+  TRY(result_copy(&corner, &run->outputs[index]));
+  hlow_result_free(padded);
+  return NULL;
+}
+
 // Sets `*result` to NULL if it keeps the buffer.
 static Status *deliver(Run *run, const Variant *v, const Slot *slot, Buffer **result) {
   Buffer *buffer = *result;
@@ -121,7 +144,12 @@ static Status *deliver(Run *run, const Variant *v, const Slot *slot, Buffer **re
   hlow_tensor tensor = slot->type;
   TRY(buffer_read(buffer, &tensor.data));
   if (slot->kind == PORT_FAILURE) return failure_of(run, v, tensor.data);
-  if (slot->kind == PORT_INPUT) host_copy(&run->inputs[slot->index].tensor, &tensor);
+  if (slot->kind == PORT_EXTENT) return crop_output(run, slot->index, tensor.data);
+  if (slot->kind == PORT_INPUT) {
+    const hlow_tensor *input = &run->inputs[slot->index].tensor;
+    tensor = padding_remove(run->arena, &tensor, input->shape);
+    host_copy(input, &tensor);
+  }
   if (slot->kind == PORT_SIZE) {
     int64_t size = int_load(HLOW_INT64, tensor.data);
     VEC_PUSH(run->arena, run->sizes, size);
@@ -158,8 +186,12 @@ static void release_variant(void *variant) { variant_release(variant); }
 // A program with state holds the lock for the whole call, and others only here.
 static Status *acquire(Run *run, Variant **out) {
   Program *program = run->program;
-  Request request = {run->inputs, true, program->effects.written_weights, run->sizes.at,
-                     run->sizes.count};
+  Request request = {program->pads ? NULL : run->inputs,
+                     true,
+                     program->effects.written_weights,
+                     run->sizes.at,
+                     run->sizes.count,
+                     run->limits};
   if (!program->has_state) pthread_mutex_lock(&program->lock);
   Status *status = variant_acquire(program, (Bytes){run->key.data, run->key.size}, &request, out);
   if (!run->sizes.count) {
@@ -176,6 +208,11 @@ static Status *call(Run *run) {
   TRY(program_require_state(run->program));
   for (int i = 0; i < graph->inputs.count; i++)
     TRY(status_prefix(add_to_key(run, i), "input '%s'", input_name(run, i)));
+  if (run->program->pads) {
+    TRY(padding_limits(run->arena, run->program, run->inputs, &run->limits));
+    run->key.size = 0;
+    for (int i = 0; i < run->limits.count; i++) KEY_ADD(run, run->limits.at[i].size);
+  }
   Variant *v;
   do {
     TRY(acquire(run, &v));

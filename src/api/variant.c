@@ -17,7 +17,8 @@ void variant_release(Variant *variant) {
 static Slot slot_of(Arena *arena, const Port *port) {
   int64_t *shape = NEW_ARRAY(arena, int64_t, ir_rank(port->value));
   for (int d = 0; d < ir_rank(port->value); d++) shape[d] = ir_dim(port->value, d).value;
-  return (Slot){port->kind, port->index, {ir_dtype(port->value), ir_rank(port->value), shape}};
+  return (Slot){
+      port->kind, port->index, {ir_dtype(port->value), ir_rank(port->value), shape}, port->dim};
 }
 
 static void keep_description(Variant *v, const Graph *graph, const Lowered *lowered) {
@@ -37,10 +38,14 @@ static void keep_description(Variant *v, const Graph *graph, const Lowered *lowe
   if (!lowered->depends_on_strides) return;
   v->input_strides = NEW_ARRAY(arena, const int64_t *, graph->inputs.count);
   for (int i = 0; i < graph->inputs.count; i++) {
-    int64_t *strides = NEW_ARRAY(arena, int64_t, graph->inputs.at[i].port.rank);
-    for (int d = 0; d < graph->inputs.at[i].port.rank; d++)
+    int rank = graph->inputs.at[i].port.rank;
+    int64_t *strides = NEW_ARRAY(arena, int64_t, rank);
+    bool constant = true;
+    for (int d = 0; d < rank; d++) {
+      constant &= size_is_constant(lowered->input_strides[i][d]);
       strides[d] = lowered->input_strides[i][d].value;
-    v->input_strides[i] = strides;
+    }
+    v->input_strides[i] = constant ? strides : NULL;
   }
 }
 
@@ -64,10 +69,29 @@ static Status *donate_state(const Program *program, Module *module) {
   return NULL;
 }
 
+// Sizes that depend on data are padded, so that one executable serves all their values. Where that
+// is impossible or wasteful, the program stops to read each one instead.
+static Status *lower_to_static(const Program *program, Request request, Arena *scratch,
+                               Lowered *out) {
+  request.data_symbols = !request.known_size_count;
+  Status *status = lower(scratch, program->graph, &request, out);
+  if (out->has_data_symbols) {
+    bool pads =
+        !status && !out->wants_size && (program->pads || pass_bound_is_affordable(&out->module));
+    if (pads) pass_bound(&out->module);
+    if (pads && !out->module.b->status) return NULL;
+    hlow_status_free(status);
+    request.data_symbols = false;
+    status = lower(scratch, program->graph, &request, out);
+  }
+  if (!status && program->pads) pass_bound(&out->module);
+  return status;
+}
+
 static Status *build(Program *program, const Request *request, Arena *scratch, Variant *v) {
   program_report(program, "lowering");
   Lowered lowered;
-  TRY(lower(scratch, program->graph, request, &lowered));
+  TRY(lower_to_static(program, *request, scratch, &lowered));
   Module *module = &lowered.module;
   if (program->uses_kernels) cpu_rewrite(module);
   pass_expand(module);

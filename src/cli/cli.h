@@ -21,6 +21,7 @@ typedef struct {
   bool json;
   hlow_weights weights;
   hlow_shapes shapes;
+  hlow_program_options program;  // As far as it says how to pad.
 } Options;
 
 typedef struct {
@@ -57,7 +58,7 @@ __attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ..
 // `command` may be NULL.
 __attribute__((format(printf, 2, 3))) _Noreturn void fail_usage(const char *command,
                                                                 const char *format, ...);
-void check(hlow_status *status);
+void must(hlow_status *status);
 void *checked(void *allocation);
 void *allocate(size_t count, size_t size);  // Zeroed.
 

@@ -65,7 +65,7 @@ static void fill(Binding *b, size_t index, hlow_datum datum, Filling how) {
 
 static const hlow_bundle *read_bundle(Binding *b, const char *path) {
   hlow_bundle **bundle = &b->inputs.bundles[b->inputs.bundle_count++];
-  check(hlow_bundle_read(path, bundle));
+  must(hlow_bundle_read(path, bundle));
   return *bundle;
 }
 

@@ -72,7 +72,7 @@ static void show(const Options *options, hlow_text *text, void (*lay_out)(const 
 void command_devices(const Options *options) {
   hlow_engine *engine = open_engine(options);
   hlow_text *text;
-  check(hlow_engine_describe(engine, &text));
+  must(hlow_engine_describe(engine, &text));
   show(options, text, print_engine);
   hlow_engine_free(engine);
 }
@@ -80,8 +80,8 @@ void command_devices(const Options *options) {
 void command_cache(const Options *options) {
   if (options->operand_count && strcmp(options->operands[0], "clear") != 0)
     fail_usage("cache", "unexpected argument %s", options->operands[0]);
-  if (options->operand_count) check(hlow_cache_clear(NULL));
+  if (options->operand_count) must(hlow_cache_clear(NULL));
   hlow_text *text;
-  check(hlow_cache_describe(NULL, &text));
+  must(hlow_cache_describe(NULL, &text));
   show(options, text, print_cache);
 }

@@ -6,11 +6,11 @@ void command_lower(const Options *options) {
   hlow_text *text;
   hlow_lower_options how = {HLOW_LOWER_OPTIONS_SIZE, options->weights, options->shapes};
   progress("lowering");
-  check(hlow_graph_read(options->operands[0], &graph));
-  check(hlow_lower(graph, &how, &text));
+  must(hlow_graph_read(options->operands[0], &graph));
+  must(hlow_lower(graph, &how, &text));
   progress(NULL);
   if (options->output)
-    check(hlow_text_save(text, options->output));
+    must(hlow_text_save(text, options->output));
   else
     print_text(text);
   hlow_text_free(text);

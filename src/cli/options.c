@@ -7,7 +7,7 @@
 
 #include "cli/cli.h"
 
-enum { MAX_CALLS = 10000000 };
+enum { MAX_CALLS = 10000000, MAX_BUCKETS = 256 };
 
 // Commands name these by letter. Only -o and -h can be typed that way.
 static const struct {
@@ -19,6 +19,9 @@ static const struct {
     {'S', "shapes", "dynamic|bounded|sample",
      "leave varying sizes unknown (default), pad them to their\nbounds, or fix them at the "
      "samples'"},
+    {'P', "shapes", "specialised|bounded",
+     "compile for the inputs' sizes (default), or pad them to\ntheir bounds"},
+    {'B', "buckets", "powers_of_two|N,N,...", "pad sizes only as far as the next of these"},
     {'j', "json", NULL, "print JSON"},
     {'n', "calls", "N", "time N calls (default: as many as fit in two seconds)"},
     {'p', "plugin", "NAME|PATH",
@@ -79,6 +82,20 @@ static uint64_t parse_number(const Command *command, const char *name, const cha
   return number;
 }
 
+static void parse_buckets(const Command *command, char *given, hlow_program_options *program) {
+  static int64_t sizes[MAX_BUCKETS];
+  program->buckets = sizes;
+  for (char *item; (item = strsep(&given, ","));) {
+    if (!strcmp(item, "powers_of_two"))
+      program->power_of_two_buckets = true;
+    else if (program->bucket_count < MAX_BUCKETS)
+      sizes[program->bucket_count++] =
+          (int64_t)parse_number(command, "buckets", item, 1, INT32_MAX);
+    else
+      fail_usage(command->name, "--buckets takes at most %d sizes", MAX_BUCKETS);
+  }
+}
+
 static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'h') show_help(command);
   if (letter == 'o') options->output = optarg;
@@ -86,6 +103,8 @@ static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'j') options->json = true;
   if (letter == 'W') options->weights = parse_choice(command, 'W', optarg);
   if (letter == 'S') options->shapes = parse_choice(command, 'S', optarg);
+  if (letter == 'P') options->program.bounded = parse_choice(command, 'P', optarg);
+  if (letter == 'B') parse_buckets(command, optarg, &options->program);
   if (letter == 's') options->seed = parse_number(command, "seed", optarg, 0, UINT64_MAX);
   if (letter == 'n') options->calls = (int)parse_number(command, "calls", optarg, 1, MAX_CALLS);
 }

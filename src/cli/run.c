@@ -17,7 +17,7 @@ void command_run(const Options *options) {
   }
   // The file comes last, so that no failure follows its replacement.
   finish_output();
-  if (options->output) check(hlow_npz_save(options->output, names, data, s.result_count));
+  if (options->output) must(hlow_npz_save(options->output, names, data, s.result_count));
   free(data);
   free(names);
   session_close(&s);

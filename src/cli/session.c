@@ -5,7 +5,7 @@
 
 hlow_engine *open_engine(const Options *options) {
   hlow_engine *engine;
-  check(
+  must(
       hlow_engine_open(&(hlow_engine_options){HLOW_ENGINE_OPTIONS_SIZE, options->plugin}, &engine));
   return engine;
 }
@@ -18,13 +18,14 @@ static void show_step(void *context, const char *step) {
 Session session_open(const Options *options) {
   Session s = {0};
   progress("reading");
-  check(hlow_graph_read(options->operands[0], &s.graph));
+  must(hlow_graph_read(options->operands[0], &s.graph));
   s.inputs = inputs_gather(s.graph, options->operands + 1, options->operand_count - 1);
   progress("loading the plugin");
   s.engine = open_engine(options);
-  check(hlow_program_new(s.engine, s.graph,
-                         &(hlow_program_options){HLOW_PROGRAM_OPTIONS_SIZE, show_step},
-                         &s.program));
+  hlow_program_options how = options->program;
+  how.struct_size = HLOW_PROGRAM_OPTIONS_SIZE;
+  how.progress = show_step;
+  must(hlow_program_new(s.engine, s.graph, &how, &s.program));
   hlow_program_seed(s.program, options->seed);
   s.result_count = hlow_graph_port_count(s.graph, HLOW_OUTPUTS);
   s.results = allocate(s.result_count, sizeof(hlow_result *));
@@ -37,7 +38,7 @@ static void free_results(Session *s) {
 
 void session_call(Session *s) {
   free_results(s);
-  check(hlow_program_run(s->program, s->inputs.data, s->inputs.count, s->results, s->result_count));
+  must(hlow_program_run(s->program, s->inputs.data, s->inputs.count, s->results, s->result_count));
 }
 
 void session_close(Session *s) {

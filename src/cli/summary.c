@@ -13,7 +13,7 @@ enum { SHOWN = 10, CHUNK = 2048 };
 static void load(const hlow_tensor *t, int64_t first, int64_t count, hlow_dtype dtype, void *out) {
   hlow_tensor from = {t->dtype, 1, &count, NULL,
                       (char *)t->data + first * hlow_dtype_size(t->dtype)};
-  check(hlow_tensor_convert(&(hlow_tensor){dtype, 1, &count, NULL, out}, &from, NULL));
+  must(hlow_tensor_convert(&(hlow_tensor){dtype, 1, &count, NULL, out}, &from, NULL));
 }
 
 static void print_element(const hlow_tensor *t, int64_t index) {

@@ -91,7 +91,7 @@ void fail_usage(const char *command, const char *format, ...) {
   exit(EXIT_USAGE);
 }
 
-void check(hlow_status *status) {
+void must(hlow_status *status) {
   if (status) fail("%s", hlow_status_message(status));
 }
 

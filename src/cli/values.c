@@ -68,7 +68,7 @@ static void conform_tensor(Inputs *inputs, size_t index, const hlow_port *port) 
     fail("input '%s' must be %s, but is %s", port->name, wanted, found);
   to.data = allocate_elements(inputs, index, element_count(&from), to.dtype);
   bool exact;
-  check(hlow_tensor_convert(&to, &from, &exact));
+  must(hlow_tensor_convert(&to, &from, &exact));
   // A number has no dtype of its own, so 0.1 may round as in torch.tensor(0.1).
   if (!exact && (typed || is_integral(to.dtype)))
     fail("input '%s' must be %s, but is %s, and converting it would change its values", port->name,
@@ -89,7 +89,7 @@ static void conform_number(hlow_datum *datum, const hlow_port *port) {
     return;
   }
   bool exact;
-  check(hlow_tensor_convert(&to, &from, &exact));
+  must(hlow_tensor_convert(&to, &from, &exact));
   if (exact) *datum = number;
 }
 

@@ -38,7 +38,10 @@ void ir_end_while(Loop *loop, const Value *next) {
   Builder *b = loop->initial[0].b;
   Region *body = b->scope;
   require_same_types(loop->initial, next, loop->count, "a loop's state");
-  ir_close(b, next, loop->count);
+  // Sizes that are equal may have different formulas.
+  Value *typed = NEW_ARRAY(b->arena, Value, loop->count);
+  for (int i = 0; i < loop->count; i++) typed[i] = ir_reshape(next[i], ir_shape(loop->initial[i]));
+  ir_close(b, typed, loop->count);
   Value whole =
       ir_emit(b, (Node){IR_WHILE, .operands = loop->initial, .operand_count = loop->count,
                         .types = types_of(b, loop->initial, loop->count), .type_count = loop->count,

@@ -79,6 +79,13 @@ Value ir_gather(Value x, Axes dims, const Value *indices) {
   return ir_emit_typed(x.b, node, ir_dtype(x), shape);
 }
 
+Shape ir_gathered_slice(Value gather) {
+  Shape sizes = ir_shape(ir_operand(gather, 0));
+  Axes indexed = ir_attribute_axes(gather, 0);
+  for (int i = 0; i < indexed.count; i++) sizes.dims[indexed.at[i]] = size_of(1);
+  return sizes;
+}
+
 Value ir_take(Value x, int dim, Value index) {
   int rank = ir_rank(index);
   Value taken = ir_gather(x, AXES(dim), &index);

@@ -6,13 +6,16 @@
 
 // What an argument is given, or what a result is for.
 typedef enum {
-  PORT_INPUT,     // The caller's input `index`, or its new contents.
-  PORT_WEIGHT,    // Weight `index`, or its new contents.
-  PORT_PREPARED,  // Item `index` of the work done once on the weights.
-  PORT_SEED,      // uint64[2], where random numbers start.
-  PORT_OUTPUT,    // The program's output `index`.
-  PORT_FAILURE,   // int64[2]: 0 or the number of the first check that failed, and what it saw.
-  PORT_SIZE,      // An integer that lowering needs before it can go on.
+  PORT_INPUT,       // The caller's input `index`, or its new contents.
+  PORT_WEIGHT,      // Weight `index`, or its new contents.
+  PORT_PREPARED,    // Item `index` of the work done once on the weights.
+  PORT_SEED,        // uint64[2], where random numbers start.
+  PORT_OUTPUT,      // The program's output `index`.
+  PORT_FAILURE,     // int64[2]: 0 or the number of the first check that failed, and what it saw.
+  PORT_SIZE,        // An integer that lowering needs before it can go on.
+  PORT_DEFINITION,  // An IR_DEFINE. These are the first results, in the order of their need.
+  PORT_EXTENT,      // The true size of dimension `dim` of input `index`, or all those of output
+                    // `index`.
 } PortKind;
 
 typedef struct {
@@ -22,6 +25,7 @@ typedef struct {
   const char *name;  // May be NULL.
   bool donated;      // An argument whose memory goes to the result of the same kind and index.
   const hlow_tensor *data;  // A weight's stored value.
+  int dim;
 } Port;
 
 typedef struct {
@@ -43,6 +47,14 @@ Values ir_live_nodes(const Module *module);
 // replacement inherits the `uses` of the node that it replaces, and is not itself visited.
 typedef Value (*Rewrite)(Value x, void *context);
 void ir_rewrite(Module *module, Rewrite rewrite, void *context);
+
+// The same for a pass that changes types. `translate` gets each live node and each argument, and a
+// copy with the new operands and regions, and makes what replaces it.
+typedef Value (*Translate)(Value old, Node updated, void *context);
+void ir_translate(Module *module, Translate translate, void *context);
+
+// Repeats an isolated region's work on `arguments`.
+void ir_inline(const Region *region, const Value *arguments, Value *results);
 
 typedef struct {
   bool locations;    // Say where each argument and operation came from.

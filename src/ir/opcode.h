@@ -63,6 +63,8 @@ typedef enum {
   IR_CONSTANT,  // detail: the elements, row-major
   IR_IOTA,      // dimension
   IR_SIZE,      // a formula, whose value it is
+  IR_EXTENT,    // dimension: its size in the operand, an argument of the module, as int32
+  IR_DEFINE,    // a symbol, which takes the operand's value
 
   // Elementwise operations, whose operands all have the result's shape.
   // clang-format off
@@ -103,6 +105,14 @@ typedef enum {
   IR_RANDOM_BITS,
   IR_WHILE,
   IR_IF,
+
+  // The same as their namesakes, with sizes as operands. Only the printer takes these.
+  IR_SIZED_IOTA,
+  IR_SIZED_BROADCAST,
+  IR_SIZED_RESHAPE,
+  IR_SIZED_SLICE,
+  IR_SIZED_PAD,
+  IR_SIZED_GATHER,
 
   IR_COMPOSITE,    // the composite's own; detail: the Composite
   IR_CUSTOM_CALL,  // parameters; detail: the target's name

@@ -90,6 +90,8 @@ Value ir_dynamic_update_dim(Value x, Value update, int dim, Value start);
 // One integer index for each of `dims`; they broadcast to a shape S. The result's shape is S and
 // then x's other dimensions, in order.
 Value ir_gather(Value x, Axes dims, const Value *indices);
+// The shape of what a gather reads at each position.
+Shape ir_gathered_slice(Value gather);
 // x[..., index, ...]: index's dimensions replace `dim`.
 Value ir_take(Value x, int dim, Value index);
 // torch.gather: `index` has x's rank, and gives the position along `dim`.

@@ -42,8 +42,8 @@ static void put_type(const Printer *p, const Type *type) {
       "complex<f32>", "complex<f64>", "f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ"};
   put(p, "tensor<");
   for (int d = 0; d < type->shape.rank; d++) {
-    put_size(p, type->shape.dims[d]);
-    put(p, "x");
+    if (size_is_constant(type->shape.dims[d])) text_int(p->text, type->shape.dims[d].value);
+    put(p, size_is_constant(type->shape.dims[d]) ? "x" : "?x");
   }
   put(p, names[type->dtype]);
   put(p, ">");
@@ -150,9 +150,7 @@ static void put_index_dims(const Printer *p, Value x) {
 }
 
 static void put_slice_sizes(const Printer *p, Value x) {
-  Shape sizes = ir_shape(ir_is(x, IR_GATHER) ? ir_operand(x, 0) : x);
-  Axes indexed = ir_attribute_axes(x, 0);
-  for (int i = 0; i < indexed.count; i++) sizes.dims[indexed.at[i]] = size_of(1);
+  Shape sizes = ir_is(x, IR_GATHER) ? ir_gathered_slice(x) : ir_shape(x);
   put_sizes(p, sizes.dims, sizes.rank);
 }
 
@@ -248,6 +246,14 @@ static const char *const forms[IR_OPCODE_COUNT] = {
     [IR_RANDOM_BITS] = "stablehlo.rng_bit_generator $*, algorithm = THREE_FRY : $T",
     [IR_WHILE] = "\"stablehlo.while\"($*) $B : $T",
     [IR_IF] = "\"stablehlo.if\"($*) $B : $T",
+    [IR_EXTENT] = "stablehlo.get_dimension_size $*, dim = $0 : $T",
+    [IR_SIZED_IOTA] = "stablehlo.dynamic_iota $*, dim = $0 : $T",
+    [IR_SIZED_BROADCAST] = "stablehlo.dynamic_broadcast_in_dim $*, dims = [$0] : $T",
+    [IR_SIZED_RESHAPE] = "stablehlo.dynamic_reshape $* : $T",
+    [IR_SIZED_SLICE] = "stablehlo.real_dynamic_slice $* : $T",
+    [IR_SIZED_PAD] = "stablehlo.dynamic_pad $* : $T",
+    [IR_SIZED_GATHER] =
+        "\"stablehlo.dynamic_gather\"($*) <{dimension_numbers = #stablehlo.gather<$I>}> : $T",
     [IR_CUSTOM_CALL] =
         "stablehlo.custom_call @$N($*) {api_version = 4 : i32, "
         "backend_config = {parameters = array<i64: $0>}} : $T",

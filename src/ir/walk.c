@@ -64,11 +64,79 @@ Values ir_live_nodes(const Module *module) {
   return ir_schedule(module->b->top, results.at, results.count);
 }
 
-// ---- Rewriting
+// ---- Translating
 
 typedef struct {
   Builder *b;
-  Value *images;  // By old id. An empty entry is a node that stays.
+  Value *images;  // By old id. An empty entry is a node that has not been reached.
+  Translate translate;
+  void *context;
+} Translator;
+
+static Value image(const Translator *t, Value x) { return t->images[x.id].b ? t->images[x.id] : x; }
+
+static Values translate_nodes(const Translator *t, const Region *region, Values results);
+
+static void translate_node(const Translator *t, Value old) {
+  if (t->images[old.id].b) return;
+  Node node = *node_of(old);
+  Value *operands = NEW_ARRAY(t->b->arena, Value, node.operand_count);
+  for (int i = 0; i < node.operand_count; i++) operands[i] = image(t, node.operands[i]);
+  node.operands = operands;
+  for (int r = 0; r < node.region_count; r++) {
+    const Region *region = node.regions[r];
+    if (region->isolated) continue;
+    node.regions[r] = ir_open(t->b, false);
+    for (int i = 0; i < region->parameters.count; i++) translate_node(t, region->parameters.at[i]);
+    Values results = translate_nodes(t, region, region->results);
+    ir_close(t->b, results.at, results.count);
+  }
+  t->b->origin = node.origin;
+  t->images[old.id] = t->translate(old, node, t->context);
+}
+
+static Values translate_nodes(const Translator *t, const Region *region, Values results) {
+  Values order = ir_schedule(region, results.at, results.count), images = {0};
+  for (int i = 0; i < order.count && !t->b->status; i++) translate_node(t, order.at[i]);
+  for (int i = 0; i < results.count; i++) VEC_PUSH(t->b->arena, images, image(t, results.at[i]));
+  return images;
+}
+
+void ir_translate(Module *module, Translate translate, void *context) {
+  Builder *b = module->b;
+  if (b->status) return;
+  Translator t = {b, NEW_ARRAY(b->arena, Value, b->nodes.count), translate, context};
+  int argument_count = module->arguments.count;
+  for (int i = 0; i < argument_count; i++) translate_node(&t, module->arguments.at[i].value);
+  Values results = translate_nodes(&t, b->top, ir_results(module));
+  for (int i = 0; i < results.count; i++) module->results.at[i].value = results.at[i];
+  for (int i = 0; i < argument_count; i++)
+    module->arguments.at[i].value = image(&t, module->arguments.at[i].value);
+  b->origin = NULL;
+}
+
+void ir_inline(const Region *region, const Value *arguments, Value *results) {
+  Builder *b = arguments[0].b;
+  Map images = {b->arena};
+  for (int i = 0; i < region->parameters.count; i++)
+    *map_slot(&images, &region->parameters.at[i].id, sizeof(int)) = (void *)&arguments[i];
+  Values order = ir_schedule(region, region->results.at, region->results.count);
+  for (int i = 0; i < order.count; i++) {
+    const Node *node = node_of(order.at[i]);
+    if (node->op == IR_PARAMETER) continue;
+    Value *values = NEW_ARRAY(b->arena, Value, node->operand_count + 1);
+    for (int k = 0; k < node->operand_count; k++)
+      values[k + 1] = *(Value *)map_get(&images, &node->operands[k].id, sizeof(int));
+    values[0] = ir_with_operands(order.at[i], values + 1);
+    *map_slot(&images, &order.at[i].id, sizeof(int)) = values;
+  }
+  for (int i = 0; i < region->results.count; i++)
+    results[i] = *(Value *)map_get(&images, &region->results.at[i].id, sizeof(int));
+}
+
+// ---- Rewriting
+
+typedef struct {
   Rewrite rewrite;
   void *context;
 } Rewriter;
@@ -84,67 +152,32 @@ static void count_uses(const Region *region, Values results) {
   }
 }
 
-static Value image(const Rewriter *r, Value x) { return r->images[x.id].b ? r->images[x.id] : x; }
-
-static void set_image(const Rewriter *r, Value old, Value replacement) {
-  if (!ir_same(old, replacement)) node_of(replacement)->uses += node_of(old)->uses;
-  r->images[old.id] = replacement;
+static Value rebuild(Value old, const Node *updated) {
+  const Node *node = node_of(old);
+  bool changed = node->scope != old.b->top || node->regions[0] != updated->regions[0];
+  for (int i = 0; i < node->operand_count; i++)
+    changed |= !ir_same(node->operands[i], updated->operands[i]);
+  if (!changed) return old;
+  return node->op == IR_PARAMETER ? ir_parameter(old.b, ir_dtype(old), ir_shape(old))
+                                  : ir_emit(old.b, *updated);
 }
 
-static Values rewrite_nodes(const Rewriter *r, const Region *region, Values results);
-
-static Region *rewrite_region(const Rewriter *r, const Region *old) {
-  Region *region = ir_open(r->b, false);
-  for (int i = 0; i < old->parameters.count; i++) {
-    Value parameter = old->parameters.at[i];
-    set_image(r, parameter, ir_parameter(r->b, ir_dtype(parameter), ir_shape(parameter)));
-  }
-  Values results = rewrite_nodes(r, old, old->results);
-  ir_close(r->b, results.at, results.count);
-  return region;
-}
-
-static Value rebuild(const Rewriter *r, Value old) {
-  Node node = *node_of(old);
-  bool changed = node.scope != r->b->top;
-  for (int i = 0; i < node.operand_count; i++)
-    changed |= !ir_same(node.operands[i], image(r, node.operands[i]));
-  for (int i = 0; i < node.region_count; i++) {
-    if (node.regions[i]->isolated) continue;
-    node.regions[i] = rewrite_region(r, node.regions[i]);
-    changed = true;
-  }
-  r->b->origin = node.origin;
-  if (!changed || node.op == IR_PARAMETER) return image(r, old);
-  Value *operands = NEW_ARRAY(r->b->arena, Value, node.operand_count);
-  for (int i = 0; i < node.operand_count; i++) operands[i] = image(r, node.operands[i]);
-  node.operands = operands;
-  return ir_emit(r->b, node);
-}
-
-static Values rewrite_nodes(const Rewriter *r, const Region *region, Values results) {
-  Values order = ir_schedule(region, results.at, results.count), rewritten = {0};
-  for (int i = 0; i < order.count && !r->b->status; i++) {
-    Value old = order.at[i], rebuilt = rebuild(r, old);
-    if (!ir_is(old, IR_PARAMETER)) set_image(r, old, rebuilt);
-    Value replacement = r->rewrite(rebuilt, r->context);
-    if (ir_type(replacement) != ir_type(old))
-      ir_fail(r->b, HLOW_INTERNAL, "a pass turned %s into %s", ir_type_text(old),
-              ir_type_text(replacement));
-    if (!ir_same(replacement, rebuilt)) set_image(r, old, replacement);
-  }
-  for (int i = 0; i < results.count; i++) VEC_PUSH(r->b->arena, rewritten, image(r, results.at[i]));
-  return rewritten;
+static Value rewrite_node(Value old, Node updated, void *rewriter) {
+  const Rewriter *r = rewriter;
+  Value rebuilt = rebuild(old, &updated);
+  if (!ir_same(rebuilt, old)) node_of(rebuilt)->uses += updated.uses;
+  if (updated.op == IR_PARAMETER) return rebuilt;
+  Value replacement = r->rewrite(rebuilt, r->context);
+  if (!ir_same(replacement, rebuilt)) node_of(replacement)->uses += updated.uses;
+  if (ir_type(replacement) != ir_type(old))
+    ir_fail(old.b, HLOW_INTERNAL, "a pass turned %s into %s", ir_type_text(old),
+            ir_type_text(replacement));
+  return replacement;
 }
 
 void ir_rewrite(Module *module, Rewrite rewrite, void *context) {
   Builder *b = module->b;
-  if (b->status) return;
-  Values results = ir_results(module);
   for (int id = 0; id < b->nodes.count; id++) b->nodes.at[id]->uses = 0;
-  count_uses(b->top, results);
-  Rewriter r = {b, NEW_ARRAY(b->arena, Value, b->nodes.count), rewrite, context};
-  results = rewrite_nodes(&r, b->top, results);
-  for (int i = 0; i < results.count; i++) module->results.at[i].value = results.at[i];
-  b->origin = NULL;
+  count_uses(b->top, ir_results(module));
+  ir_translate(module, rewrite_node, &(Rewriter){rewrite, context});
 }

@@ -17,6 +17,7 @@ typedef struct {
   bool outside;        // It is an input or a weight, which outlives the call.
   bool follows_input;  // Its layout could change with that of an input.
   bool by_layout;      // Such a layout decided whether some tensor is an alias of it.
+  bool by_sizes;       // It was copied, or is a copy, where some sizes might have allowed a view.
 } Storage;
 
 struct Tensor {

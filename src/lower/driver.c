@@ -47,9 +47,25 @@ static void adopt_strides(Lowering *l, const GraphValue *recorded, Tensor *t) {
     t->strides = ir_sizes(l->b, strides);
 }
 
+// An integer read from a tensor becomes a symbol if the graph bounds it closely enough to pad to.
+static Arg as_data_symbol(Lowering *l, const GraphValue *recorded, Arg actual) {
+  enum { WIDEST = 1 << 16 };
+  const char *name = size_symbol_name(recorded->number);
+  Value value = actual.number;
+  if (!name || !l->request->data_symbols || l->b->scope != l->b->top ||
+      ir_dtype(value) != HLOW_INT64 || ir_is(value, IR_CONSTANT) || ir_is(value, IR_SIZE))
+    return actual;
+  Range range = symbols_recorded_range(l->graph, name);
+  if (range.min < -WIDEST || range.max > WIDEST) return actual;
+  Value size = ir_size(l->b, HLOW_INT64, symbols_for_data(l, value, range));
+  check_values(&(Call){l->b, l}, ir_eq(size, value), value,
+               "{} is outside the range that the program asserts");
+  return as_number(size);
+}
+
 static void bind_result(Lowering *l, hlow_value id, Arg actual) {
   const GraphValue *recorded = &l->graph->values.at[id];
-  l->values[id] = actual;
+  l->values[id] = actual.kind == ARG_NUMBER ? as_data_symbol(l, recorded, actual) : actual;
   if (actual.kind != ARG_TENSOR) return;
   Tensor *t = actual.tensor;
   if (tensor_rank(t) > HLOW_MAX_RANK) ir_fail(l->b, HLOW_UNSUPPORTED, "too many dimensions");
@@ -97,9 +113,11 @@ static Arg stand_in(Lowering *l, const GraphValue *recorded) {
 // on.
 static void recover(Lowering *l, const GraphNode *node) {
   Builder *b = l->b;
-  if (!l->guessed || !hlow_op_supported(node->origin.op)) l->report(l->report_context, b->status);
+  void **reported = map_slot(&l->reported, &node, sizeof(GraphNode *));
+  if (!*reported && (!l->guessed || !hlow_op_supported(node->origin.op)))
+    l->report(l->report_context, b->status);
+  *reported = l;
   hlow_status_free(ir_take_status(b));
-  b->scope = b->top;
   for (int i = 0; i < node->result_count; i++)
     if (node->results[i] != HLOW_NO_VALUE)
       l->values[node->results[i]] = stand_in(l, &l->graph->values.at[node->results[i]]);
@@ -107,10 +125,12 @@ static void recover(Lowering *l, const GraphNode *node) {
 }
 
 void lower_block(Lowering *l, const Block *block) {
+  Region *scope = l->b->scope;
   for (int i = 0; i < block->nodes.count && !l->b->status; i++) {
     const GraphNode *node = l->node = &block->nodes.at[i];
     l->b->origin = &node->origin;
     lower_node(l, node);
+    l->b->scope = scope;  // A rule that failed may have left a region open.
     if (l->b->status && l->report) recover(l, node);
   }
 }

@@ -66,6 +66,26 @@ Value checked_index(Call *c, Value index, Size size, bool wrap) {
   return wrap ? ir_select(ir_lt(index, zero), ir_add(index, limit), index) : index;
 }
 
+// ---- Through regions
+
+Value effects_all_passed(const Call *c) {
+  return ir_eq(c->lowering->failure, ir_int(c->b, HLOW_INT64, 0));
+}
+
+Pending effects_pending(const Call *c) {
+  const Lowering *l = c->lowering;
+  return (Pending){{l->failure, l->failure_detail, l->random_state}};
+}
+
+bool effects_restore(Call *c, Pending pending) {
+  Lowering *l = c->lowering;
+  bool differed = !ir_same(l->failure, pending.at[0]) || !ir_same(l->random_state, pending.at[2]);
+  l->failure = pending.at[0];
+  l->failure_detail = pending.at[1];
+  l->random_state = ir_present(pending.at[2]) ? pending.at[2] : l->seed;
+  return differed;
+}
+
 // ---- Writes and layouts
 
 void write_tensor(Call *c, Tensor *t, Value value) {
@@ -75,8 +95,9 @@ void write_tensor(Call *c, Tensor *t, Value value) {
             shape_text(c->b->arena, ir_shape(value)), shape_text(c->b->arena, tensor_shape(t)));
   value = cast(value, tensor_dtype(t));
   // PyTorch would have raised before this write, so a failed call must not leave it behind.
-  if (t->storage->outside)
-    value = ir_select(ir_eq(l->failure, ir_like(l->failure, 0)), value, tensor_read(t));
+  if (t->storage->outside) value = ir_select(effects_all_passed(c), value, tensor_read(t));
+  if (t->storage->by_sizes)
+    unsupported(c, "whether this write reaches a reshaped tensor depends on sizes that vary");
   l->out->depends_on_strides |= t->storage->by_layout;
   tensor_write(t, value);
 }
@@ -86,6 +107,8 @@ void depend_on_layout(Call *c, const Tensor *t) {
 }
 
 void aliased_by_layout(Tensor *t, Tensor *result) {
+  if (t->storage != result->storage && !shape_is_constant(tensor_shape(t)))
+    t->storage->by_sizes = result->storage->by_sizes = true;
   t->storage->by_layout |= t->storage->follows_input;
   result->storage->by_layout |= t->storage->follows_input;
 }
@@ -103,14 +126,28 @@ Size size_from(Call *c, Value scalar) {
     l->guessed = true;
     return size_of(1);
   }
+  if (c->b->scope != c->b->top) unsupported(c, "a size that depends on data, inside a loop");
+  if (failed(c)) return size_of(1);
   void **known = map_slot(&l->sizes_read, &scalar.id, sizeof scalar.id);
   if (!*known && l->sizes_read.count <= (size_t)l->request->known_size_count)
     *known = (void *)&l->request->known_sizes[l->sizes_read.count - 1];
   if (*known) return size_of(*(const int64_t *)*known);
   if (l->request->to_run) l->wanted_size = scalar;
   unsupported(c,
-              "a size that depends on data cannot be written as StableHLO text; hlow can run it");
+              "text cannot hold a size that depends on data and has no bound; give it one with "
+              "torch._check");
   return size_of(1);
+}
+
+Size size_up_to(Call *c, Value scalar, Size limit) {
+  Range range = {0, size_range(limit).max};
+  bool as_symbol = c->lowering->request->data_symbols && c->b->scope == c->b->top &&
+                   range.max != INT64_MAX && !ir_is(scalar, IR_CONSTANT) && !failed(c);
+  return as_symbol ? symbols_for_data(c->lowering, scalar, range) : size_from(c, scalar);
+}
+
+bool can_read_sizes(const Call *c) {
+  return c->lowering->report || (c->lowering->request->to_run && c->b->scope == c->b->top);
 }
 
 int64_t constant_from(Call *c, Size size) {
@@ -125,7 +162,7 @@ int64_t constant_from(Call *c, Size size) {
 Value random_bits(Call *c, DType dtype, Shape shape) {
   Lowering *l = c->lowering;
   if (!ir_present(l->random_state)) {
-    l->random_state = ir_argument(c->b, HLOW_UINT64, SHAPE(size_of(2)), false);
+    l->seed = l->random_state = ir_argument(c->b, HLOW_UINT64, SHAPE(size_of(2)), false);
     VEC_PUSH(c->b->arena, l->out->module.arguments, (Port){l->random_state, PORT_SEED, 0, "seed"});
   }
   Value drawn = ir_random_bits(l->random_state, dtype, SHAPE(shape_numel(shape)));

@@ -130,3 +130,32 @@ const hlow_datum *lower_samples(Arena *arena, const Graph *graph) {
   }
   return samples;
 }
+
+bool lower_has_varying_sizes(const Graph *graph) {
+  for (int i = 0; i < graph->inputs.count; i++) {
+    const hlow_port *port = &graph->inputs.at[i].port;
+    if (port->kind == HLOW_KIND_INT && !port->fixed) return true;
+    for (int d = 0; d < port->rank; d++)
+      if (port->shape[d] < 0) return true;
+  }
+  return false;
+}
+
+static bool is_bounded(void *graph, const char *symbol, Size *out) {
+  *out = size_of(1);
+  return symbols_recorded_range(graph, symbol).max != INT64_MAX;
+}
+
+Status *lower_require_bounds(const Graph *graph) {
+  for (int i = 0; i < graph->inputs.count; i++) {
+    const GraphInput *input = &graph->inputs.at[i];
+    for (int d = 0; d < input->port.rank; d++)
+      if (!size_substitute(graph->values.at[input->value].shape[d], is_bounded, (void *)graph,
+                           &(Size){0}))
+        return status_new(HLOW_INVALID,
+                          "bounded shapes need a maximum for dimension %d of input '%s'; export it "
+                          "with Dim(..., max=...)",
+                          d, input->port.name);
+  }
+  return NULL;
+}

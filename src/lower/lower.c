@@ -1,5 +1,6 @@
 // Lowers a whole graph: its weights and inputs, its nodes, and then its outputs and writes.
 #include "lower/lowering.h"
+#include "size/layout.h"
 
 DType dtype_of_kind(hlow_kind kind) {
   return kind == HLOW_KIND_FLOAT ? HLOW_FLOAT64 : kind == HLOW_KIND_BOOL ? HLOW_BOOL : HLOW_INT64;
@@ -47,9 +48,16 @@ static Arg input_tensor(Lowering *l, Port port, const GraphValue *recorded,
   }
   if (!recorded->strides || !symbols_evaluate_all(l, recorded->strides, shape.rank, &strides))
     strides = shape_dense_strides(shape);
+  l->odd_strides |=
+      !shape_is_constant(strides) && !layout_matches(shape, strides, axes_range(0, shape.rank));
   l->out->input_strides[port.index] = ir_sizes(l->b, strides).at;
-  Tensor *t =
-      outside_tensor(l, add_argument(l, port, recorded->dtype, shape, false), strides, recorded);
+  Value value = add_argument(l, port, recorded->dtype, shape, false);
+  for (int d = 0; d < shape.rank; d++) {
+    if (size_is_constant(shape.dims[d])) continue;
+    Node extent = {IR_EXTENT, OPERANDS(value), ATTRIBUTES(ir_one_int(l->b, d))};
+    symbols_define_from(l, recorded->shape[d], ir_emit_typed(l->b, extent, HLOW_INT32, (Shape){0}));
+  }
+  Tensor *t = outside_tensor(l, value, strides, recorded);
   t->storage->follows_input = true;
   return as_alias(t);
 }
@@ -66,10 +74,11 @@ static void add_input(Lowering *l, int index) {
     *value = input_tensor(l, port, recorded, given);
   else if (given && recorded->kind != HLOW_KIND_FLOAT)
     *value = as_number(ir_int(l->b, dtype, given->integer));
-  else if (recorded->kind == HLOW_KIND_INT)
-    *value = as_number(ir_size(l->b, dtype, symbols_assume(l, recorded->number)));
   else
     *value = as_number(add_argument(l, port, dtype, (Shape){0}, false));
+  if (given || recorded->kind != HLOW_KIND_INT) return;
+  symbols_define_from(l, recorded->number, value->number);
+  *value = as_number(ir_size(l->b, dtype, symbols_assume(l, recorded->number)));
 }
 
 // ---- Results
@@ -170,9 +179,9 @@ static Lowering *start(Arena *arena, const Graph *graph, const Request *request,
                   NEW_ARRAY(arena, Arg, graph->values.count),
                   size_pool_new(arena),
                   .default_dtype = HLOW_FLOAT32};
-  l->symbols.arena = l->operators.arena = l->sizes_read.arena = arena;
+  l->symbols = l->defined = l->operators = l->sizes_read = l->reported = (Map){arena};
   l->failure = l->failure_detail = ir_int(b, HLOW_INT64, 0);
-  l->random_state = l->wanted_size = ir_absent(b);
+  l->seed = l->random_state = l->wanted_size = ir_absent(b);
   return l;
 }
 
@@ -187,21 +196,31 @@ static Status *run(Lowering *l) {
   b->origin = NULL;
   if ((l->out->wants_size = ir_present(l->wanted_size))) {
     hlow_status_free(ir_take_status(b));
-    b->scope = b->top;
     add_result(l, l->wanted_size, PORT_SIZE, 0);
   } else if (!b->status) {
     write_back(l);
     add_outputs(l);
     add_writes(l);
   }
-  if (l->out->checks.count)
+  if (l->odd_strides && l->out->depends_on_strides)
+    ir_fail(b, HLOW_UNSUPPORTED, "the program depends on an input's strides, which vary");
+  if (!ir_is_splat_of(l->failure, 0))
     add_result(l, ir_stack(VALUES(l->failure, l->failure_detail), 0), PORT_FAILURE, 0);
   return ir_take_status(b);
 }
 
 Status *lower(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
+  Lowering *l = start(arena, graph, request, out);
   TRY(graph_require_finished(graph));
-  return run(start(arena, graph, request, out));
+  return run(l);
+}
+
+Status *lower_measure(Arena *arena, const Graph *graph, const hlow_datum *inputs,
+                      SymbolSizes *out) {
+  Lowering l = {ir_builder_new(arena), graph, .symbols = {arena}};
+  bind_inputs(&l, inputs);
+  *out = l.measured;
+  return ir_take_status(l.b);
 }
 
 // ---- Surveys
@@ -230,7 +249,7 @@ static void survey_in(Arena *arena, const Graph *graph, Report report, void *con
     effects->written_inputs[i] = written(l, graph->inputs.at[i].value);
   for (int i = 0; i < graph->weights.count; i++)
     effects->written_weights[i] = written(l, graph->weights.at[i].value);
-  effects->random = ir_present(l->random_state);
+  effects->random = ir_present(l->seed);
 }
 
 static Status *survey(const Graph *graph, Report report, void *context, Effects *effects) {

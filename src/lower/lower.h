@@ -5,6 +5,12 @@
 #include "ir/module.h"
 
 typedef struct {
+  const char *symbol;
+  int64_t size;
+} SymbolSize;
+typedef VEC(SymbolSize) SymbolSizes;
+
+typedef struct {
   // A call's inputs, one for each of the graph's, whose sizes the module is specialised to. They
   // are refused unless they fit. NULL leaves sizes that vary as symbols.
   const hlow_datum *inputs;
@@ -13,6 +19,9 @@ typedef struct {
   const bool *written_weights;  // By weight, from lower_effects. All others are frozen.
   const int64_t *known_sizes;   // The answers to the sizes asked for so far, in order.
   int known_size_count;
+  SymbolSizes limits;  // Upper bounds for symbols, tighter than the graph's.
+  // A size that depends on data becomes a symbol, if it has a bound, and is not asked for.
+  bool data_symbols;
 } Request;
 
 // Something that must hold when the program runs. Check number n is item n - 1.
@@ -22,11 +31,12 @@ typedef struct {
 } Check;
 
 typedef struct {
-  // Its arguments are the weights (tied ones once), the inputs that are tensors or floats, and the
-  // seed. Its results are the outputs that are computed, tensors first, then whatever was written,
-  // then the failure. If `wants_size`, they are only that size and the failure.
+  // Its arguments are the weights (tied ones once), the inputs whose values it does not know, and
+  // the seed. Its results are the outputs that are computed, tensors first, then whatever was
+  // written, then the failure. If `wants_size`, they are only that size and the failure.
   Module module;
   bool wants_size;
+  bool has_data_symbols;
   hlow_datum *outputs;  // The kind of each output, and the value of those that are not computed.
   VEC(Check) checks;
   // The answer holds only for inputs with the strides that the graph records, which are these.
@@ -47,6 +57,12 @@ typedef struct {
 } Effects;
 // Fails with the first problem that lower_survey would report.
 Status *lower_effects(const Graph *graph, Effects *effects);
+
+// Refuses inputs that do not fit the graph, and tells what they make its symbols.
+Status *lower_measure(Arena *arena, const Graph *graph, const hlow_datum *inputs, SymbolSizes *out);
+// Refuses, by name, an input with a size that varies and has no upper bound.
+Status *lower_require_bounds(const Graph *graph);
+bool lower_has_varying_sizes(const Graph *graph);
 
 // The sample inputs as one array, or NULL if any is missing.
 const hlow_datum *lower_samples(Arena *arena, const Graph *graph);

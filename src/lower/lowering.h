@@ -17,8 +17,10 @@ typedef struct Lowering {
 
   Arg *values;  // By graph value.
   SizePool *sizes;
-  Map symbols;    // From a name in the graph to a Size.
-  Map operators;  // From a name to what apply.c has looked up.
+  Map symbols;           // From a name in the graph to a Size.
+  Map defined;           // Those of them whose values the module computes from its arguments.
+  SymbolSizes measured;  // Those of them that are constants.
+  Map operators;         // From a name to what apply.c has looked up.
 
   const GraphNode *node;  // The one being lowered.
   DType default_dtype;
@@ -26,14 +28,16 @@ typedef struct Lowering {
   bool dtypes_misrecorded;  // PyTorch 2.7 records dtypes as if autocast were off.
 
   Value failure, failure_detail;  // int64 scalars; see PORT_FAILURE.
-  Value random_state;             // Absent until something is random.
+  Value seed, random_state;       // Absent until something is random.
   Map sizes_read;                 // From a value's id to a Size.
   Value wanted_size;
+  bool odd_strides;  // Some input has strides that vary and are not row-major.
 
   // A survey reports problems and goes on. Once it has had to guess a size, a rule's refusal proves
   // nothing, and only missing rules are reported.
   Report report;
   void *report_context;
+  Map reported;  // The nodes.
   bool guessed;
 } Lowering;
 
@@ -43,7 +47,7 @@ DType dtype_of_kind(hlow_kind kind);  // Of a Python number.
 
 // ---- table.c
 
-enum { MOST_OVERLOADS = 2048 };  // That have rows.
+enum { MOST_OVERLOADS = 2048 };       // That have rows.
 const Op *op_find(const char *name);  // The row for exactly this overload, or NULL.
 
 // ---- driver.c
@@ -78,6 +82,12 @@ bool symbols_evaluate_all(Lowering *l, const Size *recorded, int count, Shape *o
 Size symbols_assume(Lowering *l, Size recorded);
 // The sizes that a recorded range admits. PyTorch records a minimum of 2 where it means none.
 Range symbols_admitted(Range recorded);
+// Defines the one new symbol, if there is one, of a size that an input gives at run time as
+// `actual`.
+void symbols_define_from(Lowering *l, Size recorded, Value actual);
+// A new symbol for the integer scalar `value`, which lies in `range`.
+Size symbols_for_data(Lowering *l, Value value, Range range);
+Range symbols_recorded_range(const Graph *graph, const char *symbol);
 // If `recorded` is linear in just one unknown symbol, gives that the value that makes it `actual`.
 void symbols_solve(Lowering *l, Size recorded, Size actual);
 

@@ -178,12 +178,23 @@ void write_tensor(Call *c, Tensor *t, Value value);
 
 // An integer scalar as a size. If it depends on data, the program runs up to here to learn it.
 Size size_from(Call *c, Value scalar);
-// The same where C code needs the number itself.
+// The same for one that lies between 0 and `limit`, which spares the program stopping.
+Size size_up_to(Call *c, Value scalar, Size limit);
+bool can_read_sizes(const Call *c);  // Not inside a loop or a branch, nor when writing text.
+// A size where C code needs the number itself.
 int64_t constant_from(Call *c, Size size);
 
 // Fresh random bits. Call it outside the rule's own loops.
 Value random_bits(Call *c, DType dtype, Shape shape);
 Value random_uniform(Call *c, DType dtype, Shape shape);  // In [0, 1), for a real float dtype.
+
+// The values through which effects are ordered, for rules that carry them through a region.
+typedef struct {
+  Value at[3];  // Some may be absent.
+} Pending;
+Pending effects_pending(const Call *c);
+bool effects_restore(Call *c, Pending pending);  // Tells whether they were different.
+Value effects_all_passed(const Call *c);         // Whether no check has failed so far.
 
 // Notes that the answer depends on where `t` lies in memory.
 void depend_on_layout(Call *c, const Tensor *t);

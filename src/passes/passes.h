@@ -9,6 +9,16 @@ void pass_expand(Module *module);
 // Keeps XLA's algebraic simplifier from rewrites that hold for real numbers but not for floats.
 void pass_protect(Module *module);
 
+// Makes the module static by padding each size that varies to its upper bound. PORT_EXTENT
+// arguments take the inputs' true sizes, and PORT_EXTENT results give those of the outputs that are
+// padded.
+void pass_bound(Module *module);
+// Whether no padded tensor would dwarf those that the module has anyway.
+bool pass_bound_is_affordable(const Module *module);
+
+// Spells sizes that vary as StableHLO's dynamic operations. Composites must be gone.
+void pass_dynamic(Module *module);
+
 // Removes the arguments that no result needs.
 void pass_prune_arguments(Module *module);
 

@@ -1,0 +1,19 @@
+// Formulas as values that the program computes, for the passes that remove sizes that vary.
+#pragma once
+
+#include "ir/module.h"
+
+typedef struct {
+  Builder *b;
+  Map values;  // From a symbol's name to an int64 scalar.
+} Symbols;
+
+// Gives the symbol of an IR_DEFINE its value.
+void symbols_define(Symbols *symbols, Value definition, Value value);
+Value symbols_value(const Symbols *symbols, Size size);     // An int64 scalar.
+Value symbols_vector(const Symbols *symbols, Shape sizes);  // An int64 vector.
+
+// Whether the node's types, its operands' types or its attributes hold a formula.
+bool has_formula(Value x);
+// Removes the PORT_DEFINITION results.
+void drop_definitions(Module *module);
