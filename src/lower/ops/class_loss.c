@@ -1,4 +1,5 @@
 // Losses over scores for classes. Classes are dimension 1, or dimension 0 of a lone vector.
+#include "lower/math/elementary.h"
 #include "lower/ops/gather.h"
 #include "lower/ops/loss.h"
 
@@ -40,7 +41,7 @@ static Labels labels_for(Call *c, Value scores) {
   Value ignored = arg_given(c, "ignore_index") ? ir_eq(y, arg_scalar(c, "ignore_index", y))
                                                : ir_full(c->b, HLOW_BOOL, samples, false);
   Value count = ir_size(c->b, HLOW_INT64, ir_dim(scores, class_dim(scores)));
-  check_values(c, ir_or(ignored, ir_and(ir_ge(y, ir_like(y, 0)), ir_lt(y, count))), y,
+  check_values(c, ir_or(ignored, ir_and(at_least(y, 0), ir_lt(y, count))), y,
                "target {} is out of bounds");
   Value weights = ir_take(class_weights(c, scores), 0, y);
   return (Labels){y, ignored, ir_select(ignored, ir_like(weights, 0), weights)};
@@ -101,7 +102,7 @@ static Value soft_cross_entropy(Call *c, Value log_p, Value y, double smoothing)
   if (!ir_dtype_in(y, FLOATS))
     return invalid(c, "class probabilities must be floats, not %s", ir_type_text(y));
   Value ignored = arg_number(c, "ignore_index");
-  check(c, ir_lt(ignored, ir_like(ignored, 0)), "ignore_index needs a target of classes");
+  check(c, below(ignored, 0), "ignore_index needs a target of classes");
   int dim = class_dim(log_p);
   if (smoothing > 0) {
     Value share = ir_div(ir_scalar(c->b, c->compute, smoothing),
@@ -131,6 +132,29 @@ static Value cross_entropy(Call *c) {
   return ir_add(ir_scale(sharp, 1 - smoothing), ir_scale(even, smoothing));
 }
 
+// PyTorch computes this in chunks to save memory. It has no schema here, so its arguments go by
+// position: input, linear_weight, target, linear_bias, weight, and then the options.
+static Value linear_cross_entropy(Call *c, int reduction, Arg ignore_index, Arg smoothing) {
+  Value x = arg_tensor(c, "0");
+  DType wide = dtype_widened(ir_dtype(x));
+  Value matrix = cast(arg_tensor(c, "1"), wide), bias = cast(arg_tensor(c, "3"), wide);
+  Value scores =
+      aten(c, "aten.linear.default", ARGS(as_tensor(widen(x)), as_tensor(matrix), as_tensor(bias)));
+  Value loss = aten(c, "aten.cross_entropy_loss.default",
+                    ARGS(as_tensor(scores), *arg_named(c, "2"), *arg_named(c, "4"),
+                         as_int(c, reduction), ignore_index, smoothing));
+  return cast(loss, ir_dtype(x));
+}
+
+static Value chunked_reduced(Call *c) {
+  int reduction = arg_choice(c, "5", "none mean sum");
+  return linear_cross_entropy(c, reduction, *arg_named(c, "6"), *arg_named(c, "7"));
+}
+
+static Value chunked_unreduced(Call *c) {
+  return linear_cross_entropy(c, LOSS_NONE, *arg_named(c, "5"), as_float(c, 0));
+}
+
 // ---- Margins
 
 static Value margin_scores(Call *c) {
@@ -146,7 +170,7 @@ static Value per_class(Value x, Value scores) {
 
 // z where it counts and is positive, and otherwise 0. PyTorch skips NaN here.
 static Value violation(Value counts, Value z) {
-  return ir_select(ir_and(counts, ir_gt(z, ir_like(z, 0))), z, ir_like(z, 0));
+  return ir_select(ir_and(counts, above(z, 0)), z, ir_like(z, 0));
 }
 
 // margin - x[y] + x[i], for each class i other than y
@@ -199,8 +223,7 @@ static LabelSets label_sets(Call *c, Value x) {
     invalid(c, "the target must be int64 and have the shape of %s", ir_type_text(x));
   int dim = class_dim(x);
   Value count = ir_size(c->b, HLOW_INT64, ir_dim(x, dim));
-  check_values(c, ir_and(ir_ge(y, ir_like(y, -1)), ir_lt(y, count)), y,
-               "target {} is out of bounds");
+  check_values(c, ir_and(at_least(y, -1), ir_lt(y, count)), y, "target {} is out of bounds");
   Value in_list = ir_ge(ir_scan(y, dim, &MINIMUM), ir_like(y, 0));
   y = ir_select(in_list, y, count);
   Value is_listed = ir_put_along(ir_full_like(x, 0), dim, y, ir_like(x, 1), NULL);
@@ -239,6 +262,8 @@ const Op class_loss_ops[] = {
     {"aten.nll_loss_backward.default aten.nll_loss2d_backward.default", nll_loss_backward,
      PROMOTE_SAME, FLOATS, "grad_output self weight total_weight"},
     {"aten.cross_entropy_loss.default", cross_entropy, PROMOTE_FIRST, FLOATS, "self weight"},
+    {"torch_nn._linear_cross_entropy_batch_chunked.default", chunked_reduced},
+    {"torch_nn._linear_cross_entropy_batch_chunked_no_reduction.default", chunked_unreduced},
     {"aten.multi_margin_loss.default", multi_margin_loss, PROMOTE_SAME, FLOATS, "self weight"},
     {"aten.multi_margin_loss_backward.default", multi_margin_loss_backward, PROMOTE_SAME, FLOATS,
      "grad_output self weight"},

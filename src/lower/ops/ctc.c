@@ -2,6 +2,8 @@
 // labels, summed over all ways to align it with a longer sequence of predictions.
 #include <math.h>
 
+#include "lower/math/elementary.h"
+#include "lower/ops/elementary.h"
 #include "lower/ops/loss.h"
 
 typedef struct {
@@ -24,7 +26,7 @@ static Value lengths_arg(Call *c, const char *name, Size batch, Size limit) {
   Value lengths = ir_concat(parts.at, parts.count, 0);
   REQUIRE_EQ(c, ir_numel(lengths), batch, "'%s' needs one length for each sequence", name);
   Value fits = ir_le(lengths, ir_size(c->b, HLOW_INT64, limit));
-  check_values(c, ir_and(ir_ge(lengths, ir_like(lengths, 0)), fits), lengths,
+  check_values(c, ir_and(at_least(lengths, 0), fits), lengths,
                "'%s' holds {}, which is negative or longer than the tensor", name);
   return lengths;
 }
@@ -96,7 +98,7 @@ static Value forward_pass(const Alignment *a) {
   Size steps = ir_dim(a->log_probs, 0);
   Value s = ir_iota(b, HLOW_INT64, shape, 1), never = ir_like(a->log_probs, -INFINITY);
   Value last = ir_unsqueeze(ir_scale(a->target_lengths, 2), 1);
-  Value start = ir_select(ir_eq(s, ir_like(s, 0)), ir_like(never, 0), never);
+  Value start = ir_select(equals(s, 0), ir_like(never, 0), never);
 
   Loop loop = ir_for(steps, VALUES(start, ir_broadcast(never, shape_insert(shape, 1, steps))));
   Value running = ir_unsqueeze(ir_lt(loop.index, a->input_lengths), 1);
@@ -125,7 +127,7 @@ static Value ctc_loss(Call *c) {
   Alignment a = alignment(c, false);
   Value losses = ir_result(forward_pass(&a), 0), lengths = a.target_lengths;
   if (arg_bool(c, "zero_infinity"))
-    losses = ir_select(ir_eq(losses, ir_like(losses, INFINITY)), ir_like(losses, 0), losses);
+    losses = ir_select(equals(losses, INFINITY), ir_like(losses, 0), losses);
   if (arg_loss_reduction(c) == LOSS_MEAN)
     losses = ir_div(losses, cast(ir_max(lengths, ir_like(lengths, 1)), c->compute));
   return reduced_loss(c, ir_rank(arg_tensor(c, "log_probs")) == 2 ? ir_squeeze(losses, 0) : losses);

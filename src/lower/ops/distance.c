@@ -1,6 +1,7 @@
 // Norms of vectors, and the distances and angles between vectors.
 #include <math.h>
 
+#include "lower/math/elementary.h"
 #include "lower/ops/reduction.h"
 #include "lower/ops/stepwise.h"
 
@@ -58,7 +59,7 @@ static Value renorm(Call *c) {
   if (!(p > 0)) return invalid(c, "the order of the norm must be positive");
   Axes dims = axes_others(AXES(arg_dim(c, "dim", ir_rank(x))), ir_rank(x));
   Value norm = ir_keep_dims(p_norm(x, p, dims), dims), limit = arg_scalar(c, "maxnorm", norm);
-  check(c, ir_ge(limit, ir_like(limit, 0)), "maxnorm must not be negative");
+  check(c, at_least(limit, 0), "maxnorm must not be negative");
   Value factor =
       ir_select(ir_gt(norm, limit), ir_div(limit, ir_offset(norm, 1e-7)), ir_like(norm, 1));
   return ir_mul(x, widen(cast(factor, c->dtype)));
@@ -89,7 +90,7 @@ static Value direction(Call *c, Value x, Axes dims) {
 
 static Value cosine_similarity(Call *c) {
   Value x = arg_tensor(c, "x1"), y = arg_tensor(c, "x2"), eps = arg_scalar(c, "eps", widen(x));
-  check(c, ir_ge(eps, ir_like(eps, 0)), "eps must not be negative");
+  check(c, at_least(eps, 0), "eps must not be negative");
   Shape shape = ir_shape(ir_mul(x, y));
   Axes dims = arg_dims(c, "dim", shape.rank);
   return sum_over(ir_mul(direction(c, ir_broadcast(x, shape), dims),

@@ -1,4 +1,6 @@
 // Roots, exponentials, logarithms and trigonometry.
+#include "lower/ops/elementary.h"
+
 #include "lower/math/elementary.h"
 
 #include "lower/rule.h"
@@ -50,14 +52,19 @@ static Value times_logarithm(Call *c) {
 enum { BASE_E, BASE_2 };
 
 // log(exp(a) + exp(b)) = high + log1p(exp(low - high))
-static Value logaddexp(Call *c) {
-  Value a = arg_tensor(c, "self"), b = arg_tensor(c, "other");
+static Value log_of_sum_in(int base, Value a, Value b) {
   Value in_order = ir_lt(ir_real(a), ir_real(b));
   Value low = ir_select(in_order, a, b), high = ir_select(in_order, b, a), gap = ir_sub(low, high);
-  Value rest = c->op->variant == BASE_E ? ir_log1p(ir_exp(gap))
-                                        : ir_scale(ir_log1p(ir_exp(ir_scale(gap, M_LN2))), M_LOG2E);
+  Value rest = base == BASE_E ? ir_log1p(ir_exp(gap))
+                              : ir_scale(ir_log1p(ir_exp(ir_scale(gap, M_LN2))), M_LOG2E);
   Value same_infinity = ir_and(is_infinite(ir_real(a)), ir_eq(ir_real(a), ir_real(b)));
   return ir_select(same_infinity, a, ir_add(high, rest));
+}
+
+Value log_of_sum(Value a, Value b) { return log_of_sum_in(BASE_E, a, b); }
+
+static Value logaddexp(Call *c) {
+  return log_of_sum_in(c->op->variant, arg_tensor(c, "self"), arg_tensor(c, "other"));
 }
 
 #define FUNCTION(names, real, complex)                                                 \

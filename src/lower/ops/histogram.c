@@ -1,4 +1,5 @@
 // Totals over groups of elements: bins of values, and segments of positions.
+#include "lower/math/elementary.h"
 #include "lower/ops/reduction.h"
 #include "lower/ops/sort.h"
 
@@ -19,7 +20,7 @@ static Value bincount(Call *c) {
   if (ir_is_empty(x)) return ir_full(c->b, HLOW_INT64, SHAPE(least), 0);
   if (ir_present(weights) && shape_eq(ir_shape(weights), ir_shape(x)) == NO)
     return invalid(c, "each element needs one weight");
-  check_values(c, ir_ge(x, ir_like(x, 0)), x, "bincount cannot count {}, which is negative");
+  check_values(c, at_least(x, 0), x, "bincount cannot count {}, which is negative");
   DType dtype = !ir_present(weights)                ? HLOW_INT64
                 : ir_dtype(weights) == HLOW_FLOAT32 ? HLOW_FLOAT32
                                                     : HLOW_FLOAT64;
@@ -153,7 +154,7 @@ static Value segment_offsets(Call *c, int axis, Size size) {
   given = ir_convert(given, HLOW_INT64);
   if (!by_length) return given;
   if (!arg_bool(c, "unsafe")) {
-    check(c, ir_ge(given, ir_like(given, 0)), "a segment's length must not be negative");
+    check(c, at_least(given, 0), "a segment's length must not be negative");
     check(c, ir_eq(sum_over(given, AXES(axis)), ir_size(c->b, HLOW_INT64, size)),
           "the segments' lengths must sum to the size of the axis");
   }

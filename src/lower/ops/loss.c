@@ -4,7 +4,7 @@
 // rules read their operands with arg_narrow.
 #include "lower/ops/loss.h"
 
-#include <math.h>
+#include "lower/math/elementary.h"
 
 LossReduction arg_loss_reduction(Call *c) {
   int64_t reduction = arg_int(c, "reduction");
@@ -63,7 +63,7 @@ static Value smooth_l1_loss(Call *c) {
 
 static Value smooth_l1_loss_backward(Call *c) {
   Value error = error_of(c), beta = knee(c, error);
-  Value line = ir_select(ir_gt(error, ir_like(error, 0)), ir_like(error, 1), ir_like(error, -1));
+  Value line = ir_select(above(error, 0), ir_like(error, 1), ir_like(error, -1));
   return chained(c, ir_select(ir_ge(ir_abs(error), beta), line, ir_div(error, beta)));
 }
 
@@ -83,8 +83,8 @@ static Value huber_loss_backward(Call *c) {
 
 static Value probabilities(Call *c, const char *name) {
   Value p = arg_narrow(c, name);
-  check(c, ir_and(ir_ge(p, ir_like(p, 0)), ir_le(p, ir_like(p, 1))),
-        "all elements of '%s' must lie between 0 and 1", name);
+  check(c, ir_and(at_least(p, 0), at_most(p, 1)), "all elements of '%s' must lie between 0 and 1",
+        name);
   return p;
 }
 
@@ -101,7 +101,7 @@ static Value binary_cross_entropy(Call *c) {
 // (x - y) / max(x (1 - x), 1e-12)
 static Value binary_cross_entropy_backward(Call *c) {
   Value x = arg_tensor(c, "self"), y = ir_reshape(arg_tensor(c, "target"), ir_shape(x));
-  Value spread = ir_max(ir_mul(x, ir_sub(ir_like(x, 1), x)), ir_like(x, 1e-12));
+  Value spread = ir_max(ir_mul(x, one_minus(x)), ir_like(x, 1e-12));
   return weighted_by(c, chained(c, ir_div(ir_sub(x, y), spread)), "weight");
 }
 
@@ -115,7 +115,7 @@ static Value binary_cross_entropy_with_logits(Call *c) {
     Value factor = ir_offset(step_mul(c, ir_offset(boost, -1), y), 1);
     log_p = cast(step_mul(c, log_p, factor), ir_dtype(x));
   }
-  Value losses = step_sub(c, step_mul(c, ir_sub(ir_like(y, 1), y), x), log_p);
+  Value losses = step_sub(c, step_mul(c, one_minus(y), x), log_p);
   return reduced_loss(c, weighted_by(c, cast(losses, ir_dtype(y)), "weight"));
 }
 
@@ -138,8 +138,7 @@ static Value poisson_nll_loss(Call *c) {
   if (!arg_bool(c, "full")) return reduced_loss(c, losses);
   Value stirling = ir_add(ir_sub(ir_mul(y, ir_log(y)), y),
                           ir_scale(ir_log(step_scale(c, y, 2 * acos(-1))), 0.5));
-  return reduced_loss(c,
-                      ir_add(losses, ir_select(ir_le(y, ir_like(y, 1)), ir_like(y, 0), stirling)));
+  return reduced_loss(c, ir_add(losses, ir_select(at_most(y, 1), ir_like(y, 0), stirling)));
 }
 
 // ---- Margins
@@ -200,11 +199,10 @@ static Value cosine_embedding_loss(Call *c) {
     return invalid(c, "the inputs must be vectors or matrices, with one target for each row");
   Value lengths = ir_sqrt(step_mul(c, padded_square_length(c, x1), padded_square_length(c, x2)));
   Value cosine = step_div(c, row_dot(c, x1, x2), lengths);
-  Value together = ir_sub(ir_like(cosine, 1), cosine);
+  Value together = one_minus(cosine);
   Value apart = positive_part(ir_sub(cosine, arg_scalar(c, "margin", cosine)));
   Value is_apart = aten(c, "aten.eq.Scalar", ARGS(as_tensor(y), as_int(c, -1)));
-  return reduced_loss(
-      c, ir_add(zero_unless(ir_eq(y, ir_like(y, 1)), together), zero_unless(is_apart, apart)));
+  return reduced_loss(c, ir_add(zero_unless(equals(y, 1), together), zero_unless(is_apart, apart)));
 }
 
 static Value distance(Call *c, Value x, Value y) {

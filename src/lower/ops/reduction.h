@@ -14,4 +14,3 @@ void require_elements(Call *c, Value x, Axes dims);
 Value sum_over(Value x, Axes dims);
 Value count_true(Value mask, Axes dims);  // As int64.
 Value squared_magnitude(Value x);         // Real for a complex x.
-Value log_of_sum(Value x, Value y);       // log(exp(x) + exp(y)), without overflow.

@@ -1,4 +1,5 @@
 // Running totals, and differences between neighbours.
+#include "lower/ops/elementary.h"
 #include "lower/ops/reduction.h"
 
 static Value running_total(Call *c) {
@@ -8,16 +9,6 @@ static Value running_total(Call *c) {
   if (dtype == HLOW_BOOL) return invalid(c, "a running total cannot be bool");
   x = widen(cast(x, dtype));
   return cast(ir_rank(x) ? ir_scan(x, dim, c->op->data) : x, dtype);
-}
-
-// log(exp(x) + exp(y)) = large + log1p(exp(small - large))
-Value log_of_sum(Value x, Value y) {
-  Value x_is_larger = ir_gt(ir_real(x), ir_real(y));
-  Value large = ir_select(x_is_larger, x, y), small = ir_select(x_is_larger, y, x);
-  Value sum = ir_add(large, ir_log1p(ir_exp(ir_sub(small, large))));
-  // Subtracting two like infinities would give NaN.
-  Value like_infinities = ir_and(ir_eq(ir_real(x), ir_real(y)), ir_not(ir_is_finite(ir_real(x))));
-  return ir_select(like_infinities, x, sum);
 }
 
 static Value log_of_zero(Builder *b, DType dtype) {

@@ -1,4 +1,5 @@
 // Looking values up among sorted ones, and finding the distinct ones.
+#include "lower/math/elementary.h"
 #include "lower/ops/gather.h"
 #include "lower/ops/reduction.h"
 #include "lower/ops/sort.h"
@@ -93,8 +94,7 @@ typedef struct {
 static Groups group_rows(Call *c, Value rows, Value order) {
   Value ordered = ir_take(rows, 0, order), i = ir_range(c->b, HLOW_INT64, ir_dim(rows, 0));
   Value previous = ir_take(ordered, 0, ir_offset(i, -1));
-  Value starts =
-      ir_or(ir_eq(i, ir_like(i, 0)), ir_reduce(ir_ne(ordered, previous), AXES(1), &MAXIMUM));
+  Value starts = ir_or(equals(i, 0), ir_reduce(ir_ne(ordered, previous), AXES(1), &MAXIMUM));
   Value group = ir_offset(ir_scan(ir_convert(starts, HLOW_INT64), 0, &SUM), -1);
   Value firsts = ir_take(order, 0, mask_positions(c, starts).at[0]);
   return (Groups){firsts, ir_scatter(i, AXES(0), &order, group, NULL),

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "ir/nn.h"
+#include "lower/math/elementary.h"
 #include "lower/ops/gather.h"
 #include "lower/ops/reduction.h"
 
@@ -126,17 +127,17 @@ static Value at_places(const Rows *rows, Value places) {
 static Value interpolated(Call *c, const Rows *rows, Value places) {
   int how = arg_choice(c, "interpolation", "linear lower higher midpoint nearest");
   if (how == NEAREST) return at_places(rows, ir_round(places));
-  Value below = at_places(rows, ir_floor(places)), above = at_places(rows, ir_ceil(places));
-  if (how == LOWER || how == HIGHER) return how == LOWER ? below : above;
+  Value lower = at_places(rows, ir_floor(places)), higher = at_places(rows, ir_ceil(places));
+  if (how == LOWER || how == HIGHER) return how == LOWER ? lower : higher;
   Value weight = how == MIDPOINT ? ir_like(places, 0.5) : ir_sub(places, ir_floor(places));
-  return aten(c, "aten.lerp.Tensor", ARGS(as_tensor(below), as_tensor(above), as_tensor(weight)));
+  return aten(c, "aten.lerp.Tensor", ARGS(as_tensor(lower), as_tensor(higher), as_tensor(weight)));
 }
 
 // Quantile q lies at place q * (count - 1). The result has q's dimension first.
 static Value quantile(Call *c) {
   Value q = arg_tensor(c, "q");
   if (ir_rank(q) > 1) return invalid(c, "q must be a number or a vector, not %s", ir_type_text(q));
-  check(c, ir_and(ir_ge(q, ir_like(q, 0)), ir_le(q, ir_like(q, 1))), "q must lie in [0, 1]");
+  check(c, ir_and(at_least(q, 0), at_most(q, 1)), "q must lie in [0, 1]");
   Rows rows = sorted_rows(c);
   Value count = ir_unsqueeze(count_numbers(&rows), -1);
   Value top = ir_convert(ir_max(ir_offset(count, -1), ir_like(count, 0)), ir_dtype(q));

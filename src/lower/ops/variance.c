@@ -1,4 +1,5 @@
 // Variances, covariances and correlations.
+#include "lower/math/elementary.h"
 #include "lower/ops/reduction.h"
 #include "lower/ops/stepwise.h"
 
@@ -48,7 +49,7 @@ static Value observation_weights(Call *c, const char *name, DTypes dtypes, Size 
     return invalid(c, "'%s' must be a vector of %s, not %s", name,
                    dtypes == FLOATS ? "floats" : "integers", ir_type_text(w));
   REQUIRE_EQ(c, ir_numel(w), count, "'%s' needs one weight for each observation", name);
-  check(c, ir_ge(w, ir_like(w, 0)), "'%s' must not be negative", name);
+  check(c, at_least(w, 0), "'%s' must not be negative", name);
   return w;
 }
 
