@@ -6,14 +6,18 @@ processes, so a crash or a hang is only a verdict.
 
 import argparse
 import collections
+import contextlib
 import faulthandler
 import fnmatch
 import gc
+import io
+import itertools
 import json
 import multiprocessing
 import multiprocessing.connection
 import os
 import sys
+import typing
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -43,116 +47,132 @@ def op_names(directory):
     return json.loads(index.read_text())
 
 
-def run_case(name, dtype, directory, export_only):
-    saved = directory / "case.pt"
-    if not saved.exists():
-        from opinfo.export import export_case
+class Job(typing.NamedTuple):
+    name: str
+    dtype: str
+    shapes: str
+    root: Path
 
-        with open(os.devnull, "w") as nowhere:  # Export prints each graph that it gives up on.
-            sys.stderr = nowhere
-            case = export_case(name, getattr(torch, dtype), directory)
-            sys.stderr = sys.__stderr__
-        torch.save(case, saved.with_suffix(".part"))
-        saved.with_suffix(".part").replace(saved)
-    if not export_only:
-        verdict = judge_case(torch.load(saved, weights_only=False), directory)
-        (directory / "verdict.json").write_text(json.dumps(verdict))
+    @property
+    def directory(self):
+        return (
+            self.root / f"{self.name}.{self.dtype}{'' if self.shapes == 'static' else '.dynamic'}"
+        )
+
+    @property
+    def case_file(self):
+        return self.directory / "case.pt"
+
+    @property
+    def verdict_file(self):
+        return self.directory / ("bounded.json" if self.shapes == "bounded" else "verdict.json")
+
+    def verdict(self):
+        return json.loads(self.verdict_file.read_text())
+
+    def record(self, verdict):
+        self.directory.mkdir(exist_ok=True)
+        self.verdict_file.write_text(json.dumps(verdict))
+
+    def export(self):
+        from opinfo import export, resize
+
+        source = export if self.shapes == "static" else resize
+        with contextlib.redirect_stderr(io.StringIO()):  # Export prints each graph it gives up on.
+            case = source.export_case(self.name, getattr(torch, self.dtype), self.directory)
+        draft = self.case_file.with_suffix(f".{os.getpid()}")
+        torch.save(case, draft)
+        draft.replace(self.case_file)
+
+    def run(self):
+        if not self.case_file.exists():
+            self.export()
+        case = torch.load(self.case_file, weights_only=False)
+        self.record(judge_case(case, self.directory, padded=self.shapes == "bounded"))
+        return self.verdict()
 
 
-def serve(pipe, export_only):
-    while case := pipe.recv():
+def serve(pipe):
+    while job := pipe.recv():
         faulthandler.dump_traceback_later(SECONDS_PER_CASE, exit=True)
-        run_case(*case, export_only)
+        job.run()
         faulthandler.cancel_dump_traceback_later()
         pipe.send(None)
 
 
-def start_worker(export_only):
+def start_worker():
     ours, theirs = multiprocessing.Pipe()
-    fork = multiprocessing.get_context("fork")
-    fork.Process(target=serve, args=(theirs, export_only), daemon=True).start()
+    multiprocessing.get_context("fork").Process(target=serve, args=(theirs,), daemon=True).start()
     theirs.close()
     return ours
 
 
-def run_all(cases, jobs, export_only):
-    """Yields each case as it ends, and replaces a worker that dies."""
+def run_all(jobs, workers):
+    """Yields each job as it ends, and replaces a worker that dies."""
     gc.freeze()  # Collecting would make each worker copy all of PyTorch's pages.
-    waiting, idle, busy = collections.deque(cases), [], {}
+    waiting, idle, busy = collections.deque(jobs), [], {}
     while waiting or busy:
-        while waiting and len(busy) < jobs:
-            worker = idle.pop() if idle else start_worker(export_only)
+        while waiting and len(busy) < workers:
+            worker = idle.pop() if idle else start_worker()
             busy[worker] = waiting.popleft()
             worker.send(busy[worker])
         for worker in multiprocessing.connection.wait(busy):
-            case = busy.pop(worker)
+            job = busy.pop(worker)
             try:
                 worker.recv()
                 idle.append(worker)
             except EOFError:
-                case[2].mkdir(exist_ok=True)
-                (case[2] / "verdict.json").write_text(json.dumps(["crash", "the process died"]))
-            yield case
+                job.record(["crash", "the process died"])
+            yield job
     for worker in idle:
         worker.send(None)
 
 
-def verdict_of(case):
-    return json.loads((case[2] / "verdict.json").read_text())
-
-
-def show(case):
-    verdict, detail = verdict_of(case)
-    if verdict not in ("absent", "pass"):
-        print(f"{verdict:8}{case[0]} {case[1]}: {detail[:600]}", flush=True)
-
-
-def summarise(cases, dtypes):
-    print("\n| dtype | exported |", " | ".join(VERDICTS[1:]), "| pass, % |")
-    print("|---" * (len(VERDICTS) + 2) + "|")
-    for dtype in dtypes:
-        counts = collections.Counter(verdict_of(case)[0] for case in cases if case[1] == dtype)
+def summarise(jobs):
+    print("\n| dtype | shapes | exported |", " | ".join(VERDICTS[1:]), "| pass, % |")
+    print("|---" * (len(VERDICTS) + 3) + "|")
+    for kind, group in itertools.groupby(jobs, lambda job: (job.dtype, job.shapes)):
+        counts = collections.Counter(job.verdict()[0] for job in group)
         exported = counts.total() - counts["absent"]
-        cells = [dtype, exported, *(counts[verdict] for verdict in VERDICTS[1:])]
-        print(
-            "|", " | ".join(map(str, cells)), f"| {100 * counts['pass'] / max(exported, 1):.1f} |"
-        )
+        cells = [*kind, exported, *(counts[verdict] for verdict in VERDICTS[1:])]
+        share = 100 * counts["pass"] / max(exported, 1)
+        print("|", " | ".join(map(str, cells)), f"| {share:.1f} |")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["*"], help="OpInfo names, with wildcards")
     parser.add_argument("--dtypes", default=ALL_DTYPES, help="default: %(default)s")
+    parser.add_argument("--shapes", default="static", help="any of static,specialised,bounded")
     parser.add_argument("--directory", type=Path, default="build/sweep")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--resume", action="store_true", help="keep the verdicts that exist")
     parser.add_argument("--failed", action="store_true", help="keep only those that passed")
-    parser.add_argument("--export-only", action="store_true")
     options = parser.parse_args()
 
-    root, dtypes = options.directory / torch.__version__, options.dtypes.split(",")
-    names = [n for n in op_names(root) if any(fnmatch.fnmatchcase(n, p) for p in options.names)]
-    cases = [(name, dtype, root / f"{name}.{dtype}") for dtype in dtypes for name in names]
+    root = options.directory / torch.__version__
+    jobs = [
+        Job(name, dtype, shapes, root)
+        for dtype in options.dtypes.split(",")
+        for shapes in options.shapes.split(",")
+        for name in op_names(root)
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.names)
+    ]
 
-    def is_done(case):
-        if options.export_only:
-            return (case[2] / "case.pt").exists()
-        if not (case[2] / "verdict.json").exists():
+    def is_kept(job):
+        if not job.verdict_file.exists():
             return False
-        return options.resume or (options.failed and verdict_of(case)[0] in ("absent", "pass"))
+        return options.resume or (options.failed and job.verdict()[0] in ("absent", "pass"))
 
-    todo = [case for case in cases if not is_done(case)]
-    if not all((case[2] / "case.pt").exists() for case in todo):
+    kept, todo = [job for job in jobs if is_kept(job)], [job for job in jobs if not is_kept(job)]
+    if not all(job.case_file.exists() for job in todo):
         exporter()
-    for case in () if options.export_only else [case for case in cases if case not in todo]:
-        show(case)
-    for case in run_all(todo, options.jobs, options.export_only):
-        if not options.export_only:
-            show(case)
-    if options.export_only:
-        return 0
-    summarise(cases, dtypes)
-    return any(verdict_of(case)[0] in ("wrong", "crash") for case in cases)
+    for job in itertools.chain(kept, run_all(todo, options.jobs)):
+        verdict, detail = job.verdict()
+        if verdict not in ("absent", "pass"):
+            print(f"{verdict:8}{job.name} {job.dtype} {job.shapes}: {detail[:600]}", flush=True)
+    summarise(jobs)
+    return any(job.verdict()[0] in ("wrong", "crash") for job in jobs)
 
 
 if __name__ == "__main__":

@@ -64,15 +64,22 @@ def in_float64(op, sample):
         return copied_leaves(call(op, sample, tensors))
 
 
+def answered(op, sample):
+    sample.after = copy.deepcopy(sample.tensors)
+    sample.expected = copied_leaves(call(op, sample, sample.after))
+    sample.precise = in_float64(op, sample)
+    return sample
+
+
 def eager_samples(op, dtype):
     torch.manual_seed(0)
-    for index, given in enumerate(list(op.sample_inputs("cpu", dtype))):
+    given = list(op.sample_inputs("cpu", dtype)) if op.supports_dtype(dtype, "cpu") else []
+    samples = []
+    for index, each in enumerate(given):
         with contextlib.suppress(Exception):  # PyTorch itself refuses a few.
-            sample = Sample(index, *copy.deepcopy(((given.input, *given.args), given.kwargs)))
-            sample.after = copy.deepcopy(sample.tensors)
-            sample.expected = copied_leaves(call(op, sample, sample.after))
-            sample.precise = in_float64(op, sample)
-            yield sample
+            args, kwargs = copy.deepcopy(((each.input, *each.args), each.kwargs))
+            samples.append(answered(op, Sample(index, args, kwargs)))
+    return samples
 
 
 def save(op, samples, path):
@@ -85,6 +92,10 @@ def save(op, samples, path):
     inputs = tuple(copy.deepcopy(sample.tensors) for sample in samples)
     exported = torch.export.export(Function(run_all), inputs)
     torch.export.save(exported, path)
+    mark_random(op, exported, samples)
+
+
+def mark_random(op, exported, samples):
     tags = [getattr(node.target, "tags", ()) for node in exported.graph.nodes]
     if any(torch.Tag.nondeterministic_seeded in each for each in tags):
         for sample in samples:
@@ -120,7 +131,7 @@ def export_case(name, dtype, directory):
     case = Case(name, dtype, tolerances(op))
     directory.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings(action="ignore"):
-        samples = list(eager_samples(op, dtype)) if op.supports_dtype(dtype, "cpu") else []
+        samples = eager_samples(op, dtype)
         for start in range(0, len(samples), SAMPLES_PER_ARCHIVE):
             save_what_exports(op, samples[start : start + SAMPLES_PER_ARCHIVE], case, directory)
     case.archives = [(file, list(map(portable, samples))) for file, samples in case.archives]

@@ -107,10 +107,12 @@ def judge_sample(case, sample, actual, after):
     return verdict
 
 
-def judge_archive(case, path, samples):
+def judge_archive(case, path, samples, padded):
     inputs = [copy.deepcopy(sample.tensors) for sample in samples]
+    sizes = [size for tensors in inputs for tensor in tensors for size in tensor.shape]
+    buckets = [max(sizes) + 2] if padded else None
     try:
-        results = hlow.load(path)(*inputs)
+        results = hlow.load(path, buckets=buckets)(*inputs)
     except hlow.Error as error:
         ours = error.code in ("internal", "engine")
         yield "crash" if ours else "refused", f"{path.name}: {error.op}: {reason(error)}"
@@ -126,11 +128,11 @@ def reason(error):
     return str(error).splitlines()[0].removeprefix(f"{error.file}:{error.line}: ")
 
 
-def judge_case(case, directory):
+def judge_case(case, directory, padded=False):
     """The worst verdict of any sample, and what was said of the first that got it."""
     verdicts = [
         verdict
         for file, samples in case.archives
-        for verdict in judge_archive(case, directory / file, samples)
+        for verdict in judge_archive(case, directory / file, samples, padded)
     ]
     return max(verdicts, key=lambda v: VERDICTS.index(v[0]), default=("absent", ""))
