@@ -34,7 +34,7 @@ def test_outputs_and_running_statistics(dtype, parameters, training):
 def test_every_form(core):
     def norms(x, w, b, mean, variance):
         return (
-            aten._batch_norm_no_update(x, w, None, mean, variance, 0.1, 1e-3)[0],
+            aten._batch_norm_no_update(x, w, b, mean, variance, 0.1, 1e-3)[0],
             aten._batch_norm_with_update_functional(x, w, b, mean, variance, 0.1, 1e-3),
             aten._native_batch_norm_legit_functional(x, w, b, mean, variance, True, 0.1, 1e-3),
             aten._native_batch_norm_legit(x, None, b, True, 0.1, 1e-3),

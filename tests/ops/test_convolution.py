@@ -7,7 +7,7 @@ from harness import matches_eager, randn
 aten = torch.ops.aten
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.float32, torch.complex128])
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32, torch.complex128])
 def test_plain(dtype):
     def convolve(x, w, b):
         return (

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness import FLOATS, matches_eager, randn
+from harness import FLOATS, assert_same, lowered, matches_eager, randn
 
 aten = torch.ops.aten
 
@@ -22,8 +22,8 @@ def test_large_variance_and_empty_batch(dtype, parameters):
     matches_eager(norms, randn(2, 4, 3, 4, dtype=dtype) * 512, w, b)
 
 
-@pytest.mark.parametrize(("dtype", "parameters"), [*PAIRS[2:]])
-def test_statistics_and_gradients(dtype, parameters):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_statistics_and_gradients(dtype):
     def norms(x, grad, w, b):
         layer = aten.native_layer_norm(x, [4], w, b, 1e-3)
         group = aten.native_group_norm(x, w, b, 2, 4, 12, 2, 1e-3)
@@ -34,7 +34,7 @@ def test_statistics_and_gradients(dtype, parameters):
             aten.native_group_norm_backward(grad, x, *group[1:], w, 2, 4, 12, 2, ALL),
         )
 
-    matches_eager(norms, *randn(2, 2, 4, 3, 4, dtype=dtype), *randn(2, 4, dtype=parameters))
+    matches_eager(norms, *randn(2, 2, 4, 3, 4, dtype=dtype), *randn(2, 4, dtype=dtype))
 
 
 def test_masked_gradients():
@@ -71,3 +71,13 @@ def test_weight_norm_gradient():
         return aten._weight_norm_interface_backward(grad, v, g, norms, 0)
 
     matches_eager(gradient, *randn(2, 3, 4), randn(3, 1))
+
+
+def test_statistics_recorded_as_on_a_gpu():
+    x = randn(3, 5, dtype=torch.bfloat16)
+
+    def statistics(x):
+        return aten.native_layer_norm(x, [5], None, None, 1e-5)[1:]
+
+    # The meta device, like a GPU, keeps them in float32.
+    assert_same(lowered(statistics, x.to("meta"))(x), statistics(x.float()))

@@ -66,7 +66,7 @@ def test_unpooling_and_power_averages():
         return (
             F.max_unpool2d(*F.max_pool2d(x, 3, 1, return_indices=True), 3, 1),
             F.max_unpool1d(*F.max_pool1d(x[0], 2, return_indices=True), 2, output_size=[7]),
-            F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2),
+            F.max_unpool3d(*F.max_pool3d(x, 2, return_indices=True), 2, output_size=(3, 6, 7)),
             F.lp_pool2d(x, 2, 3, 2, ceil_mode=True),
         )
 

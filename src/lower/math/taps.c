@@ -40,7 +40,8 @@ static void nearest(const Resize *r, double i, int32_t *index, double *weight) {
 
 // Where the centre of output i lies among the inputs' centres.
 static double source(const Resize *r, double i) {
-  return rounded(r, r->align_corners ? step_of(r) * i : fma(step_of(r), i + 0.5, -0.5));
+  double shift = r->align_corners ? 0 : 0.5;
+  return rounded(r, rounded(r, step_of(r) * (i + shift)) - shift);
 }
 
 static void linear(const Resize *r, double i, int32_t *index, double *weight) {

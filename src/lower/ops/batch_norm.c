@@ -36,6 +36,9 @@ static Value inverse_deviation(Call *c, Value variance) {
 // Eager keeps a batch's statistics in the parameters' dtype, and goes on from the rounded values.
 static Value as_stored(Call *c, Value x) { return widen(cast(x, norm_parameter_dtype(c))); }
 
+// It rounds the sum of squares and the variance too, unless that could overflow float16.
+static Value as_summed(Call *c, Value x) { return c->dtype == HLOW_FLOAT16 ? x : as_stored(c, x); }
+
 // (1 - momentum) * running + momentum * batch
 static void update_running(Call *c, const char *name, Value x, Value batch) {
   Value running = channel_vector(c, name, x);
@@ -52,6 +55,7 @@ static void update_running(Call *c, const char *name, Value x, Value batch) {
 
 static Value batch_norm(Call *c) {
   Value x = arg_tensor(c, "input");
+  if (ir_is_empty(x) && !c->op->variant) return x;
   if (ir_rank(x) < 2) return invalid(c, "batch norm needs channels, but got %s", ir_type_text(x));
   Value weight = channel_vector(c, "weight", x), bias = channel_vector(c, "bias", x);
   DType parameters = norm_parameter_dtype(c);
@@ -59,10 +63,10 @@ static Value batch_norm(Call *c) {
   Axes others = axes_others(AXES(1), ir_rank(x));
   Value count = ir_size(c->b, ir_dtype(x), shape_numel(shape_pick(ir_shape(x), others)));
   Value centre = ir_mean_keep(x, others);
-  Value squares = as_stored(c, ir_reduce(ir_square(ir_sub(x, centre)), others, &SUM));
+  Value squares = as_summed(c, ir_reduce(ir_square(ir_sub(x, centre)), others, &SUM));
   Value mean = training ? as_stored(c, ir_flatten(centre)) : required_vector(c, "running_mean", x);
   Value inverse = training
-                      ? as_stored(c, inverse_deviation(c, as_stored(c, ir_div(squares, count))))
+                      ? as_stored(c, inverse_deviation(c, as_summed(c, ir_div(squares, count))))
                       : inverse_deviation(c, required_vector(c, "running_var", x));
 
   // Stored statistics fold into one scale and one shift.

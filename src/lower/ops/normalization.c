@@ -2,6 +2,7 @@
 #include "lower/ops/normalization.h"
 
 #include "ir/nn.h"
+#include "lower/lowering.h"
 #include "lower/ops/backward.h"
 
 DType norm_parameter_dtype(Call *c) {
@@ -37,11 +38,21 @@ Value standardization_gradient(Value grad, Value unit, Value inverse_deviation, 
 
 static Value weighted(Value x, Value weight) { return ir_present(weight) ? ir_mul(x, weight) : x; }
 
+// A GPU keeps the statistics of 16-bit floats in float32, which only the archive's record tells.
+static DType statistics_dtype(Call *c) {
+  const GraphNode *node = c->lowering->node;
+  for (int i = 1; i < node->result_count; i++)
+    if (node->results[i] != HLOW_NO_VALUE &&
+        c->lowering->graph->values.at[node->results[i]].dtype == c->compute)
+      return c->compute;
+  return norm_parameter_dtype(c);
+}
+
 // Adds the mean and 1 / sqrt(variance + eps) over `dims` as results of that shape.
 static Value result_statistics(Call *c, Value x, Axes dims, Shape shape) {
   Value mean = ir_mean_keep(x, dims), variance = ir_mean_keep(ir_square(ir_sub(x, mean)), dims);
   Value inverse = ir_rsqrt(ir_add(variance, arg_scalar(c, "eps", x)));
-  DType dtype = norm_parameter_dtype(c);
+  DType dtype = statistics_dtype(c);
   result_as(c, ir_reshape(ir_is_empty(x) ? ir_full_like(mean, 0) : mean, shape), dtype);
   return result_as(c, ir_reshape(inverse, shape), dtype);
 }
