@@ -24,8 +24,7 @@ Qr qr_factor(Value a) {
   Value k = loop.index, rows = row_numbers(a), columns = column_numbers(a);
   Value column = column_at(a, k), alpha = row_at(column, k), zero = ir_like(a, 0);
   Value norm = column_norms(zero_unless(ir_ge(rows, k), column));
-  Value bits = ir_bitcast(ir_real(alpha), dtype_integer(dtype_bits(ir_dtype(norm)), true));
-  Value negative = ir_lt(bits, ir_like(bits, 0));  // -0.0 too
+  Value negative = ir_lt(ir_real(alpha), ir_like(norm, 0));
   Value beta = ir_convert(ir_select(negative, norm, ir_neg(norm)), ir_dtype(a));
 
   Value needed = reduce_each_column(ir_and(ir_gt(rows, k), ir_ne(column, zero)), &MAXIMUM);

@@ -133,6 +133,51 @@ static Value multi_dot(Call *c) {
   return ir_reshape(chain_product(c, chain, plan_chain(chain), 0, chain.count - 1), shape);
 }
 
+// ---- Groups, as in a mixture of experts
+
+// Which of `length` positions belong to each group, given where the groups end: bool[groups,
+// length].
+static Value group_members(Value ends, Size length) {
+  Value starts = ir_pad_dim(ends, ir_like(ends, 0), 0, size_of(1), size_of(-1));
+  Value positions = ir_range(ends.b, ir_dtype(ends), length);
+  return ir_and(ir_ge(positions, ir_unsqueeze(starts, 1)), ir_lt(positions, ir_unsqueeze(ends, 1)));
+}
+
+static Value group_at(Value x, Value group) {
+  return ir_squeeze(ir_dynamic_narrow(x, 0, group, size_of(1)), 0);
+}
+
+// Each row of `a` times its group's matrix. Shapes cannot depend on the groups' sizes, so every
+// group multiplies all rows. Rows past the last group, which PyTorch leaves unset, are 0.
+static Value rows_by_group(Call *c, Value a, Value matrices, Value ends) {
+  REQUIRE_EQ(c, ir_dim(ends, 0), ir_dim(matrices, 0), "offs must have one item for each matrix");
+  Value zeros = ir_full(c->b, ir_dtype(a), SHAPE(ir_dim(a, 0), ir_dim(matrices, 2)), 0);
+  if (ir_is_empty(ends)) return zeros;
+  Value members = ir_unsqueeze(group_members(ends, ir_dim(a, 0)), -1);
+  Loop loop = ir_for(ir_dim(ends, 0), VALUES(zeros));
+  Value y = ir_matmul(a, group_at(matrices, loop.index));
+  ir_end_for(&loop, (Value[]){ir_select(group_at(members, loop.index), y, loop.state[0])});
+  return loop.state[0];
+}
+
+// `offs` cuts an operand with two dimensions into groups: its rows, its columns or, if both
+// operands have two, the dimension that is summed.
+static Value grouped_mm(Call *c) {
+  Value a = arg_tensor(c, "self"), b = arg_tensor(c, "mat2"), ends = arg_tensor(c, "offs");
+  if (arg_given(c, "bias") || arg_dtype(c, "out_dtype", c->dtype) != c->dtype)
+    return invalid(c, "this operator takes neither a bias nor another out_dtype");
+  if (!ir_present(ends)) return ranked_product(c, "self", "mat2");
+  if (ir_rank(ends) != 1 || ir_dtype(ends) != HLOW_INT32)
+    return invalid(c, "offs must be a vector of int32");
+  if (ir_rank(a) == 2 && ir_rank(b) == 3) return rows_by_group(c, a, b, ends);
+  if (ir_rank(a) == 3 && ir_rank(b) == 2)
+    return ir_swap_dims(rows_by_group(c, ir_swap_dims(b, 0, 1), ir_swap_dims(a, 1, 2), ends), 0, 1);
+  if (ir_rank(a) != 2 || ir_rank(b) != 2) return invalid(c, "offs needs a matrix to cut");
+  Value members = group_members(ends, ir_dim(a, 1)), zero = ir_like(a, 0);
+  return ir_matmul(ir_select(ir_unsqueeze(members, 1), a, zero),
+                   ir_select(ir_unsqueeze(members, 2), b, zero));
+}
+
 // ---- Quantised operands
 
 static Value matrix_as(Call *c, const char *name, DTypes classes, DType dtype) {
@@ -190,6 +235,8 @@ const Op product_ops[] = {
     {"aten.addbmm.default", addbmm, PROMOTE_SAME, NUMBERS},
     {"aten.linalg_multi_dot.default", multi_dot, PROMOTE_SAME, NUMBERS, .variant = 2},
     {"aten.chain_matmul.default", multi_dot, PROMOTE_SAME, NUMBERS, .variant = 1},
+    {"aten._grouped_mm.default", grouped_mm, PROMOTE_SAME, FLOATS, "self mat2",
+     .variant = RANKS(3, 3)},
     {"aten._int_mm.default", int_mm},
     {"aten._weight_int8pack_mm.default", int8_weight_mm, PROMOTE_SAME, FLOATS, "self scales"},
     {"aten._scaled_mm.default aten._scaled_mm_v2.default", scaled_mm},
