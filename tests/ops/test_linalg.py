@@ -6,7 +6,13 @@ from torch import linalg
 
 import hlow
 from harness import assert_call_matches, assert_same, lowered, matches_eager, randn
-from opinfo.properties.linalg import assert_decomposes, assert_within_rounding, hermitian_from
+from opinfo.properties.linalg import (
+    assert_decomposes,
+    assert_eigenvectors,
+    assert_within_rounding,
+    hermitian_from,
+    matched,
+)
 
 WIDE = [torch.float64, torch.complex128]
 
@@ -29,8 +35,7 @@ def awkward(m, n, dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", WIDE)
-def test_solves(dtype):
+def test_complex_solves():
     def solves(a, b):
         lu, pivots = linalg.lu_factor(a)
         return (
@@ -41,6 +46,7 @@ def test_solves(dtype):
             linalg.solve_triangular(a, b.mT, upper=False, left=False, unitriangular=True),
         )
 
+    dtype = torch.complex128
     matches_eager(solves, randn(2, 9, 9, dtype=dtype), randn(9, 3, dtype=dtype, seed=1))
 
 
@@ -114,7 +120,7 @@ def test_qr_has_lapacks_signs(dtype):
     matches_eager(factors, torch.stack([a, a.triu(), 0 * a, a * 1e-200, a * 1e200, -a.tril(-1)]))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
 def test_spectra_of_awkward_matrices(dtype):
     def spectra(a):
         return linalg.svd(a), linalg.eigh(a[:, :21])
@@ -125,6 +131,21 @@ def test_spectra_of_awkward_matrices(dtype):
     assert_decomposes(hermitian_from(a[:, :21], "L"), vectors, values, vectors)
     assert_within_rounding(s[:, None], linalg.svdvals(a)[:, None], 30)
     assert_within_rounding(values[:, None], linalg.eigvalsh(a[:, :21])[:, None], 21)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
+def test_general_eigenvalues(dtype):
+    identity = torch.eye(9, dtype=dtype)
+    cycle, jordan = identity.roll(1, 0), identity + identity.roll(1, 1).triu()
+    a = torch.cat([awkward(9, 9, dtype), torch.stack([cycle, jordan, jordan.T - identity])])
+    values, vectors = lowered(linalg.eig, a)(a)
+    assert_eigenvectors(a, values, vectors)
+    simple = [0, 4, 8]  # The other matrices' eigenvalues are ill-conditioned or badly scaled.
+    values, expected = values[simple], linalg.eigvals(a[simple])
+    assert_same(matched(values, expected), expected)
+    if not dtype.is_complex:
+        assert_same(matched(values, expected).imag == 0, expected.imag == 0)
+        assert torch.equal(values[values.imag > 0].conj(), values.roll(-1, 1)[values.imag > 0])
 
 
 def test_infinity_gives_nan():

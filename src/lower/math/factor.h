@@ -53,7 +53,7 @@ Qr qr_factor(Value a);
 Value qr_multiply(Qr qr, Value b, bool adjoint);  // q b, or q^H b
 Value qr_columns(Qr qr, Size count);              // The first columns of q.
 
-// ---- jacobi.c. Without `vectors` only `values` and `converged` are set.
+// ---- jacobi.c and schur.c. Without `vectors` only `values` and `converged` are set.
 
 // a = u diag(values) v^H. `converged` is a bool scalar.
 typedef struct {
@@ -63,3 +63,5 @@ typedef struct {
 Spectrum hermitian_spectrum(Value a, bool vectors);
 // The values descend. With `full`, u and v are square.
 Spectrum singular_spectrum(Value a, bool vectors, bool full);
+// Here a u = u diag(values), both are complex, and the values have no order. There is no v.
+Spectrum general_spectrum(Value a, bool vectors);

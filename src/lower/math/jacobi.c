@@ -110,18 +110,6 @@ static Iterated iterate(Value a, JacobiStep step, bool vectors) {
                     ir_and(numbers, ir_ge(loop.state[QUIET_STEPS], sweep))};
 }
 
-static Value in_order(const Value *a, const Value *b, const void *comparison) {
-  return (*(const BinaryFunction *)comparison)(a[0], b[0]);
-}
-
-// Sorts a column, and gives the order of its rows.
-static Value sort_column(Value *values, BinaryFunction before) {
-  Value rows = ir_broadcast(row_numbers(*values), ir_shape(*values));
-  Value sorted = ir_sort(VALUES(*values, rows), ir_rank(rows) - 2, in_order, &before);
-  *values = ir_result(sorted, 0);
-  return ir_result(sorted, 1);
-}
-
 // g a g^H is diagonal, so the columns of g^H are the eigenvectors.
 Spectrum hermitian_spectrum(Value a, bool vectors) {
   Iterated end = iterate(from_lower_triangle(a, true), two_sided_step, vectors);

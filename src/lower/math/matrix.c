@@ -54,6 +54,17 @@ Value exchanged(Value numbers, Value p, Value q) {
   return ir_select(ir_eq(numbers, p), q, ir_select(ir_eq(numbers, q), p, numbers));
 }
 
+static Value in_order(const Value *a, const Value *b, const void *comparison) {
+  return (*(const BinaryFunction *)comparison)(a[0], b[0]);
+}
+
+Value sort_column(Value *values, BinaryFunction before) {
+  Value rows = ir_broadcast(row_numbers(*values), ir_shape(*values));
+  Value sorted = ir_sort(VALUES(*values, rows), ir_rank(rows) - 2, in_order, &before);
+  *values = ir_result(sorted, 0);
+  return ir_result(sorted, 1);
+}
+
 // ---- Triangles
 
 Value zero_unless(Value mask, Value a) { return ir_select(mask, a, ir_like(a, 0)); }

@@ -21,6 +21,8 @@ Value with_column(Value a, Value j, Value column);
 Value leading_block(Value a, Size rows, Size columns);
 // Row i of the result is row order[..., i, 0].
 Value rows_in_order(Value a, Value order);
+// Sorts a column in place, and gives the order of its rows.
+Value sort_column(Value *values, BinaryFunction before);
 // `numbers`, with p in place of q and q in place of p.
 Value exchanged(Value numbers, Value p, Value q);
 

@@ -1,4 +1,4 @@
-// Hermitian eigenvalues, singular values, and what is computed from them.
+// Eigenvalues, singular values, and what is computed from them.
 #include "lower/ops/linalg.h"
 
 static Spectrum converged(Call *c, Spectrum s) {
@@ -33,6 +33,15 @@ static Value eigh(Call *c) {
   bool vectors = !arg_given(c, "compute_v") || arg_bool(c, "compute_v");
   Spectrum s = arg_eigh(c, vectors);
   return results(c, VALUES(as_vector(s.values), vectors ? s.u : not_computed(c)));
+}
+
+// The variant tells whether the vectors are returned too.
+static Value eig(Call *c) {
+  Value a = arg_square(c, "self");
+  check(c, ir_is_finite(a), "the matrix must not hold infinity or NaN");
+  Spectrum s = converged(c, general_spectrum(a, c->op->variant));
+  result(c, as_vector(s.values));
+  return s.u;
 }
 
 static Value svdvals(Call *c) {
@@ -152,6 +161,8 @@ static Value lstsq(Call *c) {
 const Op spectral_ops[] = {
     {"aten.linalg_eigvalsh.default", eigvalsh},
     {"aten.linalg_eigh.default aten._linalg_eigh.default", eigh},
+    {"aten.linalg_eigvals.default aten._linalg_eigvals.default", eig},
+    {"aten.linalg_eig.default", eig, .variant = true},
     {"aten.linalg_svdvals.default", svdvals},
     {"aten.linalg_svd.default aten._linalg_svd.default prims.svd.default", svd},
     {"aten.svd.default", old_svd},

@@ -1,5 +1,8 @@
 """Singular vectors and eigenvectors are unique only up to phases, and up to rotations where values
-repeat. The values must match eager's; the vectors must be orthonormal and rebuild the matrix."""
+repeat. The values must match eager's; the vectors must be orthonormal and rebuild the matrix.
+The eigenvalues of a general matrix come in no promised order."""
+
+import itertools
 
 import torch
 
@@ -46,4 +49,33 @@ def svd(case, sample, actual):
     assert_decomposes(sample.args[0], u, values, v.mH if case.name == "linalg.svd" else v)
 
 
-CHECKS = {"linalg.eigh": eigh, "linalg.svd": svd, "svd": svd}
+def matched(values, expected):
+    """The values, each used once, in the order of the expected ones nearest to them."""
+    ordered = values.clone()
+    for index in itertools.product(*map(range, values.shape[:-1])):
+        left = values[index].tolist()
+        for i, wanted in enumerate(expected[index].tolist()):
+            distances = [abs(value - wanted) for value in left]
+            ordered[index][i] = left.pop(distances.index(min(distances)))
+    return ordered
+
+
+def assert_eigenvectors(a, values, vectors):
+    a, norms = a.to(vectors.dtype), torch.linalg.vector_norm(vectors, dim=-2)
+    torch.testing.assert_close(norms, torch.ones_like(norms))
+    assert_within_rounding(a + (a @ vectors - vectors * values.unsqueeze(-2)), a, a.shape[-1])
+
+
+def eig(case, sample, actual):
+    case.assert_close(matched(actual[0], sample.expected[0]), sample.expected[0])
+    if case.name == "linalg.eig":
+        assert_eigenvectors(sample.args[0], *actual)
+
+
+CHECKS = {
+    "linalg.eig": eig,
+    "linalg.eigvals": eig,
+    "linalg.eigh": eigh,
+    "linalg.svd": svd,
+    "svd": svd,
+}
