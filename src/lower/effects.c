@@ -26,7 +26,8 @@ Value unsupported(Call *c, const char *format, ...) {
 
 static void add_check(Call *c, Value ok, Value values, const char *message) {
   Lowering *l = c->lowering;
-  if (!l->request->to_run || ir_is_splat_of(ok, true) || ir_is_empty(ok)) return;
+  // The earlier checks must survive a rule that stops to read a size.
+  if (failed(c) || !l->request->to_run || ir_is_splat_of(ok, true) || ir_is_empty(ok)) return;
   Axes all = axes_range(0, ir_rank(ok));
   Value passed = ir_reduce(ok, all, &MINIMUM);
   Value earlier = ir_or(ir_ne(l->failure, ir_like(l->failure, 0)), passed);

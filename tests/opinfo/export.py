@@ -120,7 +120,7 @@ def save_what_exports(op, samples, case, directory):
 def portable(sample):
     """Without arguments that cannot be pickled, such as a lambda."""
     try:
-        pickle.dumps((sample.args, sample.kwargs))
+        pickle.dumps((sample.args, sample.kwargs), protocol=2)  # As torch.save does.
     except Exception:
         return dataclasses.replace(sample, args=tuple(sample.tensors), kwargs={})
     return sample
