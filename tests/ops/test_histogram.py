@@ -1,0 +1,38 @@
+from math import inf, nan
+
+import torch
+
+from harness import fails_like_eager, matches_eager, randn
+
+
+def test_histc():
+    def counts(x):
+        return x.histc(4, 0, 2), x[:5].histc(3), x[:1].histc(3), x[:0].histc(2)
+
+    x = torch.tensor([0, 0.5, 1, 2, 2.5, -1, nan, inf])
+    matches_eager(counts, x)
+    fails_like_eager(torch.histc, x, match="finite")
+
+
+def test_bincount():
+    def counts(x, w):
+        return x.bincount(minlength=7), x.bincount(w)
+
+    matches_eager(counts, torch.tensor([3, 0, 3, 1], dtype=torch.uint8), randn(4).half())
+    fails_like_eager(torch.bincount, torch.tensor([1, -2]), match="-2")
+
+
+def test_segments():
+    def reduced(x, lengths, offsets):
+        return [
+            (
+                torch.segment_reduce(x, how, lengths=lengths),
+                torch.segment_reduce(x, how, offsets=offsets, initial=2),
+            )
+            for how in ("sum", "prod", "mean", "max", "min")
+        ]
+
+    x = randn(5, 2)
+    x[3, 0] = nan
+    matches_eager(reduced, x, torch.tensor([2, 0, 3]), torch.tensor([1, 3, 3, 4]))
+    fails_like_eager(reduced, x, torch.tensor([2, 2]), torch.tensor([0, 1]), match="must sum")
