@@ -105,3 +105,21 @@ def fails_like_eager(function, *args, match):
         function(*copy.deepcopy(args))
     with pytest.raises(hlow.Error, match=match):
         lowered(function, *args)(*args)
+
+
+def unexportable_matches_eager(op, *args, **kwargs):
+    """For an overload that torch.export cannot trace, as it reads its inputs' data.
+
+    A stand-in is exported, and its node is then made to call the overload.
+    """
+    expected = op(*args, **kwargs)
+    tensors = tuple(filter(torch.is_tensor, pytree.tree_leaves((args, kwargs))))
+    stand_in = Function(lambda *_: torch.zeros(expected.shape, dtype=expected.dtype))
+    exported = torch.export.export(stand_in, tensors)
+    inputs = iter(exported.graph.find_nodes(op="placeholder"))
+    (node,) = exported.graph.find_nodes(op="call_function", target=torch.ops.aten.zeros.default)
+    node.target = op
+    node.args, node.kwargs = pytree.tree_map_only(
+        torch.Tensor, lambda _: next(inputs), (args, kwargs)
+    )
+    assert_same(load_saved(exported)(*tensors), expected)

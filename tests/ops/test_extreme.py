@@ -34,4 +34,4 @@ def test_scalars_and_empty_tensors():
 
 
 def test_a_long_running_maximum():
-    matches_eager(lambda x: tuple(x.cummax(1)), randn(2, 3000, dtype=torch.int32))
+    matches_eager(lambda x: (*x.cummax(1), *x.min(1)), randn(2, 3000, dtype=torch.int32))

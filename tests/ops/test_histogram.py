@@ -36,3 +36,15 @@ def test_segments():
     x[3, 0] = nan
     matches_eager(reduced, x, torch.tensor([2, 0, 3]), torch.tensor([1, 3, 3, 4]))
     fails_like_eager(reduced, x, torch.tensor([2, 2]), torch.tensor([0, 1]), match="must sum")
+
+
+def test_histograms():
+    def histograms(x, w, edges):
+        return (
+            tuple(x.histogram(edges, weight=w)),
+            tuple(x[:1, :1].histogram(3)),
+            tuple(torch.histogramdd(x, [2, 3], range=[0, 2, -1, 2], density=True)),
+        )
+
+    x = torch.tensor([[0, 2], [1, 1], [2, -1], [0.5, 3]])
+    matches_eager(histograms, x, randn(4, 2), torch.tensor([0, 1, 1, 2.0]))

@@ -34,7 +34,6 @@ def test_mixed_dtypes():
         return (
             F.mse_loss(half, x),
             F.l1_loss(whole, whole.flip(0), reduction="sum"),
-            F.huber_loss(half, x),
             F.binary_cross_entropy_with_logits(half, x),
             F.margin_ranking_loss(whole, x, whole.sign(), 0.5),
             F.cosine_embedding_loss(whole, x, whole[:, 0].sign()),

@@ -53,5 +53,5 @@ def test_quantiles():
         )
 
     x = torch.tensor([[4, 1, 3, 2, 0, 9], [1, nan, 5, 2, nan, 8], [nan] * 6, [1, 2, 3, 4, 5, inf]])
-    matches_eager(quantiles, x, torch.tensor([0, 0.1, 0.3, 0.5, 0.8, 1]))
+    matches_eager(quantiles, x, torch.tensor([0, 0.1, 0.3, 0.5, 0.7, 0.8, 1]))
     fails_like_eager(torch.quantile, x, torch.tensor(1.5), match="must lie in")

@@ -3,7 +3,7 @@ from math import inf
 import pytest
 import torch
 
-from harness import matches_eager, randn
+from harness import matches_eager, randn, unexportable_matches_eager
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex64])
@@ -25,3 +25,12 @@ def test_data_far_from_zero():
     x = randn(3, 1000) + 1e6
     x[2, 0] = inf
     matches_eager(lambda x: (x.var(1), x.std(1)), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.complex64])
+def test_covariance_and_correlation(dtype):
+    x, counts, weights = randn(3, 5, dtype=dtype), torch.tensor([1, 0, 2, 3, 1]), randn(5).abs()
+    unexportable_matches_eager(
+        torch.ops.aten.cov.default, x, correction=2, fweights=counts, aweights=weights
+    )
+    unexportable_matches_eager(torch.ops.aten.corrcoef.default, x)

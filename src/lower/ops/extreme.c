@@ -21,35 +21,24 @@ static Value aminmax(Call *c) {
 typedef struct {
   const Monoid *monoid;
   BinaryFunction beats;
-  bool last_wins;  // Among equals.
 } Contest;
 
-static const Contest FIRST_LARGEST = {&MAXIMUM, ir_gt}, LAST_LARGEST = {&MAXIMUM, ir_gt, true};
-static const Contest FIRST_SMALLEST = {&MINIMUM, ir_lt}, LAST_SMALLEST = {&MINIMUM, ir_lt, true};
+static const Contest LARGEST = {&MAXIMUM, ir_gt}, SMALLEST = {&MINIMUM, ir_lt};
 
-// The better of two pairs of an element and its position.
+// The better of two pairs of an element and its position. Among equals it is the earlier.
 static void winner(const Value *a, const Value *b, Value *out, const void *context) {
   const Contest *contest = context;
   Value a_is_nan = ir_is_nan(a[0]), b_is_nan = ir_is_nan(b[0]);
   Value tie = ir_or(ir_eq(a[0], b[0]), ir_and(a_is_nan, b_is_nan));
-  Value by_position = contest->last_wins ? ir_gt(a[1], b[1]) : ir_lt(a[1], b[1]);
-  Value a_wins = ir_select(tie, by_position, ir_or(contest->beats(a[0], b[0]), a_is_nan));
+  Value a_wins = ir_select(tie, ir_lt(a[1], b[1]), ir_or(contest->beats(a[0], b[0]), a_is_nan));
   for (int i = 0; i < 2; i++) out[i] = ir_select(a_wins, a[i], b[i]);
 }
 
-// The winning element along `dim` and its position: of all, or with `running` of each prefix.
-static Value compete(Value x, int dim, const Contest *contest, bool running) {
-  Builder *b = x.b;
-  Value pairs[] = {x, ir_iota(b, HLOW_INT64, ir_shape(x), dim)};
-  Value loser[] = {contest->monoid->identity(b, ir_dtype(x)),
-                   contest->last_wins ? ir_lowest(b, HLOW_INT64) : ir_highest(b, HLOW_INT64)};
-  Reducer reducer = {2, loser, winner, contest};
-  if (!running) return ir_reduce_many(pairs, AXES(dim), &reducer);
-  if (size_le(ir_dim(x, dim), 1) == YES) return ir_tuple(pairs, 2);
-  Window prefix = ir_unit_window(ir_rank(x));
-  prefix.sizes.dims[dim] = ir_dim(x, dim);
-  prefix.low.dims[dim] = size_sub(ir_dim(x, dim), 1);
-  return ir_reduce_window_many(pairs, &prefix, &reducer);
+// The winning element along `dim`, and its position.
+static Value compete(Value x, int dim, const Contest *contest) {
+  Value pairs[] = {x, ir_iota(x.b, HLOW_INT64, ir_shape(x), dim)};
+  Value loser[] = {contest->monoid->identity(x.b, ir_dtype(x)), ir_highest(x.b, HLOW_INT64)};
+  return ir_reduce_many(pairs, AXES(dim), &(Reducer){2, loser, winner, contest});
 }
 
 // Without a dimension, positions count through the flattened tensor.
@@ -57,8 +46,8 @@ static Value best_and_position(Call *c) {
   Value x = arg_tensor(c, "self");
   Axes dims = arg_dims_or_all(c, "dim", ir_rank(x));
   require_elements(c, x, dims);
-  Value best = dims.count == 1 ? compete(x, dims.at[0], c->op->data, false)
-                               : compete(ir_flatten(x), 0, c->op->data, false);
+  Value best = dims.count == 1 ? compete(x, dims.at[0], c->op->data)
+                               : compete(ir_flatten(x), 0, c->op->data);
   return ir_tuple(
       VALUES(maybe_keep(c, ir_result(best, 0), dims), maybe_keep(c, ir_result(best, 1), dims)));
 }
@@ -70,11 +59,17 @@ static Value extreme_with_position(Call *c) {
   return results(c, VALUES(ir_result(best, 0), ir_result(best, 1)));
 }
 
+// Here the latest among equals wins. Two scans, because XLA fails to compile a long one over pairs.
 static Value running_extreme(Call *c) {
-  Value x = arg_tensor(c, "self");
-  Value best = compete(at_least_1d(x), arg_dim(c, "dim", ir_rank(x)), c->op->data, true);
-  for (int i = 0; i < 2; i++) result(c, ir_reshape(ir_result(best, i), ir_shape(x)));
-  return no_result(c);
+  const Contest *contest = c->op->data;
+  Value self = arg_tensor(c, "self"), x = at_least_1d(self);
+  int dim = arg_dim(c, "dim", ir_rank(x));
+  if (ir_is_empty(x)) return results(c, VALUES(x, ir_convert(x, HLOW_INT64)));
+  Value best = ir_scan(x, dim, contest->monoid), i = ir_iota(c->b, HLOW_INT64, ir_shape(x), dim);
+  Value before = ir_pad_dim(best, ir_like(x, 0), dim, size_of(1), size_of(-1));
+  Value takes_over = ir_or(ir_is_nan(x), ir_or(contest->beats(x, before), ir_eq(x, before)));
+  Value position = ir_scan(ir_select(takes_over, i, ir_like(i, 0)), dim, &MAXIMUM);
+  return results(c, VALUES(ir_reshape(best, ir_shape(self)), ir_reshape(position, ir_shape(self))));
 }
 
 const Op extreme_ops[] = {
@@ -82,11 +77,11 @@ const Op extreme_ops[] = {
     {"aten.amin.default aten.min.default", extreme, PROMOTE_NONE, ORDERED, .data = &MINIMUM},
     {"aten.aminmax.default aten._aminmax.default aten._aminmax.dim", aminmax, PROMOTE_NONE,
      ORDERED},
-    {"aten.argmax.default", arg_extreme, PROMOTE_NONE, REALS, .data = &FIRST_LARGEST},
-    {"aten.argmin.default", arg_extreme, PROMOTE_NONE, REALS, .data = &FIRST_SMALLEST},
-    {"aten.max.dim", extreme_with_position, PROMOTE_NONE, ORDERED, .data = &FIRST_LARGEST},
-    {"aten.min.dim", extreme_with_position, PROMOTE_NONE, ORDERED, .data = &FIRST_SMALLEST},
-    {"aten.cummax.default", running_extreme, PROMOTE_NONE, ORDERED, .data = &LAST_LARGEST},
-    {"aten.cummin.default", running_extreme, PROMOTE_NONE, ORDERED, .data = &LAST_SMALLEST},
+    {"aten.argmax.default", arg_extreme, PROMOTE_NONE, REALS, .data = &LARGEST},
+    {"aten.argmin.default", arg_extreme, PROMOTE_NONE, REALS, .data = &SMALLEST},
+    {"aten.max.dim", extreme_with_position, PROMOTE_NONE, ORDERED, .data = &LARGEST},
+    {"aten.min.dim", extreme_with_position, PROMOTE_NONE, ORDERED, .data = &SMALLEST},
+    {"aten.cummax.default", running_extreme, PROMOTE_NONE, ORDERED, .data = &LARGEST},
+    {"aten.cummin.default", running_extreme, PROMOTE_NONE, ORDERED, .data = &SMALLEST},
     {0},
 };

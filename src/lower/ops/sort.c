@@ -123,14 +123,38 @@ static Value at_places(const Rows *rows, Value places) {
   return ir_take_along(rows->values, rows->last, ir_convert(places, HLOW_INT64));
 }
 
-// The elements at `places`, which may lie between two of them.
-static Value interpolated(Call *c, const Rows *rows, Value places) {
+// The leading 12 bits of a float32. Products of such halves are exact.
+static Value high_half(Value x) {
+  Value bits = ir_bitcast(x, HLOW_INT32);
+  return ir_bitcast(ir_and(bits, ir_int_like(bits, ~0xFFF)), HLOW_FLOAT32);
+}
+
+// What float32 loses of x * y (Dekker's product). PyTorch finds places in float64, where 0.1f * 10
+// is above 1, and that decides which element is picked.
+static Value product_error(Value x, Value y, Value product) {
+  if (ir_dtype(x) != HLOW_FLOAT32) return ir_like(x, 0);
+  Value xh = high_half(x), xl = ir_sub(x, xh), yh = high_half(y), yl = ir_sub(y, yh);
+  Value error = ir_sub(ir_mul(xh, yh), product);
+  return ir_add(ir_add(ir_add(error, ir_mul(xh, yl)), ir_mul(xl, yh)), ir_mul(xl, yl));
+}
+
+// The elements at the places q * top, which may lie between two of them.
+static Value interpolated(Call *c, const Rows *rows, Value q, Value top) {
   int how = arg_choice(c, "interpolation", "linear lower higher midpoint nearest");
-  if (how == NEAREST) return at_places(rows, ir_round(places));
-  Value lower = at_places(rows, ir_floor(places)), higher = at_places(rows, ir_ceil(places));
-  if (how == LOWER || how == HIGHER) return how == LOWER ? lower : higher;
-  Value weight = how == MIDPOINT ? ir_like(places, 0.5) : ir_sub(places, ir_floor(places));
-  return aten(c, "aten.lerp.Tensor", ARGS(as_tensor(lower), as_tensor(higher), as_tensor(weight)));
+  Value place = ir_rounded(ir_mul(q, top)), error = product_error(q, top, place);
+  Value just_short = ir_and(is_whole(place), below(error, 0));
+  Value low = ir_select(just_short, ir_offset(place, -1), ir_floor(place));
+  Value weight = ir_add(ir_sub(place, low), error);
+  Value high = ir_select(above(weight, 0), ir_offset(low, 1), low);
+  if (how == LOWER || how == HIGHER) return at_places(rows, how == LOWER ? low : high);
+  if (how == NEAREST) {
+    Value past_half = ir_add(ir_offset(ir_sub(place, low), -0.5), error);
+    Value nearer = ir_select(above(past_half, 0), high, low);
+    return at_places(rows, ir_select(equals(past_half, 0), ir_round(place), nearer));
+  }
+  return aten(c, "aten.lerp.Tensor",
+              ARGS(as_tensor(at_places(rows, low)), as_tensor(at_places(rows, high)),
+                   as_tensor(how == MIDPOINT ? ir_like(q, 0.5) : weight)));
 }
 
 // Quantile q lies at place q * (count - 1). The result has q's dimension first.
@@ -139,9 +163,11 @@ static Value quantile(Call *c) {
   if (ir_rank(q) > 1) return invalid(c, "q must be a number or a vector, not %s", ir_type_text(q));
   check(c, ir_and(at_least(q, 0), at_most(q, 1)), "q must lie in [0, 1]");
   Rows rows = sorted_rows(c);
+  if (ir_dtype(q) == HLOW_FLOAT32 && size_le(ir_dim(rows.values, -1), 1 << 24) == NO)
+    return unsupported(c, "a quantile of more than 2^24 float32 elements; convert them to float64");
   Value count = ir_unsqueeze(count_numbers(&rows), -1);
   Value top = ir_convert(ir_max(ir_offset(count, -1), ir_like(count, 0)), ir_dtype(q));
-  Value values = interpolated(c, &rows, ir_rounded(ir_mul(top, q)));
+  Value values = interpolated(c, &rows, q, top);
   if (c->op->variant == KEEP_NAN)
     values = ir_select(ir_unsqueeze(has_nan(&rows), -1), ir_like(values, NAN), values);
   Shape each = ir_shape(maybe_keep(c, ir_squeeze(count, rows.last), rows.dims));
