@@ -20,7 +20,7 @@ static double option(Call *c, const char *name, double otherwise) {
 // k * factor / span, with the quotient taken in float64.
 static Value phase(Call *c, Value k, double factor, Size span) {
   Value rate = ir_div(ir_scalar(c->b, HLOW_FLOAT64, factor), ir_size(c->b, HLOW_FLOAT64, span));
-  return step(c, ir_mul(k, cast(rate, ir_dtype(k))));
+  return step(c, ir_mul(k, step(c, rate)));
 }
 
 // alpha - beta cos(2 pi k / span)
