@@ -35,9 +35,7 @@ def test_masks_groups_and_broadcasts(dtype):
             attend(q, k[..., :0, :], v[..., :0, :]),
         )
 
-    # PyTorch's fused kernel rounds the weights to 16 bits, so the reference is its plain one.
-    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
-        matches_eager(variants, *qkv(dtype), blind_second_query())
+    matches_eager(variants, *qkv(dtype), blind_second_query())
 
 
 def test_cpu_kernels():

@@ -65,9 +65,31 @@ static Value attend(Call *c, const Attention *a) {
   return ir_attention(a->q, a->k, a->v, a->bias, a->scale, a->causal);
 }
 
+// Fused kernels round the exponentials to the operands' dtype, and divide by their sum last.
+static Value attend_fused(Call *c, const Attention *a) {
+  if (c->dtype == c->compute || arg_float(c, "dropout_p") != 0) return attend(c, a);
+  Value s = ir_rounded(scores(a)), top = ir_reduce_keep(s, AXES(3), &MAXIMUM);
+  Value e = ir_exp(ir_sub(s, top)), sum = ir_reduce_keep(e, AXES(3), &SUM);
+  Value y = ir_mul(ir_matmul(widen(cast(e, c->dtype)), a->v), ir_reciprocal(sum));
+  return ir_select(ir_eq(top, ir_like(s, -INFINITY)), ir_like(y, 0), y);
+}
+
+// Whether PyTorch would pick its fused kernel for the CPU.
+static bool is_fused(Call *c) {
+  const Tensor *q = arg_alias(c, "query");
+  bool fits = !arg_given(c, "attn_mask") || tensor_rank(arg_alias(c, "attn_mask")) != 3;
+  for (int i = 0; i < 3; i++) {
+    const Tensor *t = to_alias(c, &c->args.at[i]);
+    Axes same = arg_bool(c, "enable_gqa") ? AXES(0, 3) : AXES(0, 1, 3);
+    fits = fits && tensor_rank(t) == 4 &&
+           shape_eq(shape_pick(tensor_shape(t), same), shape_pick(tensor_shape(q), same)) != NO;
+  }
+  return fits;
+}
+
 static Value attention(Call *c) {
   Attention a = read_attention(c, arg_bool(c, "enable_gqa"));
-  return attend(c, &a);
+  return (is_fused(c) ? attend_fused : attend)(c, &a);
 }
 
 // Also gives the weights. A given dropout mask says which to keep, and the values make up for it.
@@ -106,7 +128,7 @@ static Value log_sum_exp(const Attention *a, double unseeing) {
 static Value cpu_flash_attention(Call *c) {
   Attention a = read_fused(c);
   if (arg_float(c, "dropout_p") != 0) return invalid(c, "this kernel has no dropout");
-  result(c, attend(c, &a));
+  result(c, attend_fused(c, &a));
   return result_as(c, log_sum_exp(&a, 0), c->compute);
 }
 
@@ -132,7 +154,7 @@ static Value gpu_flash_attention(Call *c) {
     a.bias = mask_as_bias(c, ir_le(ir_range(c->b, HLOW_INT32, keys), last_seen), a.q);
     a.causal = false;
   }
-  result(c, attend(c, &a));
+  result(c, attend_fused(c, &a));
   result_as(c, log_sum_exp(&a, INFINITY), HLOW_FLOAT32);
   sequence_results(c, &a);
   zeros(c, HLOW_UINT64, SHAPE(size_of(2)));
@@ -142,7 +164,7 @@ static Value gpu_flash_attention(Call *c) {
 
 static Value cudnn_attention(Call *c) {
   Attention a = read_fused(c);
-  result(c, attend(c, &a));
+  result(c, attend_fused(c, &a));
   result_as(c, ir_unsqueeze(log_sum_exp(&a, -INFINITY), 3), HLOW_FLOAT32);
   sequence_results(c, &a);
   zeros(c, HLOW_INT64, (Shape){0});
@@ -157,7 +179,7 @@ static Value efficient_attention(Call *c) {
   Size padded = size_mul(size_ceil_div(queries, 32), arg_bool(c, "compute_log_sumexp") ? 32 : 0);
   Value sums = log_sum_exp(&a, 0);
   sums = ir_pad_dim(sums, ir_like(sums, INFINITY), 2, size_of(0), size_sub(padded, queries));
-  result(c, attend(c, &a));
+  result(c, attend_fused(c, &a));
   result_as(c, sums, HLOW_FLOAT32);
   zeros(c, HLOW_INT64, (Shape){0});
   return zeros(c, HLOW_INT64, (Shape){0});
