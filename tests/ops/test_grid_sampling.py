@@ -47,11 +47,13 @@ def test_halfway_points_and_padding_beside_infinity():
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_affine_grid(dtype):
+    height = 1 if dtype.itemsize > 2 else 2  # Eager has no 16-bit grid of height 1.
+
     def grids(plane, volume, grad):
         return [
             (
                 F.affine_grid(plane, [2, 1, 7, 4], align),
-                aten.affine_grid_generator(volume, [1, 1, 3, 1, 6], align),
+                aten.affine_grid_generator(volume, [1, 1, 3, height, 6], align),
                 aten.affine_grid_generator_backward(grad, [2, 1, 3, 4], align),
             )
             for align in (False, True)

@@ -38,9 +38,11 @@ static void nearest(const Resize *r, double i, int32_t *index, double *weight) {
   weight[0] = 1;
 }
 
-// Where the centre of output i lies among the inputs' centres.
+// Where the centre of output i lies among the inputs' centres. Only eager's cubic kernel finds it
+// with a fused multiply-add.
 static double source(const Resize *r, double i) {
   double shift = r->align_corners ? 0 : 0.5;
+  if (r->filter == FILTER_CUBIC) return rounded(r, fma(step_of(r), i + shift, -shift));
   return rounded(r, rounded(r, step_of(r) * (i + shift)) - shift);
 }
 
