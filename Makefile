@@ -2,6 +2,7 @@
 #
 #   make run [MODEL=model.pt2]   lower and run a model; needs no PyTorch
 #   make test [TESTS='-k name']  the C tests, then the Python ones
+#   make sweep [SWEEP=options]   all of PyTorch's operator samples; it resumes
 #   make lint                    formatting, static analysis, warnings and types
 #   make format                  fix the formatting
 #   make bench                   time hlow against PyTorch and ONNX Runtime
@@ -23,7 +24,7 @@ CONFIGURE = cmake -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(BIN)/pytho
 export PYTHON
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test lint format bench wheel clean system
+.PHONY: run test sweep lint format bench wheel clean system
 .NOTPARALLEL:
 
 run: $(VENV)/.hlow
@@ -35,7 +36,10 @@ test: $(VENV)/.hlow $(VENV)/.needs-test
 	cmake --build build/test -j $(JOBS)
 	ctest --test-dir build/test -j $(JOBS) --output-on-failure --no-tests=error
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	  HLOW_CACHE_DIR=$$cache "$(BIN)/python" -m pytest -q -n 2 $(TESTS)
+	  HLOW_CACHE_DIR=$$cache "$(BIN)/python" -m pytest -q -n 2 --dist worksteal $(TESTS)
+
+sweep: $(VENV)/.hlow $(VENV)/.needs-test
+	"$(BIN)/python" tests/sweep.py --resume $(SWEEP)
 
 lint: $(VENV)/.needs-build $(VENV)/.needs-lint
 	@tools/system-packages.sh lint

@@ -92,6 +92,10 @@ MODELS: dict[str, Callable[[], Case]] = {
 }
 
 
+# The dimensions of each input that may vary, up to their sizes in MODELS, and their minimums.
+VARYING = {"minilm": {0: 1, 1: 1}, "resnet18": {2: 33, 3: 33}}
+
+
 class Model:
     """One of MODELS. Its exports are written to `directory`, unless they are already there."""
 
@@ -106,6 +110,17 @@ class Model:
     @functools.cached_property
     def exported(self) -> torch.export.ExportedProgram:
         return torch.export.export(self.module, self.args)
+
+    @functools.cached_property
+    def varying(self) -> torch.export.ExportedProgram:
+        dims = {
+            dim: torch.export.Dim(f"size{dim}", min=least, max=self.args[0].shape[dim])
+            for dim, least in VARYING[self.name].items()
+        }
+        shapes = torch.export.ShapesCollection()
+        for arg in self.args:
+            shapes[arg] = dims
+        return torch.export.export(self.module, self.args, dynamic_shapes=shapes)
 
     def archive(self, core: bool = False) -> Path:
         """As torch.export.export gives it, or with `core`, decomposed to Core ATen."""

@@ -82,6 +82,10 @@ def take_turn(run: Run) -> list[float]:
 def measure(model: Model, peers: list[str], rounds: int) -> dict[str, list[float]]:
     runs = {"hlow": with_hlow(model)} | {peer: PEERS[peer][1](model) for peer in peers}
     check(model, runs)
+    return in_turns(runs, rounds)
+
+
+def in_turns(runs: dict[str, Run], rounds: int) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():

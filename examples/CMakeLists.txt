@@ -9,3 +9,6 @@ target_link_libraries(embed PRIVATE hlow::hlow)
 
 add_executable(embed_static embed.c)
 target_link_libraries(embed_static PRIVATE hlow::static)
+
+add_executable(generate generate.c)
+target_link_libraries(generate PRIVATE hlow::hlow)

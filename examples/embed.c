@@ -1,9 +1,8 @@
 // Runs an archive on its sample inputs, through the C library.
 //
-//   export PKG_CONFIG_PATH=$(.venv/bin/python -c 'import hlow;
-//   print(*hlow.__path__)')/lib/pkgconfig cc examples/embed.c $(pkg-config --cflags --libs hlow) -o
-//   embed
 //   ./embed examples/digits.pt2
+//
+// docs/c-api.md says how to build it.
 #include <hlow.h>
 #include <inttypes.h>
 #include <stdio.h>

@@ -52,6 +52,11 @@ def lowered(function, *args, dynamic_shapes=None, core=False, shapes="specialise
     return load_saved(exported.run_decompositions() if core else exported, shapes=shapes)
 
 
+def compilations():
+    """How many executables this process has needed so far."""
+    return hlow.metrics()["compiles"] + hlow.metrics()["cache_hits"]
+
+
 def assert_same(actual, expected, **tolerances):
     """Compares structure, shapes, dtypes and values, with NaN equal to NaN."""
     actual, expected = (pytree.tree_leaves(tree) for tree in (actual, expected))

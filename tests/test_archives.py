@@ -26,6 +26,7 @@ from command import (
 )
 
 PROGRAMS = ["cnn", "weights", "structured", "mutation", "mutation_functional", "scalar_first"]
+PROGRAMS += ["cond", "dynamic_batch", "dynamic_topk"]
 
 
 def assert_matches_eager(got, recorded):

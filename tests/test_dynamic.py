@@ -8,7 +8,15 @@ from torch.export import Dim
 
 import hlow
 from consumer import run_text
-from harness import Function, assert_call_matches, assert_same, load_saved, lowered, randn
+from harness import (
+    Function,
+    assert_call_matches,
+    assert_same,
+    compilations,
+    load_saved,
+    lowered,
+    randn,
+)
 
 N, M = Dim("n", min=3, max=9), Dim("m", min=3, max=12)
 SIZES = [(3, 4), (9, 12), (4, 11), (8, 5)]
@@ -69,10 +77,6 @@ def indexing(x):
 
 
 PROGRAMS = [reductions, scans_and_sorts, norms, moves, images, products, indexing]
-
-
-def compilations():
-    return hlow.metrics()["compiles"] + hlow.metrics()["cache_hits"]
 
 
 def export(function, *dims, example=None):

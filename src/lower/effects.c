@@ -89,6 +89,20 @@ bool effects_restore(Call *c, Pending pending) {
 
 // ---- Writes and layouts
 
+// select(ok, updated, old). Where the update touches only a part, so does the choice, and the
+// compiler can still write in place.
+static Value only_if(Value ok, Value updated, Value old) {
+  const Node *node = ir_node(updated);
+  bool partial = node->op == IR_SCATTER || node->op == IR_DYNAMIC_UPDATE;
+  if (!partial || !ir_same(node->operands[0], old)) return ir_select(ok, updated, old);
+  Value *operands = COPY_ARRAY(ok.b->arena, Value, node->operands, node->operand_count);
+  Value harmless = node->op == IR_SCATTER
+                       ? ir_like(operands[1], -1)
+                       : ir_dynamic_slice(old, operands + 2, ir_shape(operands[1]));
+  operands[1] = ir_select(ok, operands[1], harmless);
+  return ir_with_operands(updated, operands);
+}
+
 void write_tensor(Call *c, Tensor *t, Value value) {
   Lowering *l = c->lowering;
   if (shape_eq(ir_shape(value), tensor_shape(t)) == NO)
@@ -96,7 +110,7 @@ void write_tensor(Call *c, Tensor *t, Value value) {
             shape_text(c->b->arena, ir_shape(value)), shape_text(c->b->arena, tensor_shape(t)));
   value = cast(value, tensor_dtype(t));
   // PyTorch would have raised before this write, so a failed call must not leave it behind.
-  if (t->storage->outside) value = ir_select(effects_all_passed(c), value, tensor_read(t));
+  if (t->storage->outside) value = only_if(effects_all_passed(c), value, tensor_read(t));
   if (t->storage->by_sizes)
     unsupported(c, "whether this write reaches a reshaped tensor depends on sizes that vary");
   l->out->depends_on_strides |= t->storage->by_layout;

@@ -1,0 +1,42 @@
+"""A seeded slice of PyTorch's own operator samples. tests/sweep.py runs them all."""
+
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sweep import Job, op_names
+
+HERE = Path(__file__).parent
+# The sweep's verdicts other than "pass", as docs/coverage.md lists them.
+LISTED = (HERE.parent / "docs/coverage.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shapes", "count"),
+    [
+        ("float32", "static", 30),
+        ("int64", "static", 30),
+        ("bfloat16", "static", 30),
+        ("float32", "bounded", 20),
+    ],
+)
+def test_slice(tmp_path, dtype, shapes, count):
+    names = random.Random(dtype + shapes).sample(op_names(tmp_path), count)
+    verdicts = {name: Job(name, dtype, shapes, tmp_path).run() for name in names}
+    unlisted = {
+        name: (verdict, detail)
+        for name, (verdict, detail) in verdicts.items()
+        if verdict in ("wrong", "crash")
+        or (verdict in ("nearer", "refused") and f"`{name}`" not in LISTED)
+    }
+    assert not unlisted
+    assert sum(verdict == "pass" for verdict, _ in verdicts.values()) > count / 3
+
+
+def test_the_operator_page_is_current():
+    subprocess.run(
+        [sys.executable, HERE.parent / "tools/document_operators.py", "--check"], check=True
+    )
