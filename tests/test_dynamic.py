@@ -250,6 +250,26 @@ def test_sizes_without_a_bound_are_read():
         assert_call_matches(program, function, (torch.tensor(counts),))
 
 
+def test_squeeze_follows_the_run_time_size():
+    def function(x):
+        return x.nonzero().squeeze() + 1
+
+    program = lowered(function, torch.ones(3))
+    for x in [torch.ones(3), torch.tensor([0.0, 2.0, 0.0])]:
+        assert_call_matches(program, function, (x,))
+
+
+def test_a_count_that_does_not_fit_is_an_error():
+    def function(x, values):
+        return x.index_put((x > 0,), values)
+
+    values = randn(2)
+    program = lowered(function, torch.tensor([1.0, 0.0, 2.0]), values)
+    assert_call_matches(program, function, (torch.tensor([0.0, 3.0, 2.0]), values))
+    with pytest.raises(hlow.Error):
+        program(torch.ones(3), values)
+
+
 def test_text_gives_data_dependent_sizes_as_results():
     x = torch.tensor([3.0, -1.0, 2.0, -5.0])
     kept, sizes = run_text(lowered(lambda x: x[x > 0], x).stablehlo(weights="inline"), x)

@@ -56,6 +56,22 @@ bool ir_check_dtypes(Value x, Value y, const char *what) {
   return !x.b->status;
 }
 
+bool ir_assume_le(Builder *b, Size low, Size high) {
+  Truth known = size_le(low, high);
+  if (known == UNKNOWN) VEC_PUSH(b->arena, b->assumptions, (Assumption){low, high});
+  return known != NO;
+}
+
+bool ir_assume_eq(Builder *b, Size x, Size y) {
+  return size_is(x, y) || (ir_assume_le(b, x, y) && ir_assume_le(b, y, x));
+}
+
+bool ir_assume_shapes(Builder *b, Shape x, Shape y) {
+  bool possible = x.rank == y.rank;
+  for (int d = 0; possible && d < x.rank; d++) possible = ir_assume_eq(b, x.dims[d], y.dims[d]);
+  return possible;
+}
+
 // ---- Types and attributes
 
 static void check_type(Builder *b, DType dtype, const Shape *shape) {

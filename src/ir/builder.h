@@ -57,6 +57,11 @@ typedef struct {
   int visit;         // The last walk that reached it.
 } Node;
 
+// That low <= high, which an operation needs and the sizes' ranges do not settle.
+typedef struct {
+  Size low, high;
+} Assumption;
+
 struct Builder {
   Arena *arena;
   Status *status;        // Freed with the arena, unless ir_take_status has taken it.
@@ -64,7 +69,8 @@ struct Builder {
   VEC(Node *) nodes;
   Region *top, *scope;
   Map types, shared;
-  Text key;  // Scratch space.
+  VEC(Assumption) assumptions;  // For the builder's owner to check at run time.
+  Text key;                     // Scratch space.
   int visits;
 };
 

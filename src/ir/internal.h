@@ -17,6 +17,11 @@ bool ir_check_dims(Value x, Axes dims, const char *what);
 // Fails unless the two have one dtype.
 bool ir_check_dtypes(Value x, Value y, const char *what);
 
+// False if the sizes certainly break the relation. If they may, it becomes an assumption.
+bool ir_assume_le(Builder *b, Size low, Size high);
+bool ir_assume_eq(Builder *b, Size x, Size y);
+bool ir_assume_shapes(Builder *b, Shape x, Shape y);
+
 // An isolated region that applies `reducer` to two lists of scalars of the dtypes of `xs`.
 Region *ir_combining_region(const Value *xs, const Reducer *reducer);
 // A Combine whose context points to a BinaryFunction.

@@ -4,7 +4,7 @@
 static int from_end(int dim, int rank) { return dim < 0 ? dim + rank : dim; }
 
 Value ir_reshape(Value x, Shape shape) {
-  if (size_eq(shape_numel(shape), ir_numel(x)) == NO)
+  if (!ir_assume_eq(x.b, shape_numel(shape), ir_numel(x)))
     return ir_fail(x.b, HLOW_INVALID, "%s cannot take the shape %s", ir_type_text(x),
                    shape_text(x.b->arena, shape));
   return ir_emit_typed(x.b, (Node){IR_RESHAPE, OPERANDS(x)}, ir_dtype(x), shape);
@@ -47,7 +47,7 @@ Value ir_move_dim(Value x, int from, int to) {
 Value ir_broadcast_in(Value x, Shape shape, Axes dims) {
   bool fits = dims.count == ir_rank(x) && axes_valid(dims, shape.rank);
   for (int d = 0; fits && d < dims.count; d++)
-    fits = size_is(ir_dim(x, d), 1) || size_eq(ir_dim(x, d), shape.dims[dims.at[d]]) != NO;
+    fits = size_is(ir_dim(x, d), 1) || ir_assume_eq(x.b, ir_dim(x, d), shape.dims[dims.at[d]]);
   if (!fits)
     return ir_fail(x.b, HLOW_INVALID, "%s does not broadcast to %s", ir_type_text(x),
                    shape_text(x.b->arena, shape));
@@ -66,8 +66,8 @@ Value ir_slice(Value x, Shape starts, Shape limits, Shape steps) {
   bool fits = starts.rank == shape.rank && limits.rank == shape.rank && steps.rank == shape.rank;
   for (int d = 0; fits && d < shape.rank; d++) {
     Size start = starts.dims[d], limit = limits.dims[d];
-    fits = size_le(0, start) != NO && size_le(start, limit) != NO &&
-           size_le(limit, shape.dims[d]) != NO && size_le(1, steps.dims[d]) != NO;
+    fits = ir_assume_le(b, size_of(0), start) && size_le(start, limit) != NO &&
+           ir_assume_le(b, limit, shape.dims[d]) && size_le(1, steps.dims[d]) != NO;
     shape.dims[d] = size_ceil_div(size_sub(limit, start), steps.dims[d]);
     if (size_le(shape.dims[d], 1) == YES && size_is_constant(shape.dims[d])) {
       limits.dims[d] = size_add(start, shape.dims[d]);  // A huge step could overflow a consumer.
@@ -106,7 +106,7 @@ Value ir_concat(const Value *parts, int count, int dim) {
   for (int i = 0; i < count; i++) {
     Size length = ir_dim(parts[i], dim);
     if (!ir_check_dtypes(first, parts[i], "concatenate") ||
-        shape_eq(shape_with(ir_shape(first), dim, length), ir_shape(parts[i])) == NO)
+        !ir_assume_shapes(b, shape_with(ir_shape(first), dim, length), ir_shape(parts[i])))
       return ir_fail(b, HLOW_INVALID, "%s and %s cannot be joined along dimension %d",
                      ir_type_text(first), ir_type_text(parts[i]), dim);
     total = size_add(total, length);

@@ -10,7 +10,7 @@ Value ir_dot(Value lhs, Value rhs, DotDims dims) {
     return ir_poison(b);
   Shape left = ir_shape(lhs), right = ir_shape(rhs);
   if (dims.lhs_batch.count != dims.rhs_batch.count ||
-      shape_eq(shape_pick(left, lhs_used), shape_pick(right, rhs_used)) == NO)
+      !ir_assume_shapes(b, shape_pick(left, lhs_used), shape_pick(right, rhs_used)))
     return ir_fail(b, HLOW_INVALID, "%s and %s cannot be multiplied", ir_type_text(lhs),
                    ir_type_text(rhs));
   Shape shape = shape_join(shape_pick(left, dims.lhs_batch),

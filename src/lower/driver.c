@@ -1,4 +1,6 @@
 // Lowers a block node by node, and holds each result against what the graph records.
+#include <string.h>
+
 #include "lower/lowering.h"
 
 Arg lower_arg(Lowering *l, const hlow_arg *arg) {
@@ -22,6 +24,12 @@ Arg lower_arg(Lowering *l, const hlow_arg *arg) {
   Args items = {NEW_ARRAY(b->arena, Arg, count), count, count};
   for (int i = 0; i < count; i++) items.at[i] = lower_arg(l, &arg->list.items[i]);
   return (Arg){ARG_LIST, .list = items};
+}
+
+static Shape recorded_shape(const GraphValue *recorded) {
+  Shape shape = {0};
+  for (int d = 0; d < recorded->rank; d++) shape_push(&shape, recorded->shape[d]);
+  return shape;
 }
 
 static void check_tensor(Lowering *l, const GraphValue *recorded, const Tensor *t) {
@@ -69,10 +77,22 @@ static void bind_result(Lowering *l, hlow_value id, Arg actual) {
   if (actual.kind != ARG_TENSOR) return;
   Tensor *t = actual.tensor;
   if (tensor_rank(t) > HLOW_MAX_RANK) ir_fail(l->b, HLOW_UNSUPPORTED, "too many dimensions");
-  if (recorded->kind == HLOW_KIND_TENSOR) check_tensor(l, recorded, t);
+  l->off_record |= tensor_rank(t) < recorded->rank && strstr(l->node->origin.op, "squeeze") &&
+                   !shape_is_constant(recorded_shape(recorded));
+  bool on_record = recorded->kind == HLOW_KIND_TENSOR && !l->off_record;
+  if (on_record) check_tensor(l, recorded, t);
   bool is_new = !t->storage->named && !t->parent;
-  if (recorded->kind == HLOW_KIND_TENSOR && is_new && !l->b->status) adopt_strides(l, recorded, t);
+  if (on_record && is_new && !l->b->status) adopt_strides(l, recorded, t);
   t->storage->named = true;
+}
+
+static void check_assumptions(Lowering *l) {
+  Call c = {l->b, l};
+  for (int i = 0; i < l->b->assumptions.count; i++) {
+    Assumption assumed = l->b->assumptions.at[i];
+    REQUIRE_LE(&c, assumed.low, assumed.high, "the sizes of the operands do not fit together");
+  }
+  l->b->assumptions.count = 0;
 }
 
 static void lower_node(Lowering *l, const GraphNode *node) {
@@ -84,6 +104,7 @@ static void lower_node(Lowering *l, const GraphNode *node) {
     names[i] = node->args[i].name;
   }
   Args results = apply_named(l, node->origin.op, args, names, node->arg_count);
+  check_assumptions(l);
   for (int i = 0; i < node->result_count && !l->b->status; i++) {
     // Results that nothing uses, such as a norm's statistics, differ between PyTorch's devices.
     if (node->results[i] == HLOW_NO_VALUE || !l->graph->values.at[node->results[i]].used) continue;

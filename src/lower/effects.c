@@ -30,6 +30,10 @@ static void add_check(Call *c, Value ok, Value values, const char *message) {
   if (failed(c) || !l->request->to_run || ir_is_splat_of(ok, true) || ir_is_empty(ok)) return;
   Axes all = axes_range(0, ir_rank(ok));
   Value passed = ir_reduce(ok, all, &MINIMUM);
+  // What has been checked outside any region need not be checked again.
+  void **seen = map_slot(&l->checked, &passed.id, sizeof passed.id);
+  if (*seen) return;
+  if (c->b->scope == c->b->top) *seen = l;
   Value earlier = ir_or(ir_ne(l->failure, ir_like(l->failure, 0)), passed);
   int number = 1 + VEC_PUSH(c->b->arena, l->out->checks, (Check){message, c->b->origin});
   l->failure = ir_select(earlier, l->failure, ir_like(l->failure, number));
@@ -163,6 +167,17 @@ Size size_up_to(Call *c, Value scalar, Size limit) {
 
 bool can_read_sizes(const Call *c) {
   return c->lowering->report || (c->lowering->request->to_run && c->b->scope == c->b->top);
+}
+
+bool size_is_one(Call *c, Size size) {
+  Lowering *l = c->lowering;
+  Truth one = size_eq(size, 1);
+  if (one == UNKNOWN && l->request->to_run && l->request->inputs)
+    return constant_from(c, size) == 1;
+  if (one == UNKNOWN)
+    check(c, ir_ne(ir_size(c->b, HLOW_INT64, size), ir_int(c->b, HLOW_INT64, 1)),
+          "under bounded shapes, squeeze cannot drop a varying size that happens to be 1");
+  return one == YES;
 }
 
 int64_t constant_from(Call *c, Size size) {

@@ -179,7 +179,7 @@ static Lowering *start(Arena *arena, const Graph *graph, const Request *request,
                   NEW_ARRAY(arena, Arg, graph->values.count),
                   size_pool_new(arena),
                   .default_dtype = HLOW_FLOAT32};
-  l->symbols = l->defined = l->operators = l->sizes_read = l->reported = (Map){arena};
+  l->symbols = l->defined = l->operators = l->checked = l->sizes_read = l->reported = (Map){arena};
   l->failure = l->failure_detail = ir_int(b, HLOW_INT64, 0);
   l->seed = l->random_state = l->wanted_size = ir_absent(b);
   return l;
@@ -212,6 +212,12 @@ static Status *run(Lowering *l) {
 Status *lower(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
   Lowering *l = start(arena, graph, request, out);
   TRY(graph_require_finished(graph));
+  Status *status = run(l);
+  DType shown = l->first_default_seen;
+  if (!l->default_assumed || !shown || shown == HLOW_FLOAT32) return status;
+  hlow_status_free(status);
+  l = start(arena, graph, request, out);
+  l->default_dtype = shown;
   return run(l);
 }
 

@@ -23,12 +23,15 @@ typedef struct Lowering {
   Map operators;         // From a name to what apply.c has looked up.
 
   const GraphNode *node;  // The one being lowered.
-  DType default_dtype;
-  Autocast autocast;        // What an operator does to it is undone when the operator returns.
+  DType default_dtype, first_default_seen;
+  bool default_assumed;  // It was needed before the graph had shown it.
+  bool off_record;    // At these sizes a squeeze did more than it did when the graph was recorded.
+  Autocast autocast;  // What an operator does to it is undone when the operator returns.
   bool dtypes_misrecorded;  // PyTorch 2.7 records dtypes as if autocast were off.
 
   Value failure, failure_detail;  // int64 scalars; see PORT_FAILURE.
   Value seed, random_state;       // Absent until something is random.
+  Map checked;                    // The ids of conditions.
   Map sizes_read;                 // From a value's id to a Size.
   Value wanted_size;
   bool odd_strides;  // Some input has strides that vary and are not row-major.

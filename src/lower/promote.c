@@ -27,16 +27,31 @@ DType promote_types(DType a, DType b) {
   return category(b) == 1 && dtype_bits(a) == 8 ? HLOW_INT16 : a;
 }
 
+// Whether some argument could have given the node's result its float dtype.
+static bool names_a_float(const Lowering *l, const hlow_arg *args, size_t count) {
+  bool found = false;
+  for (const hlow_arg *arg = args; arg < args + count; arg++) {
+    const Arg *value = arg->kind == HLOW_ARG_VALUE ? &l->values[arg->value] : NULL;
+    found |= arg->kind == HLOW_ARG_DTYPE ||
+             (arg->kind == HLOW_ARG_LIST && names_a_float(l, arg->list.items, arg->list.count)) ||
+             (value && value->kind == ARG_TENSOR && dtype_in(tensor_dtype(value->tensor), INEXACT));
+  }
+  return found;
+}
+
 // An archive does not say what the default dtype was, but a float that it records for a result that
-// depends on the default does. It then holds for the nodes that follow.
+// can have no other source does. That then holds for the nodes that show nothing.
 DType default_dtype(Call *c) {
   Lowering *l = c->lowering;
   const GraphNode *node = l->node;
   if (node->default_dtype) return node->default_dtype;
-  if (node->result_count && node->results[0] != HLOW_NO_VALUE && !arg_given(c, "dtype") &&
-      !strcmp(c->name, node->origin.op)) {
-    DType recorded = l->graph->values.at[node->results[0]].dtype;
-    if (dtype_in(recorded, INEXACT)) l->default_dtype = dtype_real(recorded);
+  hlow_value first = node->result_count ? node->results[0] : HLOW_NO_VALUE;
+  DType recorded = first == HLOW_NO_VALUE ? HLOW_NO_DTYPE : l->graph->values.at[first].dtype;
+  if (dtype_in(recorded, INEXACT) && !names_a_float(l, node->args, node->arg_count)) {
+    l->default_dtype = dtype_real(recorded);
+    if (!l->first_default_seen) l->first_default_seen = l->default_dtype;
+  } else if (!l->first_default_seen) {
+    l->default_assumed = true;
   }
   return l->default_dtype;
 }

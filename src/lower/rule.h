@@ -181,6 +181,9 @@ Size size_from(Call *c, Value scalar);
 // The same for one that lies between 0 and `limit`, which spares the program stopping.
 Size size_up_to(Call *c, Value scalar, Size limit);
 bool can_read_sizes(const Call *c);  // Not inside a loop or a branch, nor when writing text.
+// Whether a size is 1, for a rule whose result's rank depends on it. Export assumes that a size
+// that varies is not.
+bool size_is_one(Call *c, Size size);
 // A size where C code needs the number itself.
 int64_t constant_from(Call *c, Size size);
 

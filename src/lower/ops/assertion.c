@@ -27,6 +27,10 @@ static Value assert_metadata(Call *c) {
 }
 
 const Op assertion_ops[] = {
+    // Export has already used the answers to these.
+    {"aten.result_type.Tensor aten.result_type.Scalar aten.result_type.Scalar_Tensor "
+     "aten.result_type.Scalar_Scalar aten.promote_types.default aten.can_cast.default",
+     no_result},
     {"aten._assert_scalar.default aten._assert_async.default aten._assert_async.msg", assert_true},
     {"aten.sym_constrain_range.default", constrain_range, .variant = false},
     {"aten.sym_constrain_range_for_size.default", constrain_range, .variant = true},

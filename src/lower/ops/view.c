@@ -84,7 +84,7 @@ static Value squeeze(Call *c) {
   int rank = tensor_rank(t);
   Axes asked = arg_given(c, "1") ? arg_dims(c, "1", rank) : axes_range(0, rank), dims = {0};
   for (int i = 0; i < asked.count; i++)
-    if (size_is(tensor_dim(t, asked.at[i]), 1)) axes_push(&dims, asked.at[i]);
+    if (size_is_one(c, tensor_dim(t, asked.at[i]))) axes_push(&dims, asked.at[i]);
   return result_alias(c, view_squeeze(t, dims));
 }
 
