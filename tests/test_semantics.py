@@ -133,3 +133,7 @@ def test_refuses_inputs_whose_memory_would_change_the_answer():
         program(x, x)
     with pytest.raises(hlow.Error, match="lies in memory"):
         program(randn(3, 2).t(), x)
+
+
+def test_constant_comparisons_are_signed():
+    matches_eager(lambda x: (torch.arange(3) >= torch.tensor(-1), x[torch.arange(3) - 1]), randn(3))
