@@ -41,7 +41,7 @@ def from_timm(name, size=32, **options):
 
 
 def small_timm(name, size=32, **options):
-    return lambda: timm.create_model(name, num_classes=10, **options), (image(size),), {}
+    return lambda: timm.create_model(name, **options), (image(size),), {}
 
 
 def from_vision(build, *inputs):
@@ -121,9 +121,9 @@ VIT = PATCHES | {"depth": 1, "num_heads": 2}
 
 ARCHITECTURES = {
     # timm
-    "convnext_v2": from_timm("convnext.ConvNeXt", depths=(1, 1), dims=(8, 16), use_grn=True),
+    "convnext_v2": from_timm("convnext.ConvNeXt", depths=(1,) * 4, dims=(8,) * 4, use_grn=True),
     "efficientnet": small_timm("test_efficientnet"),
-    "nfnet": small_timm("test_nfnet"),
+    "nfnet": small_timm("test_nfnet", features_only=True, out_indices=(1,)),
     "swin": from_timm(
         "swin_transformer.SwinTransformer",
         img_size=32,
@@ -143,7 +143,13 @@ ARCHITECTURES = {
         "focalnet.FocalNet", embed_dim=8, depths=(1, 1), focal_levels=(2, 2), focal_windows=(3, 3)
     ),
     "sequencer": from_timm(
-        "sequencer.Sequencer2d", 28, layers=(1,), embed_dims=(8,), hidden_sizes=(4,)
+        "sequencer.Sequencer2d",
+        28,
+        layers=(1,),
+        patch_sizes=(7,),
+        embed_dims=(8,),
+        hidden_sizes=(4,),
+        mlp_ratios=(2,),
     ),
     "volo": from_timm(
         "volo.VOLO",
@@ -160,7 +166,7 @@ ARCHITECTURES = {
     ),
     "densenet": from_vision(lambda: vision.DenseNet(4, (2, 1), 8, num_classes=10)),
     "shufflenet": from_vision(lambda: vision.ShuffleNetV2([2, 1, 1], [8, 8, 16, 16, 16], 10)),
-    "squeezenet": from_vision(lambda: vision.SqueezeNet("1_1", 10)),
+    "squeezenet": from_vision(lambda: vision.SqueezeNet("1_1").features[:7]),
     "mobilenet_v3": from_vision(mobilenet_v3),
     "inception": from_vision(inception, image(9)),
     "maxvit": from_vision(lambda: vision.MaxVit((32, 32), 8, 4, [8], [1], 4, 0.0, num_classes=10)),

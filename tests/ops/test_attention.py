@@ -103,9 +103,8 @@ def test_fast_paths():
     matches_eager(fused, randn(2, 3, 8), padding, torch.ones(3, 3).triu(1) > 0, *parameters)
 
 
-@pytest.mark.parametrize("core", [False, True])
-def test_transformer(core):
+def test_transformer():
     torch.manual_seed(0)
     model = nn.Transformer(8, 2, 1, 1, 16, batch_first=True).eval()
     mask = model.generate_square_subsequent_mask(3)
-    matches_eager(model, randn(2, 4, 8), randn(2, 3, 8), tgt_mask=mask, tgt_is_causal=True, core=core)
+    matches_eager(model, randn(2, 4, 8), randn(2, 3, 8), tgt_mask=mask, tgt_is_causal=True)

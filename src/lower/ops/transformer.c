@@ -1,4 +1,4 @@
-// The fused operators behind the fast paths of nn.MultiheadAttention and
+// Fused operators of transformers, such as the fast paths of nn.MultiheadAttention and
 // nn.TransformerEncoderLayer.
 #include <math.h>
 
@@ -102,9 +102,18 @@ static Value encoder_layer(Call *c) {
   return residual(c, x, feed_forward, "norm_weight_2", "norm_bias_2");
 }
 
+// (input, weight, offsets). Hugging Face's mixtures of experts export as this operator of their
+// own.
+static Value experts_product(Call *c) {
+  Value offsets = ir_convert(arg_tensor(c, "2"), HLOW_INT32);
+  return aten(c, "aten._grouped_mm.default",
+              ARGS(*arg_named(c, "0"), *arg_named(c, "1"), as_tensor(offsets)));
+}
+
 const Op transformer_ops[] = {
     {"aten._masked_softmax.default", masked_softmax, PROMOTE_SAME, FLOATS, "self"},
     {"aten._native_multi_head_attention.default", multi_head_attention, .accepts = FLOATS},
     {"aten._transformer_encoder_layer_fwd.default", encoder_layer, .accepts = FLOATS},
+    {"transformers.grouped_mm_fallback.default", experts_product},
     {0},
 };
