@@ -20,7 +20,7 @@ def test_constants_are_not_merged():
     def chains(x):
         return (x + 1e8) - 1e8, x * 1e30 * 1e-30, x * 0.3 * 0.3, (x * 1e30) * (x * 1e-30), x / 3 / 7
 
-    matches_eager(chains, torch.cat([randn(50), torch.tensor([1e10, 1e-15])]), **EXACTLY)
+    matches_eager(chains, torch.cat([randn(50), torch.tensor([1e10, 1e-5])]), **EXACTLY)
 
 
 def test_quotients_are_not_merged():

@@ -42,6 +42,8 @@ static Value fold_floats(Builder *b, Opcode op, DType dtype, double x, double y)
     case IR_SUB:  return ir_scalar(b, dtype, x - y);
     case IR_MUL:  return ir_scalar(b, dtype, x * y);
     case IR_DIV:  return ir_scalar(b, dtype, x / y);
+    case IR_MAX:  return ir_scalar(b, dtype, x >= y || isnan(x) ? x : y);
+    case IR_MIN:  return ir_scalar(b, dtype, x <= y || isnan(x) ? x : y);
     case IR_EQ:   return ir_scalar(b, dtype, x == y);
     case IR_NE:   return ir_scalar(b, dtype, x != y);
     case IR_LT:   return ir_scalar(b, dtype, x < y);

@@ -55,7 +55,7 @@ def test_rrelu_draws_slopes_in_training():
 
 
 def test_refusals():
-    fails_like_eager(F.hardtanh, torch.ones(2, dtype=torch.uint8), match="negative limits")
+    fails_like_eager(lambda x: F.hardtanh(x, -1e9, 1e9), torch.ones(2).half(), match="overflow")
     fails_like_eager(F.leaky_relu, torch.ones(2, dtype=torch.int64), match="int64")
 
 

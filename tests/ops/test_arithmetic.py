@@ -42,7 +42,7 @@ def test_python_numbers_round_as_in_eager(dtype):
 
 def test_mixed_dtypes():
     def functions(b, i, h, zero_dim):
-        return b + b, b * b, b.square(), b + 1, i + b, i * 2.5, i / i, h + i, h * zero_dim, h + 1j
+        return b + b, b * b, b.square(), b + 1, i + b, i * 2.5, i / i, h + i, h * zero_dim, i + 1j
 
     i = torch.tensor([3, -2], dtype=torch.int8)
     matches_eager(functions, i > 0, i, i.bfloat16(), torch.tensor(1.5, dtype=torch.float64))

@@ -44,6 +44,16 @@ def test_python_numbers_out_of_range():
     matches_eager(functions, x, x.to(torch.int8), x > 0)
 
 
+def test_bounds_out_of_range():
+    def bounded(x):
+        return x.clamp(-1, 300), x.clamp(max=256), torch.nn.functional.hardtanh(x)
+
+    x = torch.tensor([0, 1, 200], dtype=torch.uint8)
+    matches_eager(bounded, x)
+    fails_like_eager(lambda x: x.clamp(min=300), x, match="outside the range")
+    fails_like_eager(lambda x: torch.where(x > 0, x, 300), x, match="overflow")
+
+
 def test_choices_promote():
     def functions(i, mask):
         return i.clamp(-1.5, 2), i.clamp(min=-2), torch.where(mask, i, 0.5), torch.where(mask, 1, 2)

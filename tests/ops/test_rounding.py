@@ -38,6 +38,12 @@ def test_nextafter_and_copysign(dtype):
     matches_eager(lambda x, y: (x.copysign(y), x.copysign(-0.0)), x, y.nan_to_num(), **EXACTLY)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_frexp_of_denormals(dtype):
+    tiny = torch.finfo(dtype).tiny
+    matches_eager(torch.frexp, both_signs([tiny, tiny * 0.75, tiny / 64], dtype), **EXACTLY)
+
+
 def test_ldexp_reaches_past_the_range_of_its_power():
     x, n = torch.tensor([2.0**-100, 2.0**100, 0, 3, 3]), torch.tensor([200, -200, 500, 2**40, -2])
     expected = torch.tensor([2.0**100, 2.0**-100, 0, inf, 0.75])

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import special
 
-from harness import matches_eager
+from harness import fails_like_eager, matches_eager
 from points import both_signs, each, edges, pairs
 
 WIDE = [torch.float32, torch.float64]
@@ -66,3 +66,7 @@ def test_other_dtypes_and_shapes():
 
     x = torch.tensor([0, 1, 4])
     matches_eager(functions, x, x > 0, x.bfloat16(), torch.tensor(2.5), torch.ones(0, 2))
+
+
+def test_half_precision_is_refused_where_eager_lacks_it():
+    fails_like_eager(special.bessel_j0, torch.ones(2, dtype=torch.bfloat16), match="bfloat16")

@@ -18,12 +18,18 @@ Value real_copysign(Value magnitude, Value sign) {
 
 Value real_trunc(Value x) { return ir_select(below(x, 0), ir_ceil(x), ir_floor(x)); }
 
+// Arithmetic may flush a denormal, so its bits are converted as an integer, which scales it up.
 Value real_frexp(Value x, Value *exponent) {
-  Value bits = bits_of(x), shift = ir_like(bits, fraction_bits(x));
-  Value power = ir_offset(ir_shift_right(bits_of(ir_abs(x)), shift), 1 - exponent_bias(x));
-  power = constant_if(ir_or(equals(x, 0), ir_not(ir_is_finite(x))), 0, power);
-  *exponent = ir_convert(power, HLOW_INT32);
-  return ir_bitcast(ir_sub(bits, ir_shift_left(power, shift)), ir_dtype(x));
+  Value size = ir_and(bits_of(x), ir_highest(x.b, ir_dtype(bits_of(x))));
+  Value shift = ir_like(size, fraction_bits(x)),
+        is_denormal = equals(ir_shift_right(size, shift), 0);
+  Value is_plain = ir_and(above(size, 0), ir_is_finite(x));
+  size = ir_select(is_denormal, bits_of(ir_convert(size, ir_dtype(x))), size);
+  Value power = ir_offset(ir_shift_right(size, shift), 1 - exponent_bias(x));
+  Value mantissa = ir_bitcast(ir_sub(size, ir_shift_left(power, shift)), ir_dtype(x));
+  power = ir_select(is_denormal, ir_offset(power, 1 - exponent_bias(x) - fraction_bits(x)), power);
+  *exponent = ir_convert(constant_if(ir_not(is_plain), 0, power), HLOW_INT32);
+  return ir_select(is_plain, real_copysign(mantissa, x), x);
 }
 
 // In three steps, as 2^exponent may be out of range where the result is not.

@@ -15,12 +15,12 @@ static Value add_relu(Call *c) {
   return relu(aten(c, "aten.add.Tensor", c->args.at, c->args.count));
 }
 
-// Unlike clamp's, the bounds do not promote.
+// Unlike clamp's, the bounds do not promote: for integers they are truncated.
 static Value hardtanh(Call *c) {
-  Value x = arg_tensor(c, "self");
-  if (ir_dtype_in(x, UNSIGNED) && fmin(arg_float(c, "min_val"), arg_float(c, "max_val")) <= -1)
-    return invalid(c, "hardtanh of an unsigned tensor cannot have negative limits");
-  return ir_clamp(x, arg_element(c, "min_val", c->dtype), arg_element(c, "max_val", c->dtype));
+  DType dtype = dtype_in(c->dtype, INTEGERS) ? HLOW_INT64 : HLOW_FLOAT64;
+  Arg low = as_number(arg_element(c, "min_val", dtype)),
+      high = as_number(arg_element(c, "max_val", dtype));
+  return aten(c, "aten.clamp.default", ARGS(*arg_named(c, "self"), low, high));
 }
 
 static Value threshold(Call *c) {
@@ -139,11 +139,14 @@ static Value gelu(Call *c) {
 
 // ---- Softmax
 
-// log_softmax(x) = (x - max) - log(sum(exp(x - max)))
-static Value log_softmax(Value x, int dim) {
+// log_softmax(x) = (x - max) - log(sum(exp(x - max))). Along the last dimension, PyTorch keeps the
+// sum and its logarithm in the result's dtype.
+static Value log_softmax(Value x, int dim, DType dtype) {
+  DType kept = dim == ir_rank(x) - 1 ? dtype : ir_dtype(x);
   x = ir_rounded(x);
   Value shifted = ir_sub(x, ir_reduce_keep(x, AXES(dim), &MAXIMUM));
-  return ir_sub(shifted, ir_log(ir_reduce_keep(ir_exp(shifted), AXES(dim), &SUM)));
+  Value sum = widen(cast(ir_reduce_keep(ir_exp(shifted), AXES(dim), &SUM), kept));
+  return ir_sub(shifted, widen(cast(ir_log(sum), kept)));
 }
 
 enum { PLAIN, SAFE, LOG };
@@ -155,8 +158,8 @@ static Value softmax(Call *c) {
     return invalid(c, "softmax needs floats, not %s", ir_type_text(self));
   int dim = arg_dim(c, "dim", ir_rank(self));
   Value x = widen(cast(ir_rank(self) ? self : ir_flatten(self), dtype));
-  Value y =
-      c->op->variant == LOG ? log_softmax(x, dim) : ir_softmax(x, dim, c->op->variant == SAFE);
+  Value y = c->op->variant == LOG ? log_softmax(x, dim, dtype)
+                                  : ir_softmax(x, dim, c->op->variant == SAFE);
   return result_strided(c, cast(ir_reshape(y, ir_shape(self)), dtype), (Shape){0});
 }
 

@@ -8,7 +8,7 @@ static Value scaled(Call *c, Value x) {
   if (!can_cast(ir_dtype(alpha), c->dtype == HLOW_BOOL ? HLOW_INT64 : c->dtype))
     return invalid(c, "alpha cannot be %s for a result of dtype %s",
                    ir_dtype_in(alpha, FLOATS) ? "a float" : "complex", hlow_dtype_name(c->dtype));
-  return ir_is_splat_of(alpha, 1) ? x : ir_mul(x, cast(alpha, ir_dtype(x)));
+  return ir_is_splat_of(alpha, 1) ? x : ir_mul(x, arg_element(c, "alpha", c->compute));
 }
 
 static Value add(Call *c) {
@@ -155,8 +155,10 @@ static Value power(Call *c) {
 static Value power_of_scalar(Call *c) {
   Value x = arg_tensor(c, "self"), exponent = arg_number(c, "exponent");
   double n;
-  if (ir_dtype_in(x, EXACT))
-    check(c, ir_ge(exponent, ir_like(exponent, 0)), "integers to negative powers are not allowed");
+  if (ir_dtype_in(x, EXACT)) {
+    check(c, at_least(exponent, 0), "integers to negative powers are not allowed");
+    arg_element(c, "exponent", c->dtype);  // Refuses one that does not fit.
+  }
   if (!ir_as_splat(exponent, &n)) return power(c);
   if (n == floor(n) && n >= 0 && n <= (ir_dtype_in(x, EXACT) ? 64 : 3))
     return repeated_product(x, (int64_t)n);

@@ -64,10 +64,16 @@ static Value heaviside(Value x, Value at_zero) {
   return ir_select(equals(x, 0), at_zero, ir_convert(above(x, 0), ir_dtype(x)));
 }
 
+// A Python number must fit an integer dtype, but may overflow a float one.
+static Value branch(Call *c, const char *name) {
+  bool must_fit = arg_named(c, name)->kind == ARG_NUMBER && dtype_in(c->dtype, INTEGERS);
+  return must_fit ? arg_element(c, name, c->dtype) : arg_tensor(c, name);
+}
+
 static Value where(Call *c) {
   Value condition = arg_tensor(c, "0");
   if (ir_dtype(condition) == HLOW_UINT8) condition = ir_convert(condition, HLOW_BOOL);
-  return ir_select(condition, arg_tensor(c, "1"), arg_tensor(c, "2"));
+  return ir_select(condition, branch(c, "1"), branch(c, "2"));
 }
 
 static Value masked_fill(Call *c) {
@@ -75,8 +81,21 @@ static Value masked_fill(Call *c) {
   return ir_select(arg_tensor(c, "mask"), arg_element(c, "value", ir_dtype(x)), x);
 }
 
+// A Python integer may lie outside the dtype on the side where it then bounds nothing.
+static Value bound(Call *c, const char *name, bool is_lower) {
+  if (arg_named(c, name)->kind != ARG_NUMBER) return arg_tensor(c, name);
+  if (!dtype_in(c->dtype, INTEGERS) || c->dtype == HLOW_UINT64)
+    return arg_element(c, name, c->dtype);
+  Value n = cast(arg_number(c, name), HLOW_INT64);
+  Value low = ir_int_like(n, dtype_int_min(c->dtype)),
+        high = ir_int_like(n, dtype_int_max(c->dtype));
+  check(c, is_lower ? ir_le(n, high) : ir_ge(n, low), "'%s' is outside the range of %s", name,
+        hlow_dtype_name(c->dtype));
+  return cast(ir_clamp(n, low, high), c->dtype);
+}
+
 static Value clamp(Call *c) {
-  Value x = arg_tensor(c, "self"), low = arg_tensor(c, "min"), high = arg_tensor(c, "max");
+  Value x = arg_tensor(c, "self"), low = bound(c, "min", true), high = bound(c, "max", false);
   if (!ir_present(low) && !ir_present(high)) return invalid(c, "clamp needs a min or a max");
   if (ir_present(low)) x = maximum(x, low);
   return ir_present(high) ? minimum(x, high) : x;

@@ -8,7 +8,7 @@ static Value polar(Value length, Value angle) {
 
 static Value angle(Value z) {
   if (ir_dtype_in(z, COMPLEXES)) return ir_atan2(ir_imag(z), ir_real(z));
-  return constant_if(below(z, 0), M_PI, constant_if(at_least(z, 0), 0, z));
+  return ir_select(ir_is_nan(z), z, constant_if(real_signbit(z), M_PI, ir_like(z, 0)));
 }
 
 static Value conj_physical(Call *c) {

@@ -7,12 +7,14 @@
 // The polynomial of degree k + 1, from those of degrees k and k - 1.
 typedef Value (*Recurrence)(Value x, Value k, Value current, Value previous);
 
-// a b - c d
+// a b - c d. Only the first product may fuse with the subtraction, as it does in PyTorch.
 static Value cross(Value a, Value b, Value c, Value d) {
-  return ir_sub(ir_rounded(ir_mul(a, b)), ir_rounded(ir_mul(c, d)));
+  return ir_sub(ir_mul(a, b), ir_rounded(ir_mul(c, d)));
 }
 
 static Value degree(Call *c) {
+  if (c->dtype != c->compute)
+    return invalid(c, "PyTorch defines the polynomials only for float32 and float64");
   Value n = arg_tensor(c, "n");
   return ir_broadcast(cast(n, HLOW_INT64), ir_shape(ir_add(arg_tensor(c, "x"), n)));
 }

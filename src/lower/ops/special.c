@@ -17,14 +17,30 @@ static Value expand(Value self) {
   return f->unary ? f->unary(ir_operand(self, 0)) : f->of_order(ir_operand(self, 0), f->order);
 }
 
+// PyTorch has most special functions only for float32 and float64.
+static Value wide_operand(Call *c, const char *name) {
+  if (c->dtype == c->compute) return arg_tensor(c, name);
+  return invalid(c, "PyTorch does not define this operator for %s", hlow_dtype_name(c->dtype));
+}
+
+static Value wide_special(Call *c) {
+  return ir_composite(c->op->data, (Node){OPERANDS(wide_operand(c, "0"))});
+}
+
 static Value special(Call *c) {
   return ir_composite(c->op->data, (Node){OPERANDS(arg_tensor(c, "0"))});
 }
 
-static Value of_two(Call *c) {
-  Value x = arg_tensor(c, "self"), y = arg_tensor(c, "other");
+static Value broadcast_pair(BinaryFunction function, Value x, Value y) {
   Shape shape = ir_shape(ir_add(x, y));
-  return c->op->binary(ir_broadcast(x, shape), ir_broadcast(y, shape));
+  return function(ir_broadcast(x, shape), ir_broadcast(y, shape));
+}
+
+static Value igamma(Value a, Value x) { return broadcast_pair(special_igamma, a, x); }
+static Value igammac(Value a, Value x) { return broadcast_pair(special_igammac, a, x); }
+
+static Value zeta(Call *c) {
+  return broadcast_pair(special_zeta, wide_operand(c, "self"), arg_tensor(c, "other"));
 }
 
 // (1 + erf(x / sqrt(2))) / 2, where PyTorch rounds each step to the dtype
@@ -73,62 +89,60 @@ static Value mvlgamma(Call *c) {
 
 #define FUNCTION(names, function) \
   { names, unary_rule, PROMOTE_INT_TO_FLOAT, ORDERED, .unary = (function) }
-#define COMPOSITE(names, name, ...)                                           \
-  {                                                                           \
-    names, special, PROMOTE_INT_TO_FLOAT, ORDERED, .data = &(const Special) { \
-      {name, expand, true}, __VA_ARGS__                                       \
-    }                                                                         \
+#define COMPOSITE(names, rule, name, ...)                                  \
+  {                                                                        \
+    names, rule, PROMOTE_INT_TO_FLOAT, ORDERED, .data = &(const Special) { \
+      {name, expand, true}, __VA_ARGS__                                    \
+    }                                                                      \
   }
-#define BESSEL(names, function, n) \
-  COMPOSITE(names, #function #n, .of_order = (function), .order = (n))
+#define UNARY(names, rule, function) COMPOSITE(names, rule, #function, function)
+#define BESSEL(names, rule, function, n) COMPOSITE(names, rule, #function #n, NULL, function, n)
 
 const Op special_ops[] = {
     FUNCTION("aten.erf.default aten.special_erf.default prims.erf.default", ir_erf),
     FUNCTION("aten.erfc.default aten.special_erfc.default prims.erfc.default", ir_erfc),
-    FUNCTION("aten.special_erfcx.default prims.erfcx.default", ir_erfcx),
-    COMPOSITE("aten.erfinv.default aten.special_erfinv.default prims.erf_inv.default", "erfinv",
-              special_erfinv),
+    UNARY("aten.special_erfcx.default prims.erfcx.default", wide_special, ir_erfcx),
+    UNARY("aten.erfinv.default aten.special_erfinv.default prims.erf_inv.default", special,
+          special_erfinv),
     {"aten.special_ndtr.default", ndtr, PROMOTE_INT_TO_FLOAT, ORDERED},
-    COMPOSITE("aten.special_ndtri.default prims.ndtri.default", "ndtri", special_ndtri),
-    FUNCTION("aten.special_log_ndtr.default", special_log_ndtr),
+    UNARY("aten.special_ndtri.default prims.ndtri.default", wide_special, special_ndtri),
+    UNARY("aten.special_log_ndtr.default", wide_special, special_log_ndtr),
     FUNCTION("aten.special_entr.default", entr),
 
-    COMPOSITE("aten.lgamma.default aten.special_gammaln.default prims.lgamma.default", "lgamma",
-              special_lgamma),
+    UNARY("aten.lgamma.default aten.special_gammaln.default prims.lgamma.default", special,
+          special_lgamma),
     {"aten.mvlgamma.default aten.special_multigammaln.default", mvlgamma, PROMOTE_INT_TO_FLOAT,
      REALS},
-    COMPOSITE("aten.digamma.default aten.special_digamma.default aten.special_psi.default "
-              "prims.digamma.default",
-              "digamma", special_digamma),
+    UNARY("aten.digamma.default aten.special_digamma.default aten.special_psi.default "
+          "prims.digamma.default",
+          special, special_digamma),
     {"aten.polygamma.default aten.special_polygamma.default", polygamma, PROMOTE_INT_TO_FLOAT,
      ORDERED},
     {"aten.polygamma_.default", polygamma_in_place, PROMOTE_DEFAULT, FLOATS},
     {"aten.special_zeta.default aten.special_zeta.self_scalar aten.special_zeta.other_scalar "
      "prims.zeta.default",
-     of_two, PROMOTE_INT_TO_FLOAT, ORDERED, .binary = special_zeta},
-    {"aten.igamma.default aten.special_gammainc.default prims.igamma.default", of_two,
-     PROMOTE_DEFAULT, FLOATS, .binary = special_igamma},
-    {"aten.igammac.default aten.special_gammaincc.default prims.igammac.default", of_two,
-     PROMOTE_DEFAULT, FLOATS, .binary = special_igammac},
+     zeta, PROMOTE_INT_TO_FLOAT, ORDERED},
+    {"aten.igamma.default aten.special_gammainc.default prims.igamma.default", binary_rule,
+     PROMOTE_DEFAULT, FLOATS, .binary = igamma},
+    {"aten.igammac.default aten.special_gammaincc.default prims.igammac.default", binary_rule,
+     PROMOTE_DEFAULT, FLOATS, .binary = igammac},
 
-    BESSEL("aten.special_bessel_j0.default prims.bessel_j0.default", bessel_j, 0),
-    BESSEL("aten.special_bessel_j1.default prims.bessel_j1.default", bessel_j, 1),
-    BESSEL("aten.special_bessel_y0.default", bessel_y, 0),
-    BESSEL("aten.special_bessel_y1.default", bessel_y, 1),
-    BESSEL("aten.i0.default aten.special_i0.default aten.special_modified_bessel_i0.default "
-           "prims.bessel_i0.default",
-           bessel_i, 0),
-    BESSEL(
-        "aten.special_i1.default aten.special_modified_bessel_i1.default prims.bessel_i1.default",
-        bessel_i, 1),
-    BESSEL("aten.special_i0e.default prims.bessel_i0e.default", bessel_i_scaled, 0),
-    BESSEL("aten.special_i1e.default prims.bessel_i1e.default", bessel_i_scaled, 1),
-    BESSEL("aten.special_modified_bessel_k0.default", bessel_k, 0),
-    BESSEL("aten.special_modified_bessel_k1.default", bessel_k, 1),
-    BESSEL("aten.special_scaled_modified_bessel_k0.default", bessel_k_scaled, 0),
-    BESSEL("aten.special_scaled_modified_bessel_k1.default", bessel_k_scaled, 1),
-    FUNCTION("aten.special_spherical_bessel_j0.default prims.spherical_bessel_j0.default",
-             spherical_j0),
-    COMPOSITE("aten.special_airy_ai.default", "airy_ai", special_airy_ai),
+    BESSEL("aten.special_bessel_j0.default prims.bessel_j0.default", wide_special, bessel_j, 0),
+    BESSEL("aten.special_bessel_j1.default prims.bessel_j1.default", wide_special, bessel_j, 1),
+    BESSEL("aten.special_bessel_y0.default", wide_special, bessel_y, 0),
+    BESSEL("aten.special_bessel_y1.default", wide_special, bessel_y, 1),
+    BESSEL("aten.i0.default aten.special_i0.default prims.bessel_i0.default", special, bessel_i, 0),
+    BESSEL("aten.special_i1.default prims.bessel_i1.default", special, bessel_i, 1),
+    BESSEL("aten.special_i0e.default prims.bessel_i0e.default", special, bessel_i_scaled, 0),
+    BESSEL("aten.special_i1e.default prims.bessel_i1e.default", special, bessel_i_scaled, 1),
+    BESSEL("aten.special_modified_bessel_i0.default", wide_special, bessel_i, 0),
+    BESSEL("aten.special_modified_bessel_i1.default", wide_special, bessel_i, 1),
+    BESSEL("aten.special_modified_bessel_k0.default", wide_special, bessel_k, 0),
+    BESSEL("aten.special_modified_bessel_k1.default", wide_special, bessel_k, 1),
+    BESSEL("aten.special_scaled_modified_bessel_k0.default", wide_special, bessel_k_scaled, 0),
+    BESSEL("aten.special_scaled_modified_bessel_k1.default", wide_special, bessel_k_scaled, 1),
+    UNARY("aten.special_spherical_bessel_j0.default prims.spherical_bessel_j0.default",
+          wide_special, spherical_j0),
+    UNARY("aten.special_airy_ai.default", wide_special, special_airy_ai),
     {0},
 };
