@@ -296,6 +296,8 @@ static Value reinterpret(Value x, const Type *type) {
   x = as_plain(x);
   int ratio = dtype_bits(plain) / dtype_bits(ir_dtype(x));
   if (ratio > 1) x = ir_reshape(x, shape_insert(shape, shape.rank, size_of(ratio)));
+  // XLA merges two casts that change the width into one whose shapes do not fit.
+  if (dtype_bits(plain) != dtype_bits(ir_dtype(x))) x = ir_barrier(x);
   x = ir_reshape(ir_bitcast(x, plain), shape);
   if (!dtype_in(type->dtype, COMPLEXES)) return ir_convert(x, type->dtype);
   return ir_complex(ir_pick(x, shape.rank - 1, size_of(0)), ir_pick(x, shape.rank - 1, size_of(1)));

@@ -103,9 +103,10 @@ static Value cartesian_prod(Call *c) {
   if (!columns.count) return invalid(c, "a product needs at least one vector");
   Shape grid = {0};
   for (int i = 0; i < columns.count; i++) shape_push(&grid, ir_numel(vector(c, columns.at[i])));
+  if (columns.count == 1) return result_alias(c, to_alias(c, arg_list(c, "tensors").at));
   for (int i = 0; i < columns.count; i++)
     columns.at[i] = ir_flatten(ir_broadcast_in(columns.at[i], grid, AXES(i)));
-  return columns.count == 1 ? columns.at[0] : ir_stack(columns.at, columns.count, 1);
+  return ir_stack(columns.at, columns.count, 1);
 }
 
 // The points of an r-dimensional grid whose coordinates ascend.

@@ -26,22 +26,32 @@ static Value float32_progression(Builder *b, double start, double step, Size len
 
 typedef struct {
   Arg start, end, step;
-  bool whole;  // All three are integers.
 } Bounds;
 
 static Bounds bounds_arg(Call *c) {
-  Bounds r = {arg_given(c, "start") ? *arg_named(c, "start") : as_int(c, 0), *arg_named(c, "end"),
-              arg_given(c, "step") ? *arg_named(c, "step") : as_int(c, 1)};
-  r.whole = ir_dtype_in(to_number(c, &r.start), EXACT) &&
-            ir_dtype_in(to_number(c, &r.end), EXACT) && ir_dtype_in(to_number(c, &r.step), EXACT);
-  return r;
+  return (Bounds){arg_given(c, "start") ? *arg_named(c, "start") : as_int(c, 0),
+                  *arg_named(c, "end"),
+                  arg_given(c, "step") ? *arg_named(c, "step") : as_int(c, 1)};
+}
+
+static bool are_integers(Call *c, Bounds r) {
+  return ir_dtype_in(to_number(c, &r.start), EXACT) && ir_dtype_in(to_number(c, &r.end), EXACT) &&
+         ir_dtype_in(to_number(c, &r.step), EXACT);
+}
+
+// 2.0 becomes 2, so that a range up to a size need not know that size.
+static Arg as_whole_if_exact(Call *c, Arg bound) {
+  Value number = to_number(c, &bound);
+  double value;
+  bool exact = ir_as_splat(number, &value) && fabs(value) < 0x1p53 && value == floor(value);
+  return exact ? as_int(c, (int64_t)value) : bound;
 }
 
 enum { EXCLUSIVE, INCLUSIVE };  // Of the end.
 
 static Size stepped_length(Call *c, Bounds r) {
   bool inclusive = c->op->variant == INCLUSIVE;
-  if (r.whole) {
+  if (are_integers(c, r)) {
     Size span = size_sub(to_size(c, &r.end), to_size(c, &r.start)), step = to_size(c, &r.step);
     if (size_is(step, 0)) invalid(c, "the step must not be zero");
     REQUIRE_LE(c, 0, size_mul(span, step), "the step leads away from the end");
@@ -57,9 +67,11 @@ static Size stepped_length(Call *c, Bounds r) {
 // For an integer dtype the start and the step are truncated, after the elements are counted.
 static Value stepped(Call *c, Bounds r, DType dtype) {
   if (!dtype_in(dtype, REALS)) return invalid(c, "a range cannot be %s", hlow_dtype_name(dtype));
+  r = (Bounds){as_whole_if_exact(c, r.start), as_whole_if_exact(c, r.end),
+               as_whole_if_exact(c, r.step)};
   Size length = stepped_length(c, r);
   Value start = to_number(c, &r.start), step = to_number(c, &r.step);
-  if (r.whole || dtype_in(dtype, INTEGERS))
+  if (are_integers(c, r) || dtype_in(dtype, INTEGERS))
     return cast(progression(start, step, length, HLOW_INT64), dtype);
   if (dtype == HLOW_FLOAT64) return progression(start, step, length, dtype);
   return cast(float32_progression(c->b, to_float(c, &r.start), to_float(c, &r.step), length),
@@ -68,7 +80,7 @@ static Value stepped(Call *c, Bounds r, DType dtype) {
 
 static Value arange(Call *c) {
   Bounds r = bounds_arg(c);
-  return stepped(c, r, arg_dtype(c, "dtype", r.whole ? HLOW_INT64 : default_dtype(c)));
+  return stepped(c, r, arg_dtype(c, "dtype", are_integers(c, r) ? HLOW_INT64 : default_dtype(c)));
 }
 
 // Here they are truncated first.
@@ -106,26 +118,23 @@ static DType spaced_dtype(Call *c, Size steps) {
 }
 
 // The first half counts from the start and the second from the end, so that both ends are exact.
-// Each operation rounds to `dtype`, as PyTorch's do.
-static Value spaced(Value start, Value end, Value span, Size steps, DType dtype) {
+static Value spaced(Value start, Value end, Value span, Size steps) {
   Builder *b = start.b;
   Value i = ir_range(b, HLOW_INT64, steps), last = ir_size(b, HLOW_INT64, size_sub(steps, 1));
-  Value step = cast(ir_div(widen(span), widen(cast(last, dtype))), dtype);
-  Value early = ir_lt(i, ir_size(b, HLOW_INT64, size_div(steps, 2)));
-  Value distance = cast(ir_select(early, i, ir_sub(i, last)), dtype);
-  Value offset = cast(ir_mul(widen(step), widen(distance)), dtype);
-  Value values = cast(ir_add(widen(ir_select(early, start, end)), widen(offset)), dtype);
-  return ir_select(ir_eq(last, ir_like(last, 0)), start, values);
+  Value step = ir_div(span, cast(ir_max(last, ir_like(last, 1)), ir_dtype(span)));
+  Value early = ir_lt(i, ir_size(b, HLOW_INT64, size_max(size_div(steps, 2), 1)));
+  Value distance = cast(ir_select(early, i, ir_sub(i, last)), ir_dtype(span));
+  return ir_add(ir_select(early, start, end), ir_mul(step, distance));
 }
 
 static Value linspace(Call *c) {
   Size steps = arg_size(c, "steps");
-  DType dtype = spaced_dtype(c, steps), compute = dtype_in(dtype, EXACT) ? HLOW_FLOAT64 : dtype;
+  DType dtype = spaced_dtype(c, steps);
+  DType compute = dtype_in(dtype, EXACT) ? HLOW_FLOAT64 : dtype_widened(dtype);
   Value start = arg_element(c, "start", dtype);
   if (size_le(steps, 1) == YES) return ir_broadcast(start, SHAPE(steps));
   Value from = cast(start, compute), to = cast(arg_element(c, "end", dtype), compute);
-  Value span = cast(ir_sub(widen(to), widen(from)), compute);
-  return cast(spaced(from, to, span, steps, compute), dtype);
+  return cast(spaced(from, to, ir_sub(to, from), steps), dtype);
 }
 
 // The power magnifies any error in the exponent, so real ones are float64, as PyTorch's are.
@@ -139,8 +148,7 @@ static Value logspace(Call *c) {
     Value start = arg_element(c, "start", dtype), end = arg_element(c, "end", dtype);
     Value span = dtype_in(dtype, INEXACT) ? cast(ir_sub(widen(end), widen(start)), dtype)
                                           : ir_sub(cast(end, HLOW_INT64), cast(start, HLOW_INT64));
-    exponents =
-        spaced(cast(start, compute), cast(end, compute), cast(span, compute), steps, compute);
+    exponents = spaced(cast(start, compute), cast(end, compute), cast(span, compute), steps);
   }
   return cast(ir_pow(base, exponents), dtype);
 }
