@@ -9,6 +9,14 @@ void require_dtype_of(Call *c, Value source, Value destination) {
             ir_type_text(destination));
 }
 
+Value checked_broadcast(Call *c, Value x, Shape shape) {
+  for (int d = 0, added = shape.rank - ir_rank(x); added >= 0 && d < ir_rank(x); d++)
+    if (!size_is(ir_dim(x, d), 1))
+      REQUIRE_EQ(c, ir_dim(x, d), shape.dims[added + d], "%s does not broadcast to %s",
+                 ir_type_text(x), shape_text(c->b->arena, shape));
+  return ir_broadcast(x, shape);
+}
+
 void require_int64(Call *c, const char *name) {
   Value index = arg_tensor(c, name);
   if (ir_dtype(index) != HLOW_INT64)
@@ -96,6 +104,13 @@ static Value one_hot(Call *c) {
 
 // ---- Advanced indexing
 
+int lone_index(Args indices) {
+  int found = -1, count = 0;
+  for (int i = 0; i < indices.count; i++)
+    if (indices.at[i].kind != ARG_NONE) found = i, count++;
+  return count == 1 ? found : -1;
+}
+
 bool is_mask_at(Call *c, Value index, Value x, int dim) {
   if (ir_dtype(index) != HLOW_BOOL && ir_dtype(index) != HLOW_UINT8) return false;
   int end = dim + ir_rank(index);
@@ -131,14 +146,18 @@ static Selection select_unchecked(Call *c, Value x, Args indices) {
     } else if (!ir_present(index)) {
       dim++;
     } else if (is_mask_at(c, index, x, dim)) {
-      Values positions = mask_positions(c, index);
-      for (int d = 0; d < positions.count && !failed(c); d++)
-        add_index(c, &s, dim++, positions.at[d]);
+      // Beside other indices, a mask with one true element broadcasts, so its count must be known.
+      bool is_read = lone_index(indices) < 0 && can_read_sizes(c);
+      Value coordinates =
+          mask_coordinates(index, is_read ? size_from(c, mask_count(index)) : mask_size(c, index));
+      for (int d = 0; d < ir_rank(index) && !failed(c); d++)
+        add_index(c, &s, dim++, ir_pick(coordinates, 0, size_of(d)));
     } else {
       add_index(c, &s, dim++, ir_convert(as_index(c, index), HLOW_INT64));
     }
   }
   if (!s.dims.count) add_index(c, &s, 0, invalid(c, "at least one index must be a tensor"));
+  for (int i = 0; i < s.dims.count; i++) checked_broadcast(c, s.indices[i], s.shape);
   s.order = result_order(s.dims, s.shape.rank, ir_rank(x));
   s.shape = shape_join(s.shape, shape_drop(ir_shape(x), s.dims));
   return s;

@@ -18,6 +18,8 @@ Selection select_by(Call *c, Value x, Args indices);
 // The same with the integers clamped to their dimensions, so that none is out of range.
 Selection select_clamped(Call *c, Value x, Args indices);
 
+// The position of the only index that is not None, or -1.
+int lone_index(Args indices);
 // Whether `index` is a mask. If so, it must match the dimensions of `x` from `dim` on.
 bool is_mask_at(Call *c, Value index, Value x, int dim);
 
@@ -25,6 +27,8 @@ bool is_mask_at(Call *c, Value index, Value x, int dim);
 Value arg_index(Call *c, const char *name, Size size, bool wrap);
 Value arg_index_vector(Call *c, const char *name, Size size, bool wrap);
 
+// ir_broadcast, checking at run time the sizes that depend on data.
+Value checked_broadcast(Call *c, Value x, Shape shape);
 void require_int64(Call *c, const char *name);
 void require_dtype_of(Call *c, Value source, Value destination);
 
@@ -37,6 +41,7 @@ Value at_least_1d(Value x);
 // ---- Masks (mask.c). An element that is not zero is true.
 
 Value mask_count(Value mask);
+Size mask_size(Call *c, Value mask);  // The same, as a size that depends on data.
 // For each element, how many true ones come before it in row-major order.
 Value mask_ranks(Value mask);
 // The coordinates of the first `count` true elements, as int64[rank, count]. Zeros make up for any

@@ -34,12 +34,10 @@ Value mask_coordinates(Value mask, Size count) {
   return ir_stack(coordinates, ir_rank(mask), 0);
 }
 
-static Size selected_size(Call *c, Value mask) {
-  return size_up_to(c, mask_count(mask), ir_numel(mask));
-}
+Size mask_size(Call *c, Value mask) { return size_up_to(c, mask_count(mask), ir_numel(mask)); }
 
 Values mask_positions(Call *c, Value mask) {
-  Value coordinates = mask_coordinates(mask, selected_size(c, mask));
+  Value coordinates = mask_coordinates(mask, mask_size(c, mask));
   Values positions = {0};
   for (int d = 0; d < ir_rank(mask); d++)
     VEC_PUSH(c->b->arena, positions, ir_pick(coordinates, 0, size_of(d)));
@@ -48,7 +46,7 @@ Values mask_positions(Call *c, Value mask) {
 
 static Value nonzero(Call *c) {
   Value x = arg_tensor(c, "self");
-  return ir_swap_dims(mask_coordinates(x, selected_size(c, x)), 0, 1);
+  return ir_swap_dims(mask_coordinates(x, mask_size(c, x)), 0, 1);
 }
 
 static Value nonzero_by_dimension(Call *c) {
@@ -77,7 +75,7 @@ static Value mask_arg(Call *c, Value *x) {
 
 static Value masked_select(Call *c) {
   Value x = arg_tensor(c, "self"), mask = mask_arg(c, &x);
-  return compacted(x, mask, selected_size(c, mask));
+  return compacted(x, mask, mask_size(c, mask));
 }
 
 static Value filled_in_order(Call *c, Value x, Value source) {

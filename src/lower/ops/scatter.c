@@ -4,8 +4,8 @@
 
 // ---- Advanced indexing
 
-static Value put_selected(Value x, Selection s, Value values, BinaryFunction combine) {
-  values = ir_broadcast(values, shape_pick(s.shape, s.order));
+static Value put_selected(Call *c, Value x, Selection s, Value values, BinaryFunction combine) {
+  values = checked_broadcast(c, values, shape_pick(s.shape, s.order));
   return ir_scatter(x, s.dims, s.indices, ir_transpose(values, axes_inverse(s.order)), combine);
 }
 
@@ -17,26 +17,19 @@ static Value put_through_mask(Call *c, Value x, int dim, Value mask, Value value
   Shape others = shape_drop(ir_shape(x), covered);
   int after = others.rank - dim;
   Size rows = after < ir_rank(values) ? ir_dim(values, -1 - after) : size_of(1);
-  values = ir_broadcast(values, shape_insert(others, dim, rows));
+  values = checked_broadcast(c, values, shape_insert(others, dim, rows));
   if (size_is(rows, 1)) {
     values =
         ir_broadcast_in(ir_squeeze(values, dim), ir_shape(x), axes_others(covered, ir_rank(x)));
   } else {
-    Value count = mask_count(mask);
-    check_values(c, ir_eq(count, ir_size(c->b, HLOW_INT64, rows)), count,
+    // A size that varies may still turn out to be 1.
+    Value count = mask_count(mask), last = ir_size(c->b, HLOW_INT64, size_sub(rows, 1));
+    check_values(c, ir_or(ir_eq(count, ir_offset(last, 1)), ir_eq(last, ir_like(last, 0))), count,
                  "the mask picks {} places for %s values", size_text(c->b->arena, rows));
-    values = ir_take(values, dim, mask_ranks(mask));
+    values = ir_take(values, dim, ir_min(mask_ranks(mask), last));
   }
   mask = ir_broadcast_in(ir_convert(mask, HLOW_BOOL), ir_shape(x), covered);
   return ir_select(mask, combine ? combine(x, values) : values, x);
-}
-
-// The position of the only index that is not None, or -1.
-static int lone_index(Args indices) {
-  int found = -1, count = 0;
-  for (int i = 0; i < indices.count; i++)
-    if (indices.at[i].kind != ARG_NONE) found = i, count++;
-  return count == 1 ? found : -1;
 }
 
 static Value index_put(Call *c) {
@@ -52,7 +45,7 @@ static Value index_put(Call *c) {
   require_dtype_of(c, values, x);
   if (failed(c)) return x;
   if (is_masked) return put_through_mask(c, x, lone, mask, values, combine);
-  return put_selected(x, select_by(c, x, indices), values, combine);
+  return put_selected(c, x, select_by(c, x, indices), values, combine);
 }
 
 static Value masked_index_accumulate(Call *c) {
@@ -60,7 +53,7 @@ static Value masked_index_accumulate(Call *c) {
   if (ir_is_empty(x)) return x;
   require_dtype_of(c, values, x);
   values = ir_select(arg_tensor(c, "mask"), values, ir_like(values, 0));
-  return put_selected(x, select_clamped(c, x, arg_list(c, "indices")), values, ir_add);
+  return put_selected(c, x, select_clamped(c, x, arg_list(c, "indices")), values, ir_add);
 }
 
 static Value put(Call *c) {
@@ -167,7 +160,7 @@ static Value slices_arg(Call *c, const char *name, Value x, Places at) {
   Value source = at_least_1d(arg_tensor(c, name));
   Shape expected = shape_with(ir_shape(at_least_1d(x)), at.dim, ir_numel(at.index));
   require_dtype_of(c, source, x);
-  if (shape_eq(ir_shape(source), expected) != NO) return source;
+  if (shape_eq(ir_shape(source), expected) != NO) return checked_broadcast(c, source, expected);
   return invalid(c, "'%s' is %s, but must have the shape %s", name, ir_type_text(source),
                  shape_text(c->b->arena, expected));
 }

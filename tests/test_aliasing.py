@@ -1,0 +1,312 @@
+"""Views and writes must reach every alias as they do in eager PyTorch."""
+
+import copy
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import hlow
+from harness import assert_call_matches, fails_like_eager, lowered, matches_eager, randn
+
+aten = torch.ops.aten
+
+# ---- Random programs. A step is drawn for the tensors at hand, and then replayed on any like them.
+
+DTYPES = [torch.bool, torch.int16, torch.int64, torch.float32, torch.float64, torch.complex64]
+
+
+def addresses(t):
+    end = t.storage_offset() + sum(n * s for n, s in zip(t.shape, t.stride(), strict=True)) + 1
+    return torch.arange(end).as_strided(t.shape, t.stride(), t.storage_offset())
+
+
+def overlaps_itself(t):
+    return addresses(t).unique().numel() < t.numel()
+
+
+def random_shape(rng, numel):
+    sizes = []
+    for _ in range(rng.randint(0, 2)):
+        sizes.append(rng.choice([n for n in range(1, numel + 1) if numel % n == 0] or [1]))
+        numel //= sizes[-1]
+    return [*sizes, numel]
+
+
+def random_view(rng, t, core):
+    """Gives a view of a tensor like `t`, or a copy where PyTorch's strides call for one."""
+    rank = max(t.dim(), 1)
+    a, b = rng.randrange(-rank, rank), rng.randrange(-rank, rank)
+    size = t.shape[a] if t.dim() else 1
+    start, step = rng.randint(-size, size - 1) if size else 0, rng.randint(1, 3)
+    order, shape = rng.sample(range(t.dim()), t.dim()), random_shape(rng, t.numel())
+    views = [
+        lambda t: aten.slice(t, a, start, None, step),
+        lambda t: aten.slice(t, a, None, start or None),
+        lambda t: t.select(a, start),
+        lambda t: t.permute(order),
+        lambda t: t.movedim(a, b),
+        lambda t: t.mT,
+        lambda t: t.unsqueeze(a),
+        lambda t: t.squeeze(),
+        lambda t: t.view(shape),
+        lambda t: t.reshape(shape),
+        lambda t: t.flatten(),
+        lambda t: t.ravel(),
+        lambda t: t.contiguous(),
+        lambda t: t.to(torch.float32),
+        lambda t: t.detach(),
+        lambda t: t.diagonal(step - 2, a, b),
+        lambda t: t.chunk(step, a)[-1],
+        lambda t: t.tensor_split(step, a)[0],
+        lambda t: t.unbind(a)[start],
+    ]
+    # Making a graph functional does not keep the meaning of writes through these.
+    if not core:
+        views += [
+            lambda t: t.expand(2, *t.shape),
+            lambda t: t.unfold(a, 2, step),
+            lambda t: t.as_strided(t.shape[::-1], t.stride()[::-1]),
+            lambda t: t.detach().transpose_(a, b),
+            lambda t: t.conj(),
+            lambda t: t.mH,
+            lambda t: t.real,
+            lambda t: t.imag,
+            lambda t: torch.view_as_real(t),
+            lambda t: t.view({torch.int64: torch.int32, torch.int16: torch.uint8}[t.dtype]),
+        ]
+    return rng.choice(views)
+
+
+def random_write(rng, t):
+    """Writes to a tensor like `t`, from another that may broadcast and be of another dtype."""
+    dim, number = rng.randrange(max(t.dim(), 1)), rng.randint(2, 5)
+    writes = [
+        lambda t, u: t.add_(number),
+        lambda t, u: t.neg_(),
+        lambda t, u: t.fill_(number),
+        lambda t, u: t.zero_(),
+        lambda t, u: t.copy_(u),
+        lambda t, u: t.add_(u),
+        lambda t, u: t.sub_(u, alpha=2),
+        lambda t, u: t.add_(t),
+        lambda t, u: torch.add(u.expand(t.shape), number, out=t),
+        lambda t, u: t.masked_fill_(u != 0, number),
+        lambda t, u: t.index_put_((t.real > 0,), t.new_full((), -number)),
+        lambda t, u: t.index_fill_(dim, torch.arange(-1, 0), number),
+        lambda t, u: t.index_add_(dim, torch.zeros(t.shape[dim], dtype=torch.long), t.clone()),
+        lambda t, u: t.tril_(),
+        lambda t, u: t.cumsum_(dim),
+    ]
+    return rng.choice(writes)
+
+
+def random_step(rng, pool, core):
+    """A function that extends or changes a list of tensors like `pool`."""
+    recent = max(rng.randrange(len(pool)) for _ in range(2))
+    other, kind = rng.randrange(len(pool)), rng.random()
+    if kind < 0.55:
+        view = random_view(rng, pool[recent], core)
+        return lambda pool: pool.append(view(pool[recent]))
+    if kind < 0.65 or overlaps_itself(pool[recent]):
+        return lambda pool: pool.append(pool[recent] + pool[other])
+    write = random_write(rng, pool[recent])
+    # What PyTorch gives for an operand that overlaps the destination depends on its loops.
+    return lambda pool: write(pool[recent], pool[other].clone())
+
+
+class Chain(torch.nn.Module):
+    """Returns every tensor that its steps made from two inputs, a buffer and a temporary."""
+
+    def __init__(self, seed, core):
+        super().__init__()
+        rng = random.Random(seed)
+
+        def whole_numbers(*shape):
+            parts = (randn(*shape, dtype=torch.int64, seed=rng.randrange(99)) for _ in range(2))
+            dtype = rng.choice(DTYPES)
+            return (next(parts) + (1j * next(parts) if dtype.is_complex else 0)).to(dtype)
+
+        self.register_buffer("state", whole_numbers(4, 4))
+        self.inputs = [whole_numbers(3, 4), whole_numbers(4, 3, 2).permute(2, 1, 0)]
+        self.steps = []
+        pool = self.start(*copy.deepcopy([*self.inputs, self.state]))
+        while len(self.steps) < 30:
+            step = random_step(rng, pool, core)
+            try:
+                step(pool)
+            except (RuntimeError, IndexError, KeyError, TypeError):
+                continue
+            self.steps.append(step)
+
+    @staticmethod
+    def start(x, y, state):
+        return [x, y, state, y.clone()]
+
+    def forward(self, x, y):
+        pool = self.start(x, y, self.state)
+        for step in self.steps:
+            step(pool)
+        return [t.clone() for t in pool]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("seed", "core"), [(seed, False) for seed in range(16)] + [(seed, True) for seed in range(4)]
+)
+def test_random_chain(seed, core):
+    chain = Chain(seed, core)
+    program = lowered(chain, *chain.inputs, core=core)
+    for _ in range(2):
+        assert_call_matches(program, chain, chain.inputs, rtol=0, atol=0)
+
+
+# ---- What chance would seldom reach
+
+
+def test_writes_to_part_of_an_overlapping_view():
+    def writes(x):
+        windows, repeated, filled = x.clone(), x.clone(), x.clone()
+        windows.unfold(1, 3, 1)[:, 1].mul_(2)
+        repeated.expand(3, 2, 6)[1, :, ::2].add_(1)
+        filled[:, :1].expand(2, 5).fill_(7)
+        x.as_strided((3, 4), (2, 1))[::2].neg_()
+        return windows, repeated, filled
+
+    matches_eager(writes, randn(2, 6))
+
+
+def test_refuses_a_write_whose_elements_overlap():
+    with pytest.raises(hlow.Error, match="share memory"):
+        lowered(lambda x: x.clone().unfold(0, 3, 1).add_(1), randn(6))(randn(6))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [lambda x: x[1:].copy_(x[:-1]), lambda x: x.add_(x.t()), lambda x: x.div_(x[0])],
+)
+def test_refuses_an_operand_that_overlaps_in_part(write):
+    fails_like_eager(write, randn(3, 3), match="shares some of its memory")
+
+
+def test_overlaps_that_pytorch_allows():
+    def writes(x):
+        x[:, :-1] = x[:, 1:]
+        x[0] += x[1]
+        x[:] = x[2].clone()
+        x.mul_(x)
+        return x.clone().fill_(x[0, 1]), x.masked_fill_(x > 1, x[0, 0])
+
+    matches_eager(writes, randn(3, 4))
+
+
+def test_writes_through_other_dtypes_and_signs():
+    def writes(z, x):
+        z.conj().imag[0].add_(1)
+        z.mH[1].mul_(2j)
+        torch.view_as_real(z).as_strided((2, 2), (4, 3), 1).neg_()
+        z.conj().resolve_conj().zero_()
+        z.resolve_conj()[1, 0].add_(5)
+        x.view(torch.int32).bitwise_and_(0x7FFF0000)
+        torch.view_as_complex(x.view(3, 2)).mul_(1j)
+        return z.conj().as_strided((3,), (2,)) + 0, x[2:].view(torch.int64).as_strided(
+            (2,), (1,), 0
+        )
+
+    matches_eager(writes, randn(2, 3, dtype=torch.complex64), randn(6))
+
+
+def test_as_strided_within_a_tensor_that_has_gaps():
+    def strided(x):
+        x.as_strided((2, 2), (12, 2)).add_(1)
+        return x.as_strided((3,), (5,), 9) + 0, x[1].as_strided((2, 2), (1, 1)) + 0
+
+    def given():
+        return randn(5, 6)[1:, 1:4]
+
+    program, ours, theirs = lowered(strided, given()), given(), given()
+    torch.testing.assert_close((program(ours), ours), (strided(theirs), theirs))
+    with pytest.raises(hlow.Error, match="outside the tensor"):
+        lowered(lambda x: x.as_strided((4,), (1,)) + 0, given())(given())
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
+def test_resizing_keeps_aliases():
+    def resizes(x):
+        grown, shrunk, reused, other = x.clone(), x.t().clone(), x.clone(), x.new_empty(0)
+        row = grown[1]
+        grown.resize_(4, 3)[2:] = 1
+        grown.mul_(2)
+        shrunk.detach().resize_(4).add_(1)
+        torch.add(x[0], 1, out=reused.detach())
+        other.set_(shrunk[0]).neg_()
+        return grown, row, shrunk, reused, other
+
+    matches_eager(resizes, randn(2, 3))
+
+
+def test_out_gives_the_dtype():
+    def outs(x):
+        def out(dtype):
+            return torch.empty(0, dtype=dtype)
+
+        return (
+            torch.arange(2, 7, out=out(torch.float64)),
+            torch.eye(2, out=out(torch.int32)),
+            torch.full((2,), 1.5, out=out(torch.int64)),
+            torch.sum(x, 0, out=out(torch.float32)),
+            torch.add(x, x, out=out(torch.float64)),
+        )
+
+    matches_eager(outs, randn(9, 2, dtype=torch.bfloat16))
+
+
+def test_foreach_writes_one_item_at_a_time():
+    def writes(x, y):
+        torch._foreach_add_([x, y, x], [y, x, y])
+        return x + y
+
+    matches_eager(writes, randn(3), randn(3, seed=1))
+
+
+def test_which_results_are_aliases():
+    """A write to each result shows in `x` only if that result is a view."""
+    operators = [
+        lambda x: x.to(memory_format=torch.channels_last),
+        lambda x: x.mT.to(memory_format=torch.contiguous_format),
+        lambda x: x.contiguous(memory_format=torch.channels_last),
+        lambda x: x[:, :1].contiguous(),
+        lambda x: x[..., ::2].reshape(-1),
+        lambda x: x[..., ::2].ravel(),
+        lambda x: x.type_as(x),
+        lambda x: x.conj_physical(),
+        lambda x: +x,
+        lambda x: F.dropout(x, training=False),
+        lambda x: F.pad(x, (0, 0)),
+        lambda x: torch.cat([x]),
+        lambda x: torch.atleast_3d(x[0, 0]),
+        lambda x: torch.broadcast_tensors(x, x[0])[0],
+        lambda x: torch.meshgrid(x[0, 0, 0], indexing="ij")[0],
+        lambda x: torch.cartesian_prod(x[0, 0, 0]),
+        lambda x: torch.einsum("abcc->cba", x),
+        lambda x: x[0, 0].diag(),
+        lambda x: x.sum_to_size(x.shape),
+        lambda x: x.roll(0),
+        lambda x: x.rot90(0),
+        lambda x: x.repeat(1, 1, 1, 1),
+    ]
+
+    def writes(x):
+        copies = [x.clone() for _ in operators]
+        for operator, t in zip(operators, copies, strict=True):
+            operator(t).add_(1)
+        return copies
+
+    matches_eager(writes, randn(1, 2, 4, 4))
+
+
+def test_refuses_to_reshape_an_input_in_place():
+    matches_eager(lambda x: x.detach_().squeeze_() + 1, randn(2, 3))
+    with pytest.raises(hlow.Error, match="of an input or a weight in place"):
+        lowered(lambda x: x.t_() + 1, randn(2, 3))(randn(2, 3))
