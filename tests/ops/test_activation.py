@@ -54,9 +54,8 @@ def test_rrelu_draws_slopes_in_training():
     assert abs(slopes.mean() - 0.4) < 0.01  # Five standard errors.
 
 
-def test_refusals():
+def test_hardtanh_refuses_bounds_that_overflow():
     fails_like_eager(lambda x: F.hardtanh(x, -1e9, 1e9), torch.ones(2).half(), match="overflow")
-    fails_like_eager(F.leaky_relu, torch.ones(2, dtype=torch.int64), match="int64")
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

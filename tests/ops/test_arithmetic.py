@@ -27,7 +27,7 @@ def test_integers(dtype):
     matches_eager(functions, *pairs(torch.tensor([-127, -12, -1, 0, 1, 2, 18, 64]).to(dtype)))
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_scalar_exponents(dtype):
     matches_eager(lambda x: [x**n for n in (0, 1, 2, 3, -1, -2, 0.5, -0.5, 2.5, 5)], edges(dtype))
 
@@ -35,7 +35,8 @@ def test_scalar_exponents(dtype):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_python_numbers_round_as_in_eager(dtype):
     def functions(x):
-        return x + 0.3, x - 0.3, 0.3 - x, x * 0.3, x / 0.3, x // 0.3, x % 0.3, x * 1e-6 * 1e6
+        sums = x + 0.3, x - 0.3, 0.3 - x, x.add(x * 3, alpha=0.3)
+        return sums, x * 0.3, x / 0.3, x // 0.3, x % 0.3, x * 1e-6 * 1e6
 
     matches_eager(functions, randn(64, dtype=dtype), rtol=0, atol=0)
 

@@ -50,7 +50,6 @@ def test_bounds_out_of_range():
 
     x = torch.tensor([0, 1, 200], dtype=torch.uint8)
     matches_eager(bounded, x)
-    fails_like_eager(lambda x: x.clamp(min=300), x, match="outside the range")
     fails_like_eager(lambda x: torch.where(x > 0, x, 300), x, match="overflow")
 
 

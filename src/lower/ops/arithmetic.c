@@ -8,7 +8,7 @@ static Value scaled(Call *c, Value x) {
   if (!can_cast(ir_dtype(alpha), c->dtype == HLOW_BOOL ? HLOW_INT64 : c->dtype))
     return invalid(c, "alpha cannot be %s for a result of dtype %s",
                    ir_dtype_in(alpha, FLOATS) ? "a float" : "complex", hlow_dtype_name(c->dtype));
-  return ir_is_splat_of(alpha, 1) ? x : ir_mul(x, arg_element(c, "alpha", c->compute));
+  return ir_is_splat_of(alpha, 1) ? x : ir_mul(x, widen(arg_element(c, "alpha", c->dtype)));
 }
 
 static Value add(Call *c) {
@@ -164,7 +164,7 @@ static Value power_of_scalar(Call *c) {
     return repeated_product(x, (int64_t)n);
   if (ir_dtype_in(x, EXACT)) return power(c);
   if (n == -1 || n == -2) return ir_reciprocal(repeated_product(x, (int64_t)-n));
-  if (fabs(n) != 0.5) return power(c);
+  if (fabs(n) != 0.5 || c->dtype == HLOW_FLOAT16) return power(c);
   return aten(c, n > 0 ? "aten.sqrt.default" : "aten.rsqrt.default", ARGS(as_tensor(x)));
 }
 
