@@ -202,3 +202,12 @@ def test_seed_on_the_command_line(tmp_path):
 
     first = run(1)
     assert (run(1) == first).all() and (run(2) != first).all()
+
+
+def test_complex_dropout_drops_both_parts():
+    def forms(z):
+        return F.dropout(z, 0.5), F.alpha_dropout(z, 0.5, True)
+
+    z = torch.full((64,), 1 + 2j)
+    for ours, eagers in zip(draw(forms, z), forms(z), strict=True):
+        torch.testing.assert_close(*(torch.view_as_real(y).unique(dim=0) for y in (ours, eagers)))

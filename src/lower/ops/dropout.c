@@ -21,7 +21,7 @@ Value drop_elements(Call *c, Value x, double p) {
 // Sends dropped elements to SELU's floor, and restores the mean and variance.
 static Value alpha_masked(Value x, Value keep, double p) {
   const double lowest = -1.7580993408473766;
-  double gain = p == 1 ? 0 : 1 / sqrt((lowest * lowest * p + 1) * (1 - p));
+  double gain = 1 / sqrt((lowest * lowest * p + 1) * (1 - p));
   Value kept = ir_convert(keep, ir_dtype(x));
   Value shift = ir_scale(ir_offset(kept, p - 1), -lowest * gain);
   return ir_add(ir_mul(x, ir_scale(kept, gain)), shift);
@@ -32,9 +32,10 @@ enum { BY_CHANNEL = 1, ALPHA = 2 };
 static Value dropout(Call *c) {
   Value x = arg_tensor(c, "0");
   double p = arg_float(c, "p");
-  if ((p == 0 || !arg_bool(c, "train")) && p >= 0 && p <= 1)
+  if ((p == 0 || !arg_bool(c, "train") || ir_is_empty(x)) && p >= 0 && p <= 1)
     return result_alias(c, arg_alias(c, "0"));
-  if (!ir_dtype_in(x, FLOATS)) return invalid(c, "dropout needs floats, not %s", ir_type_text(x));
+  if (p == 1) return ir_mul(x, ir_like(x, 0));  // Nothing is drawn, so any dtype will do.
+  if (!ir_dtype_in(x, INEXACT)) return invalid(c, "dropout needs floats, not %s", ir_type_text(x));
   Shape shape = ir_shape(x);
   if (c->op->variant & BY_CHANNEL) {
     if (shape.rank < 2) return invalid(c, "dropping channels needs at least 2 dimensions");
@@ -47,7 +48,7 @@ static Value native_dropout(Call *c) {
   Value x = arg_tensor(c, "input");
   if (arg_given(c, "train") && !arg_bool(c, "train"))
     return results(c, VALUES(x, ir_full(c->b, HLOW_BOOL, ir_shape(x), true)));
-  if (!ir_dtype_in(x, FLOATS)) return invalid(c, "dropout needs floats, not %s", ir_type_text(x));
+  if (!ir_dtype_in(x, INEXACT)) return invalid(c, "dropout needs floats, not %s", ir_type_text(x));
   double p = arg_float(c, "p");
   Value keep = keep_mask(c, ir_shape(x), p);
   return results(c, VALUES(masked(x, keep, p), keep));
