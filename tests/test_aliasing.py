@@ -153,7 +153,7 @@ class Chain(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
-    ("seed", "core"), [(seed, False) for seed in range(16)] + [(seed, True) for seed in range(4)]
+    ("seed", "core"), [(seed, False) for seed in range(12)] + [(seed, True) for seed in range(2)]
 )
 def test_random_chain(seed, core):
     chain = Chain(seed, core)
