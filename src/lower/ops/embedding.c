@@ -21,7 +21,8 @@ static Value embedding_renorm(Call *c) {
       c, "aten.linalg_vector_norm.default",
       ARGS(as_tensor(rows), *arg_named(c, "norm_type"), as_axes(c, AXES(1)), as_bool(c, true))));
   Value limit = arg_scalar(c, "max_norm", norms);
-  Value scaled = cast(ir_mul(widen(rows), ir_div(limit, ir_offset(norms, 1e-7))), c->dtype);
+  Value scale = cast(ir_div(limit, ir_offset(norms, 1e-7)), c->dtype);  // PyTorch rounds it.
+  Value scaled = cast(ir_mul(widen(rows), widen(scale)), c->dtype);
   return ir_scatter(weight, AXES(0), &indices, ir_select(ir_gt(norms, limit), scaled, rows), NULL);
 }
 
