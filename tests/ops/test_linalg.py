@@ -181,6 +181,12 @@ def test_float32_exponential_is_near_float64s():
     assert_within_rounding(lowered(linalg.matrix_exp, a)(a), expected, 6)
 
 
+def test_exponential_of_narrow_floats_is_refused():
+    a = randn(3, 3, dtype=torch.bfloat16)
+    with pytest.raises(hlow.Error, match="convert to float32"):
+        lowered(linalg.matrix_exp, a)(a)
+
+
 def test_empty_matrices():
     def everything(square, flat):
         return (

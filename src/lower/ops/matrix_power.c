@@ -44,6 +44,9 @@ static Value taylor_exponential(Value a) {
 static Value matrix_exp(Call *c) {
   Value a = square_operand(c);
   if (ir_is_empty(a) || size_is(ir_dim(a, -1), 1)) return ir_exp(a);
+  if (c->dtype != c->compute)
+    return unsupported(c, "PyTorch's matrix exponential of %s is meaningless; convert to float32",
+                       hlow_dtype_name(c->dtype));
   double reach = dtype_real(c->compute) == HLOW_FLOAT64 ? 1 : 3;
   Value norm = reduce_each_row(reduce_each_column(ir_abs(a), &SUM), &MAXIMUM);
   Value finite = ir_is_finite(norm), one = ir_like(norm, 1);
