@@ -338,7 +338,7 @@ HLOW_API void hlow_engine_free(hlow_engine *engine);
 
 typedef struct {
   size_t struct_size;
-  int64_t compiles, cache_hits, executions;
+  int64_t compiles, cache_hits, executions;  // Preparing weights counts only in the times.
   double compile_seconds, execute_seconds;
 } hlow_metrics;
 #define HLOW_METRICS_SIZE HLOW_SIZE_THROUGH(hlow_metrics, execute_seconds)

@@ -58,6 +58,7 @@ def test_the_default_dtype_is_honoured():
     try:
         n = T([1, 2**24 + 1])
         matches_eager(lambda n: (n > 2.0**24, n / 3, n.sin(), torch.ones(2), aten.sub(0.1, n)), n)
+        assert hlow.export(lambda n: n > 2.0**24, (n,))(n).tolist() == [False, True]
     finally:
         torch.set_default_dtype(torch.float32)
 

@@ -175,13 +175,13 @@ def _add_bounds(program: ExportedProgram, graph: _core.Graph) -> None:
             )
 
 
-def to_graph(program: ExportedProgram) -> _core.Graph:
+def to_graph(program: ExportedProgram, default_dtype: torch.dtype | None = None) -> _core.Graph:
     graph = _core.new_graph()
     # Guards came with PyTorch 2.9, and decomposing can drop them.
     for code in getattr(program, "_guards_code", ()):
         graph.guard(code)
     program = _with_supported_operators(program)
-    nodes = _fx.Converter(graph)
+    nodes = _fx.Converter(graph, default_dtype)
     _add_bounds(program, graph)
     inputs = _add_inputs(program, graph, nodes)
     _add_outputs(program, graph, inputs, nodes.convert(program.graph_module, inputs))

@@ -18,6 +18,7 @@ from hlow._engine import StrPath, engine
 from hlow._error import Error
 
 if TYPE_CHECKING:
+    import torch
     from torch.export import ExportedProgram
 
 _WEIGHTS = {"arguments": _core.WEIGHTS_ARGUMENTS, "inline": _core.WEIGHTS_INLINE}
@@ -191,6 +192,15 @@ def _load_archive(path: StrPath, settings: _Settings) -> Program:
     )
 
 
+def _load_exported(
+    exported: ExportedProgram, settings: _Settings, default_dtype: torch.dtype | None = None
+) -> Program:
+    from hlow import _export
+
+    inputs, outputs = map(_tree.from_spec, exported.call_spec)
+    return Program(_export.to_graph(exported, default_dtype), inputs, outputs, settings)
+
+
 def load(
     source: StrPath | ExportedProgram,
     *,
@@ -216,10 +226,7 @@ def load(
             f"hlow.load takes a path or an ExportedProgram, not a {type(source).__name__}; "
             "for a module, use hlow.export"
         )
-    from hlow import _export
-
-    inputs, outputs = map(_tree.from_spec, source.call_spec)
-    return Program(_export.to_graph(source), inputs, outputs, settings)
+    return _load_exported(source, settings)
 
 
 def export(
@@ -233,7 +240,10 @@ def export(
     buckets: Buckets = None,
 ) -> Program:
     """Exports a module or a function with `torch.export.export`, and loads the result."""
+    import torch
+
     from hlow import _export
 
+    settings = _Settings(plugin, shapes, buckets)
     exported = _export.trace(module, args, kwargs, dynamic_shapes)
-    return load(exported, plugin=plugin, shapes=shapes, buckets=buckets)
+    return _load_exported(exported, settings, torch.get_default_dtype())

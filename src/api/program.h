@@ -67,8 +67,8 @@ Status *weight_buffer(Program *program, int index, Buffer **out);
 // Does the preparations, and gives a buffer for each. Those that `program` does not keep belong to
 // `owner`. The caller guards `program->arena`.
 Status *weights_prepare(Program *program, const Preparations *work, Arena *owner, Buffer **out);
-// Prints and compiles a module.
-Status *compile_module(Program *program, const Module *module, Executable **out);
+// Prints a module for executable_compile.
+Status *compile_module(Program *program, const Module *module, bool counted, Executable **out);
 // Places for buffers. Whatever they hold when the arena is freed is freed with it.
 Buffer **buffers_new(Arena *arena, int count);
 

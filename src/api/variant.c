@@ -105,7 +105,7 @@ static Status *build(Program *program, const Request *request, Arena *scratch, V
 
   // The compiler's memory is given back before the weights take theirs.
   program_report(program, "compiling");
-  TRY(compile_module(program, module, &v->executable));
+  TRY(compile_module(program, module, true, &v->executable));
   program_report(program, "preparing weights");
   Buffer **prepared = NEW_ARRAY(scratch, Buffer *, work.items.count);
   TRY(weights_prepare(program, &work, v->arena, prepared));

@@ -40,10 +40,10 @@ Status *weight_buffer(Program *program, int index, Buffer **out) {
   return NULL;
 }
 
-Status *compile_module(Program *program, const Module *module, Executable **out) {
+Status *compile_module(Program *program, const Module *module, bool counted, Executable **out) {
   Text text = {.arena = module->b->arena};
   TRY(ir_print(module, (PrintOptions){0}, &text));
-  return executable_compile(program->engine, text_string(&text), text.size, out);
+  return executable_compile(program->engine, text_string(&text), text.size, counted, out);
 }
 
 // ---- The computed part
@@ -54,7 +54,7 @@ static Status *run_once(Program *program, const Module *once, Buffer **results) 
   for (int i = 0; i < once->arguments.count; i++)
     TRY(weight_buffer(program, once->arguments.at[i].index, &arguments[i]));
   Executable *executable;
-  TRY(compile_module(program, once, &executable));
+  TRY(compile_module(program, once, false, &executable));
   Status *status =
       executable_run(executable, arguments, once->arguments.count, results, once->results.count);
   executable_free(executable);

@@ -136,8 +136,7 @@ static void write_back(Lowering *l) {
   }
 }
 
-// The storage of an input or a weight, if the program wrote to it.
-static const Storage *written(const Lowering *l, hlow_value id) {
+const Storage *lowering_written(const Lowering *l, hlow_value id) {
   if (id == HLOW_NO_VALUE || l->values[id].kind != ARG_TENSOR) return NULL;
   const Storage *storage = l->values[id].tensor->storage;
   return storage->version ? storage : NULL;
@@ -154,11 +153,11 @@ static void refuse_overlap(Lowering *l, int index) {
 static void add_writes(Lowering *l) {
   const Graph *graph = l->graph;
   for (int i = 0; i < graph->inputs.count; i++) {
-    const Storage *storage = written(l, graph->inputs.at[i].value);
+    const Storage *storage = lowering_written(l, graph->inputs.at[i].value);
     if (storage) add_result(l, storage->value, PORT_INPUT, i);
   }
   for (int i = 0; i < graph->weights.count; i++) {
-    const Storage *storage = written(l, graph->weights.at[i].value);
+    const Storage *storage = lowering_written(l, graph->weights.at[i].value);
     if (!storage || graph->weights.at[i].tied_to != i) continue;
     refuse_overlap(l, i);
     add_result(l, storage->value, PORT_WEIGHT, i);
@@ -167,7 +166,7 @@ static void add_writes(Lowering *l) {
 
 // ---- The whole
 
-static Lowering *start(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
+Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
   Builder *b = ir_builder_new(arena);
   *out = (Lowered){.module = {b},
                    .input_strides = NEW_ARRAY(arena, const Size *, graph->inputs.count)};
@@ -185,7 +184,7 @@ static Lowering *start(Arena *arena, const Graph *graph, const Request *request,
   return l;
 }
 
-static Status *run(Lowering *l) {
+Status *lowering_run(Lowering *l) {
   const Graph *graph = l->graph;
   Builder *b = l->b;
   if (l->request->inputs) bind_inputs(l, l->request->inputs);
@@ -210,15 +209,15 @@ static Status *run(Lowering *l) {
 }
 
 Status *lower(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
-  Lowering *l = start(arena, graph, request, out);
+  Lowering *l = lowering_start(arena, graph, request, out);
   TRY(graph_require_finished(graph));
-  Status *status = run(l);
+  Status *status = lowering_run(l);
   DType shown = l->first_default_seen;
   if (!l->default_assumed || !shown || shown == HLOW_FLOAT32) return status;
   hlow_status_free(status);
-  l = start(arena, graph, request, out);
+  l = lowering_start(arena, graph, request, out);
   l->default_dtype = shown;
-  return run(l);
+  return lowering_run(l);
 }
 
 Status *lower_measure(Arena *arena, const Graph *graph, const hlow_datum *inputs,
@@ -227,63 +226,4 @@ Status *lower_measure(Arena *arena, const Graph *graph, const hlow_datum *inputs
   bind_inputs(&l, inputs);
   *out = l.measured;
   return ir_take_status(l.b);
-}
-
-// ---- Surveys
-
-static void survey_in(Arena *arena, const Graph *graph, Report report, void *context,
-                      Effects *effects) {
-  // The samples choose sizes only if they fit: archives can hold ones that do not.
-  Request request = {lower_samples(arena, graph)};
-  Lowered lowered;
-  Lowering *l = start(arena, graph, &request, &lowered);
-  if (request.inputs) bind_inputs(l, request.inputs);
-  if (l->b->status) request.inputs = NULL;
-
-  l = start(arena, graph, &request, &lowered);
-  l->report = report;
-  l->report_context = context;
-  Status *status = run(l);
-  if (status && !l->guessed) {
-    arena_defer(arena, (void (*)(void *))hlow_status_free, status);
-    report(context, status);
-  } else {
-    hlow_status_free(status);
-  }
-  if (!effects) return;
-  for (int i = 0; i < graph->inputs.count; i++)
-    effects->written_inputs[i] = written(l, graph->inputs.at[i].value);
-  for (int i = 0; i < graph->weights.count; i++)
-    effects->written_weights[i] = written(l, graph->weights.at[i].value);
-  effects->random = ir_present(l->seed);
-}
-
-static Status *survey(const Graph *graph, Report report, void *context, Effects *effects) {
-  TRY(graph_require_finished(graph));
-  Arena *arena = arena_new();
-  if (!arena) return status_out_of_memory();
-  if (ARENA_EXHAUSTED(arena)) {
-    arena_free(arena);
-    return status_out_of_memory();
-  }
-  survey_in(arena, graph, report, context, effects);
-  arena_free(arena);
-  return NULL;
-}
-
-Status *lower_survey(const Graph *graph, Report report, void *context) {
-  return survey(graph, report, context, NULL);
-}
-
-static void keep_first(void *first, const Status *problem) {
-  Status **kept = first;
-  if (!*kept)
-    *kept = status_at(hlow_status_origin(problem), hlow_status_code(problem), "%s",
-                      status_reason(problem));
-}
-
-Status *lower_effects(const Graph *graph, Effects *effects) {
-  Status *first = NULL, *status = survey(graph, keep_first, &first, effects);
-  if (first) hlow_status_free(status);
-  return first ? first : status;
 }

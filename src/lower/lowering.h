@@ -46,6 +46,10 @@ typedef struct Lowering {
 
 // ---- lower.c
 
+Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *request, Lowered *out);
+Status *lowering_run(Lowering *l);
+// The storage of an input or a weight, if the program wrote to it.
+const Storage *lowering_written(const Lowering *l, hlow_value id);
 DType dtype_of_kind(hlow_kind kind);  // Of a Python number.
 
 // ---- table.c

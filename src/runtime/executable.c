@@ -11,6 +11,7 @@ struct Executable {
   PJRT_LoadedExecutable *loaded;
   PJRT_Executable *compiled;  // The same program, apart from its device.
   size_t result_count;
+  bool counted;
 };
 
 static int64_t nanoseconds(void) {
@@ -80,24 +81,26 @@ static Status *load_or_compile(Arena *arena, Executable *executable, Bytes text)
   Engine *engine = executable->engine;
   CacheKey key = {engine->target, text};
   if (load_cached(arena, executable, key)) {
-    engine->cache_hits++;
+    engine->cache_hits += executable->counted;
     return inspect(executable);
   }
   TRY(compile(executable, text));
   TRY(inspect(executable));
-  engine->compiles++;
+  engine->compiles += executable->counted;
   store_cached(arena, executable, key);
   // The compiler frees tens of megabytes in small pieces, which malloc would keep.
   malloc_trim(0);
   return NULL;
 }
 
-Status *executable_compile(Engine *engine, const char *text, size_t size, Executable **out) {
+Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
+                           Executable **out) {
   *out = NULL;
   TRY(engine_check_process());
   Executable *executable = calloc(1, sizeof *executable);
   if (!executable) return status_out_of_memory();
   executable->engine = engine_retain(engine);
+  executable->counted = counted;
 
   int64_t start = nanoseconds();
   Arena *arena = arena_new();
@@ -167,7 +170,7 @@ Status *executable_run(Executable *executable, Buffer *const *arguments, int arg
   int64_t start = nanoseconds();
   Status *status = execute(executable, handles, argument_count, results);
   executable->engine->execute_nanoseconds += nanoseconds() - start;
-  executable->engine->executions++;
+  executable->engine->executions += executable->counted;
 
   if (handles != few) free(handles);
   for (int i = 0; status && i < result_count; i++) {

@@ -29,8 +29,10 @@ Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode
 Status *buffer_read(Buffer *buffer, void **data);
 void buffer_free(Buffer *buffer);
 
-// Compiles StableHLO text for one device, or loads the result from the cache.
-Status *executable_compile(Engine *engine, const char *text, size_t size, Executable **out);
+// Compiles StableHLO text for one device, or loads the result from the cache. One that is not
+// `counted`, as it only serves another, adds to the engine's times but not to its counts.
+Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
+                           Executable **out);
 // Runs to completion. The caller has checked the arguments' types, and still frees those that were
 // donated. On failure there are no results.
 Status *executable_run(Executable *executable, Buffer *const *arguments, int argument_count,

@@ -64,7 +64,7 @@ static int tear_down(void **state) {
 
 static Executable *compile(Engine *engine, const char *text) {
   Executable *executable;
-  succeeds(executable_compile(engine, text, strlen(text), &executable));
+  succeeds(executable_compile(engine, text, strlen(text), true, &executable));
   return executable;
 }
 
@@ -193,7 +193,8 @@ static void maximum_keeps_nan(void **state) {
 static void reports_bad_text(void **state) {
   const char *text = UNARY("", "%y = stablehlo.frobnicate %x");
   Executable *executable;
-  Status *status = executable_compile(((Fixture *)*state)->engine, text, strlen(text), &executable);
+  Status *status =
+      executable_compile(((Fixture *)*state)->engine, text, strlen(text), true, &executable);
   assert_null(executable);
   assert_null(strstr(hlow_status_message(status), "incompatib"));
   fails(status, HLOW_ENGINE, "frobnicate");
