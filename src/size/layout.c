@@ -89,7 +89,7 @@ bool layout_contains(Shape shape, Shape strides, Shape view_shape, Shape view_st
   if (layout_matches(shape, strides, order)) return true;
 
   Size count = shape_numel(view_shape);
-  if (!shape_is_constant(shape_join(shape, strides)) || !size_is_constant(last) ||
+  if (!shape_is_constant(shape_join(shape, strides)) || !shape_is_constant(SHAPE(last, count)) ||
       size_lt(last, INT64_MAX) != YES || size_le(count, MOST_ADDRESSES) != YES)
     return false;
   shape = shape_pick(shape, order);
