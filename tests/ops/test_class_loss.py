@@ -46,3 +46,11 @@ def test_forward_and_backward_forms(reduction):
     grad = randn(seed=2) if reduction else randn(3, seed=2)
     sets = torch.tensor([[3, 0, -1, 1], [-1, 2, 2, 2], [1, 1, 2, -1]])
     matches_eager(passes, grad, randn(3, 4), torch.tensor([3, 1, 0]), sets, randn(4).abs())
+
+
+def test_bfloat16_terms_are_added_in_eagers_order():
+    def losses(x, y, w):
+        return F.nll_loss(x, y, w, ignore_index=2), F.nll_loss(x[:0], y[:0], reduction="sum")
+
+    x, y = randn(600, 3, dtype=torch.bfloat16), randn(600, dtype=torch.int64) % 3
+    matches_eager(losses, x, y, x[0].abs(), rtol=0, atol=0)

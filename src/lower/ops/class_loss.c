@@ -60,19 +60,54 @@ static Value is_class(Value scores, Value classes) {
 
 // ---- Likelihood
 
-// Selecting, because an ignored sample's loss may be infinite. A mean divides by the total weight.
-static Value reduced_over_labels(Call *c, Value losses, const Labels *labels) {
+// PyTorch adds these terms one by one in their own dtype, moving each partial sum up a level at
+// every 16th step that it does not ignore. In a narrow float that order shows in the result.
+static Value cascade_sum(Value terms, Value ignored) {
+  enum { LEVELS = 8 };
+  Value zero = ir_like(terms, 0), sums[LEVELS];
+  for (int k = 0; k < LEVELS; k++) sums[k] = zero;
+  Loop loop = ir_for(ir_numel(terms), sums, LEVELS);
+  Value moving = ir_take(ir_flatten(terms), 0, loop.index);
+  Value carries = ir_not(ir_take(ir_flatten(ignored), 0, loop.index));
+  for (int k = 0; k < LEVELS; k++) {
+    Value sum = ir_add(loop.state[k], moving);
+    Value digit = ir_and(loop.index, ir_int_like(loop.index, INT64_C(15) << 4 * k));
+    carries = ir_and(carries, k + 1 < LEVELS ? equals(digit, 0) : ir_like(carries, false));
+    sums[k] = ir_select(carries, zero, sum);
+    moving = ir_select(carries, sum, zero);
+  }
+  ir_end_for(&loop, sums);
+  Value total = zero;
+  for (int k = 0; k < LEVELS; k++) total = ir_add(total, loop.state[k]);
+  return total;
+}
+
+static Value sum_over_labels(Call *c, Value terms, const Labels *labels) {
+  if (c->dtype == c->compute) return sum_of_all(terms);
+  return widen(cascade_sum(cast(terms, c->dtype), labels->ignored));
+}
+
+static Value total_weight(Call *c, const Labels *labels) {
+  if (arg_given(c, "weight")) return sum_over_labels(c, labels->weights, labels);
+  return widen(cast(sum_of_all(labels->weights), c->dtype));
+}
+
+// Selecting, because an ignored sample's loss may be infinite.
+static Value unless_ignored(Value losses, const Labels *labels) {
+  return ir_select(labels->ignored, ir_like(losses, 0), losses);
+}
+
+// The losses, their sum, or their mean by weight, as the call says.
+static Value reduced_over_labels(Call *c, Value losses, Value sum, const Labels *labels) {
   LossReduction how = arg_loss_reduction(c);
-  losses = ir_select(labels->ignored, ir_like(losses, 0), losses);
-  if (how == LOSS_NONE) return losses;
-  Value sum = sum_of_all(losses);
-  return how == LOSS_MEAN ? ir_div(sum, sum_of_all(labels->weights)) : sum;
+  return how == LOSS_NONE ? losses : how == LOSS_SUM ? sum : ir_div(sum, total_weight(c, labels));
 }
 
 // -weight[y] log_p[y]
 static Value negative_likelihood(Call *c, Value log_p, const Labels *labels) {
   Value losses = ir_neg(ir_mul(score_of(log_p, labels->classes), labels->weights));
-  return reduced_over_labels(c, losses, labels);
+  losses = unless_ignored(losses, labels);
+  return reduced_over_labels(c, losses, sum_over_labels(c, losses, labels), labels);
 }
 
 static Value nll_loss(Call *c) {
@@ -83,7 +118,9 @@ static Value nll_loss(Call *c) {
 
 // PyTorch leaves the total weight at 0 for a batch that it does not reduce.
 static Value nll_loss_forward(Call *c) {
-  Value log_p = arg_tensor(c, "self"), total = sum_of_all(labels_for(c, log_p).weights);
+  Value log_p = arg_tensor(c, "self");
+  Labels labels = labels_for(c, log_p);
+  Value total = total_weight(c, &labels);
   bool unreduced = arg_loss_reduction(c) == LOSS_NONE && ir_rank(log_p) > 1;
   return results(c, VALUES(nll_loss(c), unreduced ? ir_like(total, 0) : total));
 }
@@ -92,7 +129,7 @@ static Value nll_loss_backward(Call *c) {
   Value log_p = arg_tensor(c, "self"), grad = arg_tensor(c, "grad_output");
   Labels labels = labels_for(c, log_p);
   if (arg_loss_reduction(c) == LOSS_MEAN) grad = ir_div(grad, arg_tensor(c, "total_weight"));
-  grad = ir_select(labels.ignored, ir_like(grad, 0), ir_neg(ir_mul(grad, labels.weights)));
+  grad = unless_ignored(ir_neg(ir_mul(grad, labels.weights)), &labels);
   return ir_select(is_class(log_p, labels.classes), ir_unsqueeze(grad, class_dim(log_p)),
                    ir_like(grad, 0));
 }
@@ -128,7 +165,8 @@ static Value cross_entropy(Call *c) {
   Value sharp = negative_likelihood(c, log_p, &labels);
   if (!(smoothing > 0)) return sharp;
   Value even = ir_neg(ir_mean_keep(times_class_weights(c, log_p), AXES(dim)));
-  even = reduced_over_labels(c, ir_squeeze(even, dim), &labels);
+  even = unless_ignored(ir_squeeze(even, dim), &labels);
+  even = reduced_over_labels(c, even, sum_of_all(even), &labels);
   return ir_add(ir_scale(sharp, 1 - smoothing), ir_scale(even, smoothing));
 }
 
