@@ -250,6 +250,13 @@ def test_sizes_without_a_bound_are_read():
         assert_call_matches(program, function, (torch.tensor(counts),))
 
 
+def test_checks_before_a_read_still_count():
+    program = lowered(torch.repeat_interleave, randn(2), torch.tensor([1, 2]))
+    assert_call_matches(program, torch.repeat_interleave, (randn(2), torch.tensor([3, 0])))
+    with pytest.raises(hlow.Error, match="cannot be repeated -1 times"):
+        program(randn(2), torch.tensor([3, -1]))
+
+
 def test_squeeze_follows_the_run_time_size():
     def function(x):
         return x.nonzero().squeeze() + 1

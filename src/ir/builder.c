@@ -177,6 +177,8 @@ static void check_operands(Builder *b, const Node *node) {
     Value operand = node->operands[i];
     if (!ir_present(operand) && node->op != IR_COMPOSITE && node->op != IR_TUPLE)
       ir_fail(b, HLOW_INVALID, "a tensor that is needed is None");
+    if (ir_is(operand, IR_POISON))
+      ir_fail(b, HLOW_INTERNAL, "a value outlived the error that made it");
     if (ir_node(operand)->type_count != 1 && node->op != IR_RESULT)
       ir_fail(b, HLOW_INTERNAL, "an operand has several results");
   }

@@ -7,7 +7,6 @@
   X(IR_NEG, "negate", ir_neg, NUMBERS)                     \
   X(IR_NOT, "not", ir_not, EXACT)                          \
   X(IR_SIGN, "sign", ir_sign, SIGNED | INEXACT)            \
-  X(IR_POPCOUNT, "popcnt", ir_popcount, INTEGERS)          \
   X(IR_CLZ, "count_leading_zeros", ir_clz, INTEGERS)       \
   X(IR_FLOOR, "floor", ir_floor, FLOATS)                   \
   X(IR_CEIL, "ceil", ir_ceil, FLOATS)                      \
@@ -94,14 +93,12 @@ typedef enum {
   IR_GATHER,   // the indexed dimensions; see ir_gather
   IR_SCATTER,  // the same
 
-  IR_REDUCE,            // dimensions; detail: the Monoid, or NULL with a body of the caller's
-  IR_REDUCE_WINDOW,     // the fields of Window, in order; detail: the same
-  IR_SORT,              // dimension
-  IR_DOT,               // lhs batch, rhs batch, lhs contracting, rhs contracting
-  IR_CONVOLUTION,       // see ir_convolution_of
-  IR_FFT,               // FftKind, lengths
-  IR_CHOLESKY,          // lower
-  IR_TRIANGULAR_SOLVE,  // left side, lower, unit diagonal, adjoint
+  IR_REDUCE,         // dimensions; detail: the Monoid, or NULL with a body of the caller's
+  IR_REDUCE_WINDOW,  // the fields of Window, in order; detail: the same
+  IR_SORT,           // dimension
+  IR_DOT,            // lhs batch, rhs batch, lhs contracting, rhs contracting
+  IR_CONVOLUTION,    // see ir_convolution_of
+  IR_FFT,            // FftKind, lengths
   IR_RANDOM_BITS,
   IR_WHILE,
   IR_IF,

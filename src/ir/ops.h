@@ -172,11 +172,6 @@ Convolution ir_convolution_of(Value convolution);  // With nothing left empty.
 
 typedef enum { FFT_FORWARD, FFT_INVERSE, FFT_REAL, FFT_REAL_INVERSE } FftKind;
 Value ir_fft(Value x, FftKind kind, Shape lengths);  // Over the last dimensions.
-Value ir_cholesky(Value a, bool lower);
-typedef struct {
-  bool left, lower, unit_diagonal, adjoint;
-} Triangular;
-Value ir_triangular_solve(Value a, Value rhs, Triangular how);
 // `state` is uint64[2]. The results are the next state and the bits.
 Value ir_random_bits(Value state, DType dtype, Shape shape);
 

@@ -238,11 +238,6 @@ static const char *const forms[IR_OPCODE_COUNT] = {
         "precision_config = [#stablehlo<precision HIGHEST>, "
         "#stablehlo<precision HIGHEST>]} : $T",
     [IR_FFT] = "stablehlo.fft $*, type = ?0{FFT|IFFT|RFFT|IRFFT}, length = [$1] : $T",
-    [IR_CHOLESKY] = "stablehlo.cholesky $*, lower = ?0{false|true} : $R",
-    [IR_TRIANGULAR_SOLVE] =
-        "\"stablehlo.triangular_solve\"($*) <{left_side = ?0{false|true}, "
-        "lower = ?1{false|true}, unit_diagonal = ?2{false|true}, transpose_a = "
-        "#stablehlo<transpose ?3{NO_TRANSPOSE|ADJOINT}>}> : $T",
     [IR_RANDOM_BITS] = "stablehlo.rng_bit_generator $*, algorithm = THREE_FRY : $T",
     [IR_WHILE] = "\"stablehlo.while\"($*) $B : $T",
     [IR_IF] = "\"stablehlo.if\"($*) $B : $T",

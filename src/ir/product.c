@@ -103,7 +103,7 @@ Convolution ir_convolution_of(Value x) {
                        ir_attribute_int(x, 9)};
 }
 
-// ---- Transforms, factorisations and random bits
+// ---- Transforms and random bits
 
 Value ir_fft(Value x, FftKind kind, Shape lengths) {
   Builder *b = x.b;
@@ -118,31 +118,6 @@ Value ir_fft(Value x, FftKind kind, Shape lengths) {
   DType dtype = kind == FFT_REAL_INVERSE ? dtype_real(ir_dtype(x)) : dtype_complex(ir_dtype(x));
   Node node = {IR_FFT, OPERANDS(x), ATTRIBUTES(ir_one_int(b, kind), ir_sizes(b, lengths))};
   return ir_emit_typed(b, node, dtype, kind == FFT_REAL ? half : whole);
-}
-
-static bool check_square(Value a) {
-  if (ir_rank(a) < 2 || size_eq(ir_dim(a, -1), ir_dim(a, -2)) == NO || !ir_dtype_in(a, INEXACT))
-    ir_fail(a.b, HLOW_INVALID, "%s is not a square matrix of floats", ir_type_text(a));
-  return !a.b->status;
-}
-
-Value ir_cholesky(Value a, bool lower) {
-  if (!check_square(a)) return ir_poison(a.b);
-  Node node = {IR_CHOLESKY, OPERANDS(a), ATTRIBUTES(ir_one_int(a.b, lower))};
-  return ir_emit_typed(a.b, node, ir_dtype(a), ir_shape(a));
-}
-
-Value ir_triangular_solve(Value a, Value rhs, Triangular how) {
-  Builder *b = a.b;
-  if (!check_square(a) || !ir_check_dtypes(a, rhs, "a triangular solve")) return ir_poison(b);
-  int free_dim = ir_rank(a) - (how.left ? 1 : 2);
-  if (shape_eq(shape_with(ir_shape(a), free_dim, ir_dim(rhs, free_dim)), ir_shape(rhs)) == NO)
-    return ir_fail(b, HLOW_INVALID, "%s and %s do not form a system of equations", ir_type_text(a),
-                   ir_type_text(rhs));
-  Node node = {IR_TRIANGULAR_SOLVE, OPERANDS(a, rhs),
-               ATTRIBUTES(ir_one_int(b, how.left), ir_one_int(b, how.lower),
-                          ir_one_int(b, how.unit_diagonal), ir_one_int(b, how.adjoint))};
-  return ir_emit_typed(b, node, ir_dtype(rhs), ir_shape(rhs));
 }
 
 Value ir_random_bits(Value state, DType dtype, Shape shape) {

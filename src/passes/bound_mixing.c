@@ -141,32 +141,6 @@ static Value convolution(const Padded *p) {
                         spec);
 }
 
-// A square matrix, continued as the identity.
-static Value with_identity(const Padded *p) {
-  Value a = p->operands[0];
-  int last = ir_rank(a) - 1;
-  Shape shape = shape_with(ir_shape(a), last, ir_dim(a, last - 1));
-  Value diagonal =
-      ir_eq(ir_iota(a.b, HLOW_INT32, shape, last - 1), ir_iota(a.b, HLOW_INT32, shape, last));
-  a = fit(a, shape);
-  return ir_select(is_real(p, a, true_shape(p, 0), AXES(last - 1, last)), a,
-                   ir_convert(diagonal, ir_dtype(a)));
-}
-
-static Value cholesky(const Padded *p) {
-  return ir_cholesky(with_identity(p), ir_attribute_int(p->old, 0));
-}
-
-static Value triangular_solve(const Padded *p) {
-  Triangular how = {ir_attribute_int(p->old, 0), ir_attribute_int(p->old, 1),
-                    ir_attribute_int(p->old, 2), ir_attribute_int(p->old, 3)};
-  Value a = with_identity(p);
-  int rank = ir_rank(a);
-  Axes shared = axes_others(AXES(rank - (how.left ? 1 : 2)), rank);
-  return ir_triangular_solve(a, fit_to(zeroed(p, 1, AXES(rank - 2, rank - 1)), shared, a, shared),
-                             how);
-}
-
 static Value fft(const Padded *p) {
   bool fixed = shape_is_constant(ir_attribute(p->old, 1));
   return fixed ? ir_absent(p->old.b) : cannot_pad(p, "the length of a Fourier transform");
@@ -209,8 +183,6 @@ Value bound_mixing(const Padded *p) {
       [IR_SORT] = sort,
       [IR_DOT] = dot,
       [IR_CONVOLUTION] = convolution,
-      [IR_CHOLESKY] = cholesky,
-      [IR_TRIANGULAR_SOLVE] = triangular_solve,
       [IR_FFT] = fft,
       [IR_COMPOSITE] = composite,
   };
