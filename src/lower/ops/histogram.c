@@ -179,7 +179,7 @@ static Value segment_reduce(Call *c) {
   for (int d = 0; d <= axis; d++) indices[d] = ir_iota(c->b, HLOW_INT64, positions, d);
   indices[axis] = ir_offset(count_before(offsets, indices[axis], true), -1);
   Value initial = arg_given(c, "initial") ? arg_scalar(c, "initial", x)
-                                          : monoids[how]->identity(c->b, c->dtype);
+                                          : monoids[how]->identity(c->b, c->compute);
   Shape shape = shape_with(ir_shape(x), axis, count);
   Axes leading = axes_range(0, axis + 1);
   Value totals =
@@ -189,7 +189,7 @@ static Value segment_reduce(Call *c) {
                          ir_narrow(offsets, axis, size_of(0), count));
   // An empty segment's mean is the initial value, or else 0 / 0.
   if (arg_given(c, "initial")) lengths = ir_max(lengths, ir_like(lengths, 1));
-  return ir_div(totals, ir_broadcast_in(cast(lengths, c->dtype), shape, leading));
+  return ir_div(totals, ir_broadcast_in(cast(lengths, c->compute), shape, leading));
 }
 
 const Op histogram_ops[] = {
@@ -202,6 +202,6 @@ const Op histogram_ops[] = {
     {"aten._histogramdd_from_bin_cts.default aten._histogramdd_from_bin_tensors.default",
      histogramdd, PROMOTE_SAME, FLOATS, .variant = COUNTS},
     {"aten._histogramdd_bin_edges.default", histogramdd, PROMOTE_SAME, FLOATS, .variant = EDGES},
-    {"aten.segment_reduce.default", segment_reduce, PROMOTE_NONE, FLOATS},
+    {"aten.segment_reduce.default", segment_reduce, PROMOTE_SAME, FLOATS, "data"},
     {0},
 };
