@@ -57,6 +57,7 @@ def images(x):
         F.conv2d(image, KERNEL, padding=1, stride=2),
         F.conv_transpose2d(image, KERNEL.transpose(0, 1), stride=2),
         F.max_pool2d(image, 3, 2, 1),
+        F.avg_pool2d(image, 3, 2, ceil_mode=True),
         F.avg_pool2d(image, 3, 1, 1, count_include_pad=False),
         F.adaptive_avg_pool2d(image, (2, 1)),
     )
@@ -133,6 +134,14 @@ def test_buckets(buckets, count):
     for n in range(3, 10):
         assert_call_matches(program, function, (randn(n, 6),))
     assert compilations() - before == count
+
+
+def test_bounds_are_tight():
+    def function(x):
+        return F.max_pool2d(F.conv2d(x[None], KERNEL, stride=2, padding=1), 3, 2, 1)
+
+    exported = export(function, Dim("n", min=9, max=224), example=randn(20, 16))
+    assert "-> (tensor<3x56x4xf32>," in load_saved(exported).stablehlo(shapes="bounded")
 
 
 def test_bounded_needs_a_maximum():

@@ -119,6 +119,12 @@ static Axes compose(Axes outer, Axes inner) {
   return inner;
 }
 
+static bool ascends(Axes axes) {
+  for (int i = 1; i < axes.count; i++)
+    if (axes.at[i] < axes.at[i - 1]) return false;
+  return true;
+}
+
 // If `x` only adds dimensions of size 1 to its operand, where the operand's dimensions went.
 static bool only_unsqueezes(Value x, Axes *kept) {
   if (!ir_is(x, IR_RESHAPE)) return false;
@@ -152,6 +158,10 @@ static Value fold_move(Builder *b, const Node *node) {
   if (node->op == IR_RESHAPE && ir_is(x, IR_RESHAPE)) return ir_reshape(inner, type->shape);
   if (node->op == IR_TRANSPOSE && ir_is(x, IR_TRANSPOSE))
     return ir_transpose(inner, compose(ir_attribute_axes(x, 0), axes));
+  if (node->op == IR_TRANSPOSE && ir_is(x, IR_BROADCAST)) {
+    Axes moved = compose(axes_inverse(axes), ir_attribute_axes(x, 0));
+    if (ascends(moved)) return ir_broadcast_in(inner, type->shape, moved);
+  }
   return ir_absent(b);
 }
 

@@ -28,15 +28,19 @@ Value fit(Value x, Shape shape) {
                 none);
 }
 
+// The mask spans only the dimensions that vary, and is broadcast once, which passes can see
+// through.
 Value is_real(const Padded *p, Value x, Shape sizes, Axes dims) {
-  Value real = ir_full(x.b, HLOW_BOOL, ir_shape(x), true);
-  for (int i = 0; i < dims.count; i++) {
-    int d = dims.at[i];
-    if (size_is(sizes.dims[d], ir_dim(x, d))) continue;
-    Value inside = ir_lt(ir_range(x.b, HLOW_INT64, ir_dim(x, d)), run_time_size(p, sizes.dims[d]));
-    real = ir_and(real, ir_broadcast_in(inside, ir_shape(x), AXES(d)));
+  Axes varying = {0};
+  for (int d = 0; d < ir_rank(x); d++)
+    if (axes_has(dims, d) && !size_is(sizes.dims[d], ir_dim(x, d))) axes_push(&varying, d);
+  Shape shape = shape_pick(ir_shape(x), varying);
+  Value real = ir_full(x.b, HLOW_BOOL, shape, true);
+  for (int i = 0; i < varying.count; i++) {
+    Value size = run_time_size(p, sizes.dims[varying.at[i]]);
+    real = ir_and(real, ir_lt(ir_iota(x.b, HLOW_INT64, shape, i), size));
   }
-  return real;
+  return ir_broadcast_in(real, ir_shape(x), varying);
 }
 
 Value masked(const Padded *p, int operand, Axes dims, Value fill) {

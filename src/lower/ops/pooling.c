@@ -30,6 +30,10 @@ static Window pooling_window(Call *c, Value x) {
                     : size_div(room, stride);
     REQUIRE_LE(c, 0, last, "the window is larger than the padded input");
     w.high.dims[d] = size_max(size_sub(size_add(size_mul(last, stride), span), start), 0);
+    // The most that this can be gives as many windows, and a formula whose bounds stay tight.
+    if (!size_is_constant(w.high.dims[d]))
+      w.high.dims[d] =
+          arg_bool(c, "ceil_mode") ? size_sub(size_min(size_add(pad, stride), span), 1) : pad;
   }
   return w;
 }
