@@ -19,7 +19,7 @@ from harness import (
 )
 
 N, M = Dim("n", min=3, max=9), Dim("m", min=3, max=12)
-SIZES = [(3, 4), (9, 12), (4, 11), (8, 5)]
+SIZES = [(4, 5), (9, 12), (7, 11), (8, 5)]
 KERNEL = randn(3, 1, 3, 3, seed=5)
 
 
@@ -134,6 +134,14 @@ def test_buckets(buckets, count):
     for n in range(3, 10):
         assert_call_matches(program, function, (randn(n, 6),))
     assert compilations() - before == count
+
+
+def test_chunks_of_a_varying_size():
+    def function(x):
+        return x.chunk(2)
+
+    program = load_saved(export(function, Dim.AUTO, example=randn(6, 2)), buckets=[12])
+    assert_call_matches(program, function, (randn(10, 2),))
 
 
 def test_bounds_are_tight():

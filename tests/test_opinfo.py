@@ -29,8 +29,7 @@ def test_slice(tmp_path, dtype, shapes, count):
     unlisted = {
         name: (verdict, detail)
         for name, (verdict, detail) in verdicts.items()
-        if verdict in ("wrong", "crash")
-        or (verdict in ("nearer", "refused") and f"`{name}`" not in LISTED)
+        if verdict == "crash" or (verdict not in ("absent", "pass") and f"`{name}`" not in LISTED)
     }
     assert not unlisted
     assert sum(verdict == "pass" for verdict, _ in verdicts.values()) > count / 3

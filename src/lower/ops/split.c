@@ -38,8 +38,11 @@ static Value chunk(Call *c) {
   int64_t chunks = arg_int(c, "chunks");
   if (chunks < 1) return invalid(c, "the number of chunks must be positive");
   Size n = tensor_dim(t, dim), size = size_ceil_div(n, chunks);
+  Size count = size_is(n, 0) ? size_of(chunks) : size_ceil_div(n, size);
+  if (!size_is_constant(count))
+    REQUIRE_EQ(c, count, chunks, "a size that varies must fill all %jd chunks", (intmax_t)chunks);
   return even_parts(c, t, dim, size,
-                    part_count(c, size_is(n, 0) ? size_of(chunks) : size_ceil_div(n, size)));
+                    part_count(c, size_is_constant(count) ? count : size_of(chunks)));
 }
 
 static Value split_with_sizes(Call *c) {
