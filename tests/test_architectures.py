@@ -122,7 +122,7 @@ VIT = PATCHES | {"depth": 1, "num_heads": 2}
 ARCHITECTURES = {
     # timm
     "convnext_v2": from_timm("convnext.ConvNeXt", depths=(1,) * 4, dims=(8,) * 4, use_grn=True),
-    "efficientnet": small_timm("test_efficientnet"),
+    "efficientnet": small_timm("test_efficientnet", features_only=True, out_indices=(1, 2)),
     "nfnet": small_timm("test_nfnet", features_only=True, out_indices=(1,)),
     "swin": from_timm(
         "swin_transformer.SwinTransformer",

@@ -77,9 +77,8 @@ def smollm2():
 @pytest.mark.parametrize("build", [tiny_llama, pytest.param(smollm2, marks=pytest.mark.slow)])
 def test_greedy_tokens_equal_transformers(tmp_path, build):
     model, prompt, archive = build().eval(), [504, 3575, 282, 4649, 314], tmp_path / "model.pt2"
-    whole = model.generate(
-        torch.tensor([prompt]), max_new_tokens=16, do_sample=False, eos_token_id=[]
-    )
+    model.generation_config.eos_token_id = None
+    whole = model.generate(torch.tensor([prompt]), max_new_tokens=16, do_sample=False)
     expected = whole[0, len(prompt) :].tolist()
     assert len(set(expected)) > 4
 

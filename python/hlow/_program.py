@@ -47,9 +47,9 @@ Buckets = Literal["powers_of_two"] | Sequence[int] | None
 
 @dataclasses.dataclass(frozen=True)
 class _Settings:
-    plugin: StrPath | None
-    shapes: Shapes
-    buckets: Buckets
+    plugin: StrPath | None = None
+    shapes: Shapes = "specialised"
+    buckets: Buckets = None
 
     def start(self, graph: _core.Graph) -> _core.Program:
         bounded = _choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})

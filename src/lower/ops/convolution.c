@@ -139,8 +139,9 @@ static Value convolution_backward(Call *c) {
 }
 
 const Op convolution_ops[] = {
-    {"aten.convolution.default aten._convolution.default aten._convolution.deprecated "
-     "aten._convolution_mode.default aten.conv1d.default aten.conv2d.default aten.conv3d.default "
+    {"aten.convolution.default aten._convolution.default aten._convolution.deprecated", convolution,
+     PROMOTE_SAME, REALS},
+    {"aten._convolution_mode.default aten.conv1d.default aten.conv2d.default aten.conv3d.default "
      "aten.conv1d.padding aten.conv2d.padding aten.conv3d.padding",
      convolution, PROMOTE_SAME, NUMBERS},
     {"aten.conv_transpose1d.default aten.conv_transpose2d.input aten.conv_transpose3d.input",

@@ -66,6 +66,8 @@ static Size stepped_length(Call *c, Bounds r) {
 
 // For an integer dtype the start and the step are truncated, after the elements are counted.
 static Value stepped(Call *c, Bounds r, DType dtype) {
+  if (dtype_in(dtype, COMPLEXES) && c->op->variant == EXCLUSIVE)
+    return cast(stepped(c, r, dtype_real(dtype)), dtype);
   if (!dtype_in(dtype, REALS)) return invalid(c, "a range cannot be %s", hlow_dtype_name(dtype));
   r = (Bounds){as_whole_if_exact(c, r.start), as_whole_if_exact(c, r.end),
                as_whole_if_exact(c, r.step)};
