@@ -36,7 +36,7 @@ class Decoder(torch.nn.Module):
 
         class Cache:
             def update(
-                self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: object
+                self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: object, **__: object
             ) -> tuple[torch.Tensor, torch.Tensor]:
                 return (
                     caches[layer].keys.index_copy_(2, positions, keys),

@@ -3,22 +3,22 @@
 
 #include "lower/lowering.h"
 
-// The formatted text of a variadic function's arguments.
-#define FORMATTED(c, format, text)                   \
-  va_list args;                                      \
-  va_start(args, format);                            \
-  text = arena_vprintf((c)->b->arena, format, args); \
+// Declares `name` as the formatted text of a variadic function's arguments.
+#define FORMATTED(c, format, name)                                     \
+  va_list args;                                                        \
+  va_start(args, format);                                              \
+  const char *const name = arena_vprintf((c)->b->arena, format, args); \
   va_end(args)
 
 bool failed(const Call *c) { return c->b->status; }
 
 Value invalid(Call *c, const char *format, ...) {
-  FORMATTED(c, format, const char *reason);
+  FORMATTED(c, format, reason);
   return ir_fail(c->b, HLOW_INVALID, "%s", reason);
 }
 
 Value unsupported(Call *c, const char *format, ...) {
-  FORMATTED(c, format, const char *reason);
+  FORMATTED(c, format, reason);
   return ir_fail(c->b, HLOW_UNSUPPORTED, "%s", reason);
 }
 
@@ -43,19 +43,19 @@ static void add_check(Call *c, Value ok, Value values, const char *message) {
 }
 
 void check(Call *c, Value ok, const char *format, ...) {
-  FORMATTED(c, format, const char *message);
+  FORMATTED(c, format, message);
   add_check(c, ok, ir_absent(c->b), message);
 }
 
 void check_values(Call *c, Value ok, Value values, const char *format, ...) {
-  FORMATTED(c, format, const char *message);
+  FORMATTED(c, format, message);
   add_check(c, ok, values, message);
 }
 
 bool require_sizes(Call *c, Truth known, BinaryFunction holds, Size a, Size b, const char *format,
                    ...) {
   if (known == YES) return !failed(c);
-  FORMATTED(c, format, const char *message);
+  FORMATTED(c, format, message);
   if (known == NO) invalid(c, "%s", message);
   check(c, holds(ir_size(c->b, HLOW_INT64, a), ir_size(c->b, HLOW_INT64, b)), "%s", message);
   return !failed(c);

@@ -91,7 +91,8 @@ static Value nearest(Call *c) {
 static Value resize_bytes(Value x, int dim, Taps taps) {
   int bits = taps_to_fixed_point(&taps);
   Value sum = taps_apply(ir_convert(x, HLOW_INT32), dim, &taps);
-  Value y = ir_shift_right_signed(ir_offset(sum, (1 << bits) / 2), ir_like(sum, bits));
+  Value y =
+      ir_shift_right_signed(ir_add(sum, ir_int_like(sum, (1 << bits) / 2)), ir_like(sum, bits));
   return ir_convert(ir_clamp(y, ir_like(y, 0), ir_like(y, UINT8_MAX)), HLOW_UINT8);
 }
 

@@ -29,4 +29,11 @@ def picks_eagers_values(describe):
     return check
 
 
+def check_sort(case, sample, actual):
+    picks_eagers_values(lambda x, dim=-1, **_: (dim, True))(case, sample, actual)
+    if sample.kwargs.get("stable"):
+        case.assert_close(actual[1], sample.expected[1])
+
+
 CHECKS = {describe.__name__: picks_eagers_values(describe) for describe in (topk, kthvalue, mode)}
+CHECKS["sort"] = check_sort
