@@ -1,5 +1,7 @@
 """Among equal elements, PyTorch does not say whose index these operators give."""
 
+import dataclasses
+
 
 def topk(x, k, dim=-1, largest=True, sorted=True):
     return dim, sorted
@@ -29,11 +31,21 @@ def picks_eagers_values(describe):
     return check
 
 
+def sort(x, dim=-1, descending=False, stable=False):
+    return dim, True
+
+
 def check_sort(case, sample, actual):
-    picks_eagers_values(lambda x, dim=-1, **_: (dim, True))(case, sample, actual)
+    picks_eagers_values(sort)(case, sample, actual)
     if sample.kwargs.get("stable"):
         case.assert_close(actual[1], sample.expected[1])
 
 
+def check_argsort(case, sample, actual):
+    dim, _ = sort(*sample.args, **sample.kwargs)
+    ours, eagers = ([sample.args[0].gather(dim, x[0]), x[0]] for x in (actual, sample.expected))
+    check_sort(case, dataclasses.replace(sample, expected=eagers), ours)
+
+
 CHECKS = {describe.__name__: picks_eagers_values(describe) for describe in (topk, kthvalue, mode)}
-CHECKS["sort"] = check_sort
+CHECKS |= {"sort": check_sort, "argsort": check_argsort}
