@@ -111,6 +111,12 @@ def test_ldl_of_indefinite_matrices(dtype, hermitian):
     matches_eager(solves, a, randn(12, 7, 2, dtype=dtype, seed=1))
 
 
+def test_ldl_solve_refuses_pivots_that_no_factorisation_gives():
+    args = torch.eye(3), torch.tensor([1, 2, 1], dtype=torch.int32), randn(3, 1)
+    with pytest.raises(hlow.Error, match="pivot 1 does not name its own row"):
+        lowered(linalg.ldl_solve, *args)(*args)
+
+
 @pytest.mark.parametrize("dtype", WIDE)
 def test_qr_has_lapacks_signs(dtype):
     def factors(a):

@@ -109,8 +109,8 @@ static Value ldl_solve(Call *c) {
   Value packed = arg_square(c, "LD"), pivots = arg_pivots(c, "pivots", packed);
   Value b = arg_tensor(c, "B"), row = ir_abs(pivots);
   Value rows = ir_size(c->b, HLOW_INT64, ir_dim(packed, -1));
-  check_values(c, ir_and(ir_ge(row, ir_like(row, 1)), ir_le(row, rows)), pivots,
-               "the pivot {} does not name a row");
+  check_values(c, ir_and(ir_gt(row, row_numbers(row)), ir_le(row, rows)), pivots,
+               "the pivot {} does not name its own row or a later one");
   match_sides(c, &packed, &b);
   return ldl_substitute((Ldl){packed, in_batch_of(b, pivots)}, b, arg_bool(c, "hermitian"));
 }
