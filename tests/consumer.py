@@ -32,12 +32,16 @@ def refined(module, arrays):
     return mlir.refine_polymorphic_shapes(ir.Module.parse("\n".join([*lines, str(inner)])))
 
 
+def verifies(text):
+    with mlir.make_ir_context():
+        return ir.Module.parse(text).operation.verify()
+
+
 def run_text(text, *arrays):
     arrays = [np.asarray(array) for array in arrays]
     backend = jax.extend.backend.get_backend("cpu")
     with mlir.make_ir_context():
         module = ir.Module.parse(text)
-        assert module.operation.verify()
         if "?x" in text:
             module = refined(module, arrays)
         executable = backend.compile_and_load(str(module), backend.devices()[:1])

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import hlow
-from consumer import run_text
+from consumer import run_text, verifies
 from harness import (
     Function,
     assert_call_matches,
@@ -299,3 +299,9 @@ def test_text_gives_data_dependent_sizes_as_results():
     kept, sizes = run_text(lowered(lambda x: x[x > 0], x).stablehlo(weights="inline"), x)
     assert sizes.tolist() == [2]
     assert kept[:2].tolist() == [3, 2]
+
+
+def test_dynamic_text_with_data_dependent_sizes():
+    text = load_saved(export(lambda x: x[x > 0], N, M)).stablehlo()
+    assert "-> (tensor<?xf32>, tensor<1xi64>)" in text
+    assert verifies(text)

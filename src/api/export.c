@@ -23,14 +23,10 @@ static Status *write_module(Text *text, const void *context) {
   Lowered lowered;
   TRY(lower(text->arena, graph, &request, &lowered));
   Module *module = &lowered.module;
-  if (dynamic && lowered.has_data_symbols)
-    return status_new(HLOW_UNSUPPORTED,
-                      "dynamic text for sizes that depend on data as well as on the inputs' sizes; "
-                      "ask for bounded shapes");
   if (!dynamic && (varies || lowered.has_data_symbols)) pass_bound(module);
   pass_expand(module);
   pass_protect(module);
-  if (dynamic) pass_dynamic(module);
+  if (dynamic) pass_dynamic(module, lowered.has_data_symbols);
   return ir_print(module, (PrintOptions){true, inline_weights}, text);
 }
 

@@ -149,12 +149,6 @@ void pass_bound(Module *module) {
   Values unpadded = ir_results(module);
   Bounder bounder = {module, {b, {b->arena}}};
   ir_translate(module, bound_node, &bounder);
-  for (int i = 0; i < unpadded.count && !b->status; i++) {
-    Shape shape = ir_shape(unpadded.at[i]);
-    const Port *port = &module->results.at[i];
-    if (shape_is_constant(shape) || port->kind != PORT_OUTPUT) continue;
-    Port sizes = {symbols_vector(&bounder.symbols, shape), PORT_EXTENT, port->index};
-    VEC_PUSH(b->arena, module->results, sizes);
-  }
+  add_true_shapes(module, &bounder.symbols, unpadded);
   drop_definitions(module);
 }

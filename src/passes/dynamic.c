@@ -128,9 +128,10 @@ static Value pass_sizes(Value x, void *symbols) {
   }
 }
 
-void pass_dynamic(Module *module) {
+void pass_dynamic(Module *module, bool give_shapes) {
   Symbols symbols = {module->b, {module->b->arena}};
   ir_rewrite(module, replace_static_only, NULL);
   ir_rewrite(module, pass_sizes, &symbols);
+  if (give_shapes) add_true_shapes(module, &symbols, ir_results(module));
   drop_definitions(module);
 }

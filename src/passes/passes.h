@@ -17,7 +17,8 @@ void pass_bound(Module *module);
 bool pass_bound_is_affordable(const Module *module);
 
 // Spells sizes that vary as StableHLO's dynamic operations. Composites must be gone.
-void pass_dynamic(Module *module);
+// `give_shapes` adds PORT_EXTENT results, as pass_bound does.
+void pass_dynamic(Module *module, bool give_shapes);
 
 // Removes the arguments that no result needs.
 void pass_prune_arguments(Module *module);

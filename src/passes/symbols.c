@@ -51,6 +51,16 @@ bool has_formula(Value x) {
   return !constant;
 }
 
+void add_true_shapes(Module *module, const Symbols *symbols, Values before) {
+  for (int i = 0; i < before.count && !module->b->status; i++) {
+    Port port = module->results.at[i];
+    Shape shape = ir_shape(before.at[i]);
+    if (shape_is_constant(shape) || port.kind != PORT_OUTPUT) continue;
+    Port sizes = {symbols_vector(symbols, shape), PORT_EXTENT, port.index};
+    VEC_PUSH(module->b->arena, module->results, sizes);
+  }
+}
+
 void drop_definitions(Module *module) {
   int kept = 0;
   for (int i = 0; i < module->results.count; i++)
