@@ -4,8 +4,8 @@ Importing hlow never imports PyTorch, and running an archive needs only NumPy.
 """
 
 from hlow._core import VERSION as _VERSION
-from hlow._engine import metrics
 from hlow._error import Error
+from hlow._metrics import metrics
 from hlow._program import Program, export, load
 
 __all__ = ["Error", "Program", "export", "load", "metrics"]

@@ -20,12 +20,7 @@ def engine(plugin: StrPath | None) -> _core.Engine:
     return _engines[key]
 
 
-def metrics() -> dict[str, Any]:
-    """Totals for this process.
-
-    `compiles` and `cache_hits` count executables that were compiled or loaded from disk, and
-    `executions` their runs. `fallbacks` counts, by operator, what ran in PyTorch instead.
-    """
+def totals() -> dict[str, Any]:
     counts = [each.metrics() for each in list(_engines.values())]
     names = ("compiles", "cache_hits", "executions", "compile_seconds", "execute_seconds")
-    return {name: sum(each[name] for each in counts) for name in names} | {"fallbacks": {}}
+    return {name: sum(each[name] for each in counts) for name in names}

@@ -1,0 +1,66 @@
+"""What this process has done so far, and why."""
+
+from __future__ import annotations
+
+import collections
+import linecache
+import os
+import sys
+import warnings
+from types import CodeType
+from typing import Any
+
+from hlow import _engine
+from hlow._error import Error
+
+Place = tuple[CodeType, int]  # A function of the user's, and a line in its file.
+
+_fallbacks: collections.Counter[str] = collections.Counter()
+_recompiles: collections.deque[dict[str, Any]] = collections.deque(maxlen=100)
+
+
+class _IsLibrary(dict[str, bool]):
+    def __missing__(self, file: str) -> bool:
+        packages = (sys.modules.get(name) for name in ("hlow", "torch"))
+        roots = tuple(each.__path__[0] + os.sep for each in packages if each)
+        self[file] = file.startswith((*roots, "<")) and file not in ("<string>", "<stdin>")
+        return self[file]
+
+
+_is_library = _IsLibrary()
+
+
+def caller() -> Place | None:
+    """The innermost line being run that is neither hlow's nor PyTorch's."""
+    frame = sys._getframe(1).f_back
+    while frame and _is_library[frame.f_code.co_filename]:
+        frame = frame.f_back
+    return frame and (frame.f_code, frame.f_lineno)
+
+
+def note_fallback(op: str) -> None:
+    """Call it each time, just before PyTorch runs an operator in hlow's place."""
+    if os.environ.get("HLOW_STRICT", "0") not in ("", "0"):
+        message = f"hlow cannot lower {op}, and HLOW_STRICT forbids running it in PyTorch"
+        raise Error(message, "unsupported", op)
+    if op not in _fallbacks:
+        warnings.warn(f"hlow cannot lower {op}, so PyTorch runs it on the CPU", stacklevel=2)
+    _fallbacks[op] += 1
+
+
+def note_recompile(reason: str, place: Place | None = None) -> None:
+    """Says why something is compiled again. The place is by default the caller's."""
+    place = place or caller()
+    file, line = (place[0].co_filename, place[1]) if place else (None, None)
+    source = linecache.getline(file, line).strip() if file and line else None
+    _recompiles.append({"reason": reason, "file": file, "line": line, "source": source})
+
+
+def metrics() -> dict[str, Any]:
+    """Totals for this process.
+
+    `compiles` and `cache_hits` count executables that were compiled or loaded from disk, and
+    `executions` their runs. `fallbacks` counts, by operator, what ran in PyTorch instead.
+    `recompiles` gives the reason and the source line for each of the latest recompilations.
+    """
+    return _engine.totals() | {"fallbacks": dict(_fallbacks), "recompiles": list(_recompiles)}
