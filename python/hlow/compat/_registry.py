@@ -1,0 +1,77 @@
+"""The modules under `torch_xla`, which exist only in memory, and what becomes of a missing name."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn, TypeVar
+
+from hlow._error import Error
+
+T = TypeVar("T")
+
+_ROOT = "torch_xla"
+
+
+class MissingName(Error, AttributeError):  # type: ignore[misc, unused-ignore]
+    """An AttributeError, so that hasattr() still answers."""
+
+
+def _lacks(name: str) -> str:
+    return (
+        f"{name} is not part of hlow.compat, which stands in for torch_xla; see its migration page"
+    )
+
+
+class _Module(ModuleType):
+    def __getattr__(self, name: str) -> NoReturn:
+        raise MissingName(_lacks(f"{self.__name__}.{name}"), "unsupported")
+
+
+class _Refuser:
+    """Every module that exists is in sys.modules, so an import that gets here is of none."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name.startswith(f"{_ROOT}."):
+            # With `name=`, Python would replace this message in a `from` import.
+            raise ModuleNotFoundError(_lacks(name))
+
+
+def claim() -> None:
+    """Takes the name, whether or not the real package is installed."""
+    if not isinstance(sys.modules.get(_ROOT), _Module | None):
+        raise Error("torch_xla is already imported; call hlow.compat.install() before that")
+    if _Refuser not in sys.meta_path:
+        sys.meta_path.insert(0, _Refuser)
+
+
+def module(path: str) -> ModuleType:
+    """The module at a path such as "core.xla_model", or "" for the top, made on first use."""
+    name = f"{_ROOT}.{path}" if path else _ROOT
+    if name not in sys.modules:
+        made = sys.modules[name] = _Module(name, "hlow.compat's stand-in for this module.")
+        made.__spec__ = ModuleSpec(name, None, is_package=True)
+        made.__package__, made.__path__ = name, []
+        if path:
+            parent, _, last = path.rpartition(".")
+            setattr(module(parent), last, made)
+    return sys.modules[name]
+
+
+def provide(*paths: str) -> Callable[[T], T]:
+    """A decorator that puts a function or a class, under its own name, in these modules."""
+
+    def add(thing: Any) -> Any:
+        for path in paths:
+            provide_values(path, **{thing.__name__: thing})
+        return thing
+
+    return add
+
+
+def provide_values(path: str, /, **values: object) -> None:
+    """For constants and second names."""
+    vars(module(path)).update(values)
