@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import sympy
@@ -50,6 +50,18 @@ def formula(expression: sympy.Expr) -> str:
     return str(sympy.srepr(expression))
 
 
+def add_bounds(graph: _core.Graph, ranges: Mapping[sympy.Expr, Any]) -> None:
+    """Takes PyTorch's ValueRanges for each symbol or formula."""
+
+    def end(bound: Any, unbounded: int) -> int:
+        finite = isinstance(bound, sympy.Integer) and abs(bound) < 2**63
+        return int(bound) if finite else unbounded
+
+    for size, bounds in ranges.items():
+        if size.is_integer:
+            graph.bound(formula(size), end(bounds.lower, -(2**63)), end(bounds.upper, 2**63 - 1))
+
+
 def _size(size: int | torch.SymInt) -> _core.Size:
     if isinstance(size, int):
         return size
@@ -57,10 +69,12 @@ def _size(size: int | torch.SymInt) -> _core.Size:
     return int(expression) if expression.is_Integer else formula(expression)
 
 
-def _tensor_type(tensor: torch.Tensor) -> _core.Type:
+def _tensor_type(tensor: torch.Tensor, order: Sequence[int] | None = None) -> _core.Type:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise Error("sparse and nested tensors are not supported", "unsupported")
     shape, strides = list(map(_size, tensor.shape)), list(map(_size, tensor.stride()))
+    if order:
+        shape, strides = [shape[dim] for dim in order], [strides[dim] for dim in order]
     offset = _size(tensor.storage_offset())
     return _core.KIND_TENSOR, _torch.dtype_code(tensor.dtype), shape, strides, offset, 0
 
@@ -116,9 +130,11 @@ class Converter:
         self._default_dtype = _torch.dtype_code(default_dtype) if default_dtype else _core.NO_DTYPE
         self._weights: list[torch.Tensor] = []
 
-    def declare(self, placeholder: fx.Node) -> int:
-        """A value of the placeholder's type, for the caller to define."""
-        return self._graph.value(placeholder.name, _type(placeholder.meta.get("val")))
+    def declare(self, placeholder: fx.Node, order: Sequence[int] | None = None) -> int:
+        """A value of the placeholder's type, permuted by `order`, for the caller to define."""
+        example = placeholder.meta.get("val")
+        recorded = _tensor_type(placeholder.meta["val"], order) if order else _type(example)
+        return self._graph.value(placeholder.name, recorded)
 
     def weight(self, name: str, role: int, value: int, tensor: torch.Tensor) -> None:
         if tensor.is_meta or is_fake(tensor):  # It can be lowered, though not run.

@@ -1,0 +1,85 @@
+"""torch.compile(backend="hlow").
+
+AOTAutograd turns Dynamo's graph into functional graphs of ATen operators: one for inference, or a
+forward and a backward one. `split` divides each between PyTorch and hlow.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import min_cut_rematerialization_partition
+from torch import fx
+from torch._decomp import decomposition_table
+from torch._dynamo.backends.common import aot_autograd
+from torch._ops import OpOverload
+from torch.utils.checkpoint import CheckpointPolicy
+
+from hlow import _core
+from hlow._compile import explain, nodes
+from hlow._compile.options import Options
+from hlow._compile.split import split
+
+
+def _is_on_device(module: fx.GraphModule) -> bool:
+    examples = [node.meta.get("example_value") for node in module.graph.nodes]
+    return any(tensor.device.type == "hlow" for tensor in nodes.tensors_in(examples))
+
+
+def _decompositions() -> dict[OpOverload, Callable[..., Any]]:
+    """PyTorch's, for the operators that hlow has no rule for. The rest stay whole."""
+    return {
+        op: function
+        for op, function in decomposition_table.items()
+        if isinstance(op, OpOverload) and not _core.op_supported(str(op))
+    }
+
+
+def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    # A checkpoint would replay PyTorch's generator to draw the same numbers again, but hlow's come
+    # from one seed for each call. So they are saved.
+    for node in joint.graph.nodes:
+        if "recompute" in node.meta and nodes.is_random(nodes.producer(node)):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
+def _compiler(options: Options) -> Callable[..., Any]:
+    def compile_graph(module: fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
+        run = split(module, options)
+
+        def boxed(args: list[Any]) -> Any:
+            results = run(*args)
+            args.clear()
+            return results
+
+        boxed.__dict__["_boxed_call"] = True
+        return boxed
+
+    return compile_graph
+
+
+def backend(
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """Dynamo calls this for each graph. `name` labels a region, and changes nothing here."""
+    chosen = Options.read(mode, options or {}, examples)
+    compiled: Callable[..., Any] = module.forward  # The device records it like any other code.
+    if not _is_on_device(module):
+        compiled = aot_autograd(
+            inference_compiler=_compiler(chosen),
+            fw_compiler=_compiler(dataclasses.replace(chosen, weights=None)),
+            partition_fn=_partition,
+            decompositions=_decompositions(),
+            keep_inference_input_mutations=True,
+        )(module, examples)
+    explain.note_retracing()
+    return compiled

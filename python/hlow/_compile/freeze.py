@@ -1,0 +1,81 @@
+"""options={"freeze": True}: a program holds a snapshot of the weights, prepared for its kernels.
+
+Dynamo passes weights as inputs, and reuses one graph for all modules of a class. So there is a
+snapshot for each set of weights that a graph is called with.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from hlow import _metrics
+
+P = TypeVar("P")
+
+
+class Weights:
+    """The parameters and buffers among the inputs of Dynamo's graph."""
+
+    def __init__(self, examples: Sequence[Any]) -> None:
+        self._buffers = weakref.WeakValueDictionary(
+            {id(each): each for each in examples if hasattr(each, "_dynamo_static_input_type")}
+        )
+
+    def positions(self, args: Sequence[Any]) -> list[int]:
+        return [
+            index
+            for index, arg in enumerate(args)
+            if isinstance(arg, torch.nn.Parameter) or id(arg) in self._buffers
+        ]
+
+
+def _state(tensor: torch.Tensor) -> tuple[int, int]:
+    """It misses writes through `.data` and by fused optimizers, which is why freezing is a choice."""
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+
+
+@dataclasses.dataclass
+class _Snapshot(Generic[P]):
+    program: P
+    states: list[tuple[int, int]]
+    references: list[weakref.ref[torch.Tensor]]  # Each drops the snapshot when its weight dies.
+    reused: bool = False
+
+
+class Snapshots(Generic[P]):
+    """Finds or makes the program for a call. `make` takes the weights by position."""
+
+    def __init__(
+        self, weights: Weights | None, make: Callable[[Mapping[int, torch.Tensor]], P]
+    ) -> None:
+        self._weights = weights
+        self._make = make
+        self._positions: list[int] | None = None
+        self._known: dict[tuple[int, ...], _Snapshot[P]] = {}
+
+    def for_call(self, args: Sequence[Any]) -> P:
+        if self._positions is None:
+            self._positions = self._weights.positions(args) if self._weights else []
+        weights = [args[index] for index in self._positions]
+        key, states = tuple(map(id, weights)), list(map(_state, weights))
+        snapshot = self._known.get(key)
+        if snapshot and snapshot.states == states:
+            snapshot.reused = True
+            return snapshot.program
+        if snapshot:
+            _metrics.note_recompile("a frozen weight changed")
+        if snapshot and not snapshot.reused:  # It may change with every call, as a counter does.
+            pairs = zip(self._positions, snapshot.states, states, strict=True)
+            self._positions = [index for index, old, new in pairs if old == new]
+            self._known.clear()
+            return self.for_call(args)
+        known = self._known
+        references = [weakref.ref(each, lambda _: known.pop(key, None)) for each in weights]
+        program = self._make(dict(zip(self._positions, weights, strict=True)))
+        known[key] = _Snapshot(program, states, references)
+        return program

@@ -1,0 +1,85 @@
+"""Questions about the nodes of AOTAutograd's graphs."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+from torch.utils import _pytree
+
+from hlow import _core, _fx
+
+NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def example(node: fx.Node) -> Any:
+    return node.meta.get("val")
+
+
+def tensors_around(node: fx.Node) -> list[torch.Tensor]:
+    """The examples of its results and operands."""
+    return tensors_in([example(each) for each in (node, *node.all_input_nodes)])
+
+
+def producer(node: fx.Node) -> fx.Node:
+    """The node itself, or the one with several results that it picks from."""
+    while node.target is operator.getitem:
+        node = node.all_input_nodes[0]
+    return node
+
+
+def is_random(node: fx.Node) -> bool:
+    op = node.target
+    return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded in op.tags
+
+
+def is_view(node: fx.Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target.is_view
+
+
+def is_write(node: fx.Node) -> bool:
+    """In a functional graph, it is one of the copies that update the inputs at the end."""
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def attribute(module: fx.GraphModule, node: fx.Node) -> Any:
+    return operator.attrgetter(str(node.target))(module)
+
+
+def calls_in(module: fx.GraphModule, node: fx.Node) -> Iterator[fx.Node]:
+    """The node, and those in the subgraphs that it runs."""
+    yield node
+    for operand in node.all_input_nodes:
+        if operand.op == "get_attr" and isinstance(
+            sub := attribute(module, operand), fx.GraphModule
+        ):
+            for inner in sub.graph.nodes:
+                if inner.op == "call_function":
+                    yield from calls_in(sub, inner)
+
+
+def operator_of(node: fx.Node) -> str:
+    """The name of the operator that does the work, which some higher-order ones only wrap."""
+    wrapped = [arg for arg in node.args[:2] if isinstance(arg, OpOverload)]
+    return _fx.operator_name(wrapped[0] if wrapped else node.target)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    dense = tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_meta
+    return dense and str(tensor.dtype).removeprefix("torch.") in _core.DTYPES
+
+
+def can_lower(node: fx.Node) -> bool:
+    """As far as its operator and types tell. A rule may still refuse its arguments."""
+    if node.target is operator.getitem:
+        return True
+    names = {_fx.operator_name(node.target), operator_of(node)}
+    return all(map(_core.op_supported, names)) and all(map(_is_plain, tensors_around(node)))

@@ -1,0 +1,169 @@
+"""Divides a graph between PyTorch and hlow.
+
+The result is a function that PyTorch runs, in which each stretch of operators that hlow lowers has
+become one call to a segment. Usually there is one. PyTorch keeps:
+
+- operators that hlow cannot lower, which count as fallbacks;
+- the writes to inputs;
+- the views that lead to an output, so that it aliases what eager's would and costs no copy.
+
+A view belongs to neither side. It is made again wherever it is needed.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from hlow import _metrics
+from hlow._compile import nodes
+from hlow._compile.options import Options
+from hlow._compile.segment import Refusal, Segment
+
+aten = torch.ops.aten
+
+_PYTORCH = -1  # In place of a segment's number.
+
+
+def _bypass_tokens(graph: fx.Graph) -> None:
+    """Tokens order effects, which here run in the graph's order anyway."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+        for user in list(node.users):
+            if user.target is operator.getitem and user.args[1] == 0:
+                user.replace_all_uses_with(node.all_input_nodes[0])
+                graph.erase_node(user)
+
+
+def _copy(graph: fx.Graph, node: fx.Node, copies: dict[fx.Node, fx.Node]) -> fx.Node:
+    """Copies the node, after whichever of its operands have not been copied yet."""
+    if node not in copies:
+        copies[node] = graph.node_copy(node, lambda operand: _copy(graph, operand, copies))
+    return copies[node]
+
+
+class _Splitter:
+    def __init__(self, module: fx.GraphModule, options: Options, refused: Mapping[str, str]):
+        self._module = module
+        self._options = options
+        self._refused = refused
+        self._steps: list[fx.Node | list[fx.Node]] = []  # A list is a segment's nodes.
+        self._owner: dict[fx.Node, int] = {}  # Nodes that are absent are made where needed.
+        self._fallbacks: dict[fx.Node, str] = {}
+        for node in module.graph.nodes:
+            self._place(node)
+
+    # ---- Who runs what
+
+    def _place(self, node: fx.Node) -> None:
+        source = nodes.producer(node)
+        if source is not node:
+            if source in self._owner:
+                self._assign(node, self._owner[source])
+        elif node.op == "get_attr":
+            # A literal can be part of a program. Any other tensor may change between calls.
+            literal = all(user.target is aten.lift_fresh_copy.default for user in node.users)
+            if not literal and not isinstance(nodes.attribute(self._module, node), fx.GraphModule):
+                self._assign(node, _PYTORCH)
+        elif node.op != "call_function" or nodes.is_write(node) or self._is_for_pytorch(node):
+            self._assign(node, _PYTORCH)
+        elif missing := self._missing_operator(node):
+            if nodes.tensors_around(node):  # Arithmetic on Python numbers is Python's own work.
+                self._fallbacks[node] = missing
+            self._assign(node, _PYTORCH)
+        elif not nodes.is_view(node):
+            if not self._steps or not isinstance(self._steps[-1], list):
+                self._steps.append([])
+            self._assign(node, len(self._steps) - 1)
+
+    def _assign(self, node: fx.Node, owner: int) -> None:
+        self._owner[node] = owner
+        step = self._steps[owner] if owner != _PYTORCH else None
+        if isinstance(step, list):
+            step.append(node)
+        elif node.op != "get_attr" and nodes.producer(node) is node and not nodes.is_view(node):
+            self._steps.append(node)
+        elif node in self._fallbacks:
+            self._steps.append(node)
+
+    def _is_for_pytorch(self, node: fx.Node) -> bool:
+        if node.target is aten.as_strided.default:
+            # It may reach elements of an input's storage that are not the input's.
+            return self._owner.get(self._base(node)) == _PYTORCH
+        return nodes.operator_of(node) == str(aten._print.default)
+
+    def _base(self, node: fx.Node) -> fx.Node:
+        node = node.all_input_nodes[0]
+        return node if node in self._owner or not node.all_input_nodes else self._base(node)
+
+    def _missing_operator(self, node: fx.Node) -> str | None:
+        calls = nodes.calls_in(self._module, node)
+        missing = (nodes.operator_of(call) for call in calls if not nodes.can_lower(call))
+        return self._refused.get(node.name) or next(missing, None)
+
+    def _needs(self, node: fx.Node, owner: int, found: dict[fx.Node, None]) -> None:
+        """Finds what others must hand to the node's owner."""
+        for operand in node.all_input_nodes:
+            if operand not in self._owner:
+                self._needs(operand, owner, found)
+            elif self._owner[operand] != owner:
+                found[operand] = None
+
+    # ---- The graphs
+
+    def _segment(
+        self, body: list[fx.Node], inputs: Sequence[fx.Node], outputs: Sequence[fx.Node]
+    ) -> Callable[..., Any]:
+        graph, copies = fx.Graph(), {}
+        for node in inputs:
+            copies[node] = graph.placeholder(node.name)
+            copies[node].meta = node.meta
+        for node in body:
+            _copy(graph, node, copies)
+        graph.output([copies[node] for node in outputs])
+        return _runner(fx.GraphModule(self._module, graph), self._options)
+
+    def build(self) -> Callable[..., Any]:
+        needs: dict[int, dict[fx.Node, None]] = {}
+        for node, owner in self._owner.items():
+            self._needs(node, owner, needs.setdefault(owner, {}))
+        handed = {node for found in needs.values() for node in found}
+
+        graph = fx.Graph()
+        copies: dict[fx.Node, fx.Node] = {}
+        for number, step in enumerate(self._steps):
+            if isinstance(step, fx.Node):
+                if step in self._fallbacks:
+                    graph.call_function(_metrics.note_fallback, (self._fallbacks[step],))
+                _copy(graph, step, copies)
+                continue
+            inputs, outputs = list(needs[number]), [node for node in step if node in handed]
+            operands = tuple(_copy(graph, node, copies) for node in inputs)
+            call = graph.call_function(self._segment(step, inputs, outputs), operands)
+            for index, node in enumerate(outputs):
+                copies[node] = graph.call_function(operator.getitem, (call, index))
+        return fx.GraphModule(self._module, graph).forward
+
+
+def _runner(module: fx.GraphModule, options: Options) -> Callable[..., Any]:
+    """Runs a segment. If a rule refuses one of its nodes, it is split again around that node."""
+    current: Callable[..., Any] = Segment(module, options)
+
+    def segment(*args: Any) -> Any:
+        nonlocal current
+        try:
+            return current(*args)
+        except Refusal as refusal:
+            current = _Splitter(module, options, refusal.operators).build()
+            return current(*args)
+
+    return segment
+
+
+def split(module: fx.GraphModule, options: Options) -> Callable[..., Any]:
+    """A function that does what the module does."""
+    _bypass_tokens(module.graph)
+    return _Splitter(module, options, {}).build()
