@@ -113,7 +113,10 @@ typedef enum {
   HLOW_KIND_FLOAT,
   HLOW_KIND_BOOL,
   HLOW_KIND_STRING,
+  HLOW_KIND_BUFFER,  // Only as an input to a call, in place of a tensor.
 } hlow_kind;
+
+typedef struct hlow_buffer hlow_buffer;
 
 // One leaf of a program's arguments or results.
 typedef struct {
@@ -123,6 +126,7 @@ typedef struct {
     int64_t integer;  // HLOW_KIND_INT and HLOW_KIND_BOOL
     double real;
     const char *string;
+    hlow_buffer *buffer;
   };
 } hlow_datum;
 
@@ -287,12 +291,26 @@ HLOW_API hlow_block hlow_graph_end_block(hlow_graph *graph, const hlow_arg *resu
 
 HLOW_API hlow_status *hlow_graph_finish(hlow_graph *graph);
 
+// For a tracer that must know types before anything runs: JSON that says what the last node of a
+// finished graph gives, whatever results it declares. docs/c-api.md describes the fields.
+HLOW_API hlow_status *hlow_graph_infer(const hlow_graph *graph, hlow_text **out);
+
 // ---- Operators
 
 // Whether hlow lowers an overload, such as "aten.add.Tensor".
 HLOW_API bool hlow_op_supported(const char *name);
 // Lists them: start `*cursor` at 0 and call until the result is NULL.
 HLOW_API const char *hlow_op_next(size_t *cursor);
+
+typedef enum {
+  HLOW_AUTOCAST_NONE,
+  HLOW_AUTOCAST_NARROW,  // To the region's dtype.
+  HLOW_AUTOCAST_FLOAT32,
+  HLOW_AUTOCAST_WIDEST,  // To float32 if any operand has it.
+} hlow_autocast;
+
+// How torch.autocast("cpu") casts the float operands of an overload.
+HLOW_API hlow_autocast hlow_op_autocast(const char *name);
 
 // ---- Lowering
 
@@ -340,8 +358,10 @@ typedef struct {
   size_t struct_size;
   int64_t compiles, cache_hits, executions;  // Preparing weights counts only in the times.
   double compile_seconds, execute_seconds;
+  int64_t lowerings, uploads, downloads;  // Memory that is shared with the host is no transfer.
+  double lower_seconds, upload_seconds, download_seconds;
 } hlow_metrics;
-#define HLOW_METRICS_SIZE HLOW_SIZE_THROUGH(hlow_metrics, execute_seconds)
+#define HLOW_METRICS_SIZE HLOW_SIZE_THROUGH(hlow_metrics, download_seconds)
 
 // Fills in the totals since the engine was opened, as far as `metrics->struct_size` reaches.
 HLOW_API void hlow_engine_metrics(const hlow_engine *engine, hlow_metrics *metrics);
@@ -350,6 +370,16 @@ HLOW_API void hlow_engine_metrics(const hlow_engine *engine, hlow_metrics *metri
 HLOW_API hlow_status *hlow_cache_describe(const char *cache_dir, hlow_text **out);
 // Removes the cache's entries and nothing else.
 HLOW_API hlow_status *hlow_cache_clear(const char *cache_dir);
+
+// ---- Buffers: tensors that stay on an engine's device from one call to the next
+
+HLOW_API hlow_status *hlow_buffer_new(hlow_engine *engine, const hlow_tensor *from,
+                                      hlow_buffer **out);
+// Its dtype and shape, with no data. It lives as long as the buffer.
+HLOW_API const hlow_tensor *hlow_buffer_type(const hlow_buffer *buffer);
+// Copies the elements into a tensor of that dtype and shape.
+HLOW_API hlow_status *hlow_buffer_read(const hlow_buffer *buffer, const hlow_tensor *to);
+HLOW_API void hlow_buffer_free(hlow_buffer *buffer);
 
 // ---- Programs
 
@@ -369,8 +399,10 @@ typedef struct {
   bool power_of_two_buckets;
   const int64_t *buckets;
   size_t bucket_count;
+  // Called like `progress`, with the reason, when a call cannot use an earlier call's executable.
+  void (*recompiling)(void *context, const char *reason);
 } hlow_program_options;
-#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, bucket_count)
+#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, recompiling)
 
 // Refuses a graph that cannot be lowered. Compiling waits for the first call with given sizes.
 HLOW_API hlow_status *hlow_program_new(hlow_engine *engine, const hlow_graph *graph,
@@ -379,10 +411,18 @@ HLOW_API void hlow_program_free(hlow_program *program);
 
 // Takes one datum for each input, and gives one result for each output, which the caller frees.
 // Dense tensors aligned to 64 bytes are read in place. Inputs that the program writes to are
-// updated, as in PyTorch.
+// updated, as in PyTorch. A buffer is updated in its own memory, so no other thread may be using
+// it, and it loses its elements if the plugin fails.
 HLOW_API hlow_status *hlow_program_run(hlow_program *program, const hlow_datum *inputs,
                                        size_t input_count, hlow_result **outputs,
                                        size_t output_count);
+
+// The same, leaving the outputs on the device. A number has rank 0, and None and strings are NULL.
+// After HLOW_RAISED the caller may have outputs to free too: those made before the node that raised
+// are right.
+HLOW_API hlow_status *hlow_program_run_on_device(hlow_program *program, const hlow_datum *inputs,
+                                                 size_t input_count, hlow_buffer **outputs,
+                                                 size_t output_count);
 
 // Whether calls write to an input. Its memory must then be writable.
 HLOW_API bool hlow_program_writes(const hlow_program *program, size_t input);

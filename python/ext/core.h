@@ -15,8 +15,8 @@ typedef struct {
   void (*release)(void *);
 } Handle;
 
-extern PyTypeObject *graph_type, *engine_type, *program_type, *memory_type;
-extern PyType_Slot graph_slots[], engine_slots[], program_slots[], memory_slots[];
+extern PyTypeObject *graph_type, *engine_type, *program_type, *memory_type, *buffer_type;
+extern PyType_Slot graph_slots[], engine_slots[], program_slots[], memory_slots[], buffer_slots[];
 
 // Takes over `pointer`, even on failure.
 PyObject *handle_new(PyTypeObject *type, void *pointer, void (*release)(void *));
@@ -51,6 +51,10 @@ void *read_array(Scratch **scratch, PyObject *sequence, Reader *read, size_t siz
 PyObject *wrap_string(const char *text);
 PyObject *wrap_result(hlow_result *result);  // Takes over the result, even on failure.
 
+PyObject *wrap_shape(const hlow_tensor *tensor);
+PyObject *wrap_buffer(hlow_buffer *buffer);  // Takes over the buffer, even on failure.
+
+PyObject *buffer_new(PyObject *engine, PyObject *tensor);
 PyObject *graph_new(PyObject *module, PyObject *unused);
 PyObject *graph_read(PyObject *module, PyObject *args);
 PyObject *engine_open(PyObject *module, PyObject *args);

@@ -64,6 +64,10 @@ bool read_tensor(Scratch **scratch, PyObject *object, void *out) {
 
 bool read_datum(Scratch **scratch, PyObject *object, void *out) {
   hlow_datum *datum = out;
+  if (Py_TYPE(object) == buffer_type) {
+    *datum = (hlow_datum){HLOW_KIND_BUFFER, .buffer = handle_pointer(object)};
+    return true;
+  }
   if (PyTuple_Check(object)) {
     datum->kind = HLOW_KIND_TENSOR;
     return read_tensor(scratch, object, &datum->tensor);
@@ -103,7 +107,7 @@ PyType_Slot memory_slots[] = {
     {0},
 };
 
-static PyObject *wrap_shape(const hlow_tensor *tensor) {
+PyObject *wrap_shape(const hlow_tensor *tensor) {
   PyObject *shape = PyTuple_New(tensor->rank);
   for (int d = 0; shape && d < tensor->rank; d++) {
     PyObject *size = PyLong_FromLongLong(tensor->shape[d]);

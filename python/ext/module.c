@@ -1,7 +1,7 @@
 // The module itself: its types, its constants and its errors.
 #include "core.h"
 
-PyTypeObject *graph_type, *engine_type, *program_type, *memory_type;
+PyTypeObject *graph_type, *engine_type, *program_type, *memory_type, *buffer_type;
 
 // ---- Handles
 
@@ -62,11 +62,41 @@ static PyObject *op_supported(PyObject *Py_UNUSED(module), PyObject *args) {
   return PyArg_ParseTuple(args, "s", &name) ? PyBool_FromLong(hlow_op_supported(name)) : NULL;
 }
 
+static PyObject *op_autocast(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *name;
+  return PyArg_ParseTuple(args, "s", &name) ? PyLong_FromLong(hlow_op_autocast(name)) : NULL;
+}
+
+static PyObject *list_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+  PyObject *names = PyList_New(0);
+  size_t cursor = 0;
+  for (const char *name; names && (name = hlow_op_next(&cursor));) {
+    PyObject *item = wrap_string(name);
+    if (!item || PyList_Append(names, item)) Py_CLEAR(names);
+    Py_XDECREF(item);
+  }
+  return names;
+}
+
+static PyObject *infer(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *graph;
+  hlow_text *text;
+  if (!PyArg_ParseTuple(args, "O!", graph_type, &graph) ||
+      !succeeded(hlow_graph_infer(handle_pointer(graph), &text)))
+    return NULL;
+  PyObject *json = wrap_string(hlow_text_data(text));
+  hlow_text_free(text);
+  return json;
+}
+
 static PyMethodDef functions[] = {
     {"new_graph", graph_new, METH_NOARGS},
     {"read_graph", graph_read, METH_VARARGS},
     {"open_engine", engine_open, METH_VARARGS},
     {"op_supported", op_supported, METH_VARARGS},
+    {"op_autocast", op_autocast, METH_VARARGS},
+    {"list_ops", list_ops, METH_NOARGS},
+    {"infer", infer, METH_VARARGS},
     {0},
 };
 
@@ -96,13 +126,16 @@ static bool add_constants(PyObject *module) {
     const char *name;
     long value;
   } constants[] = {
-      CONSTANT(NO_DTYPE),          CONSTANT(NO_VALUE),       CONSTANT(INPUTS),
-      CONSTANT(OUTPUTS),           CONSTANT(WEIGHTS),        CONSTANT(KIND_TENSOR),
-      CONSTANT(KIND_INT),          CONSTANT(KIND_FLOAT),     CONSTANT(KIND_BOOL),
-      CONSTANT(ARG_VALUE),         CONSTANT(ARG_DTYPE),      CONSTANT(ARG_BLOCK),
-      CONSTANT(ROLE_PARAMETER),    CONSTANT(ROLE_BUFFER),    CONSTANT(ROLE_CONSTANT),
-      CONSTANT(WEIGHTS_ARGUMENTS), CONSTANT(WEIGHTS_INLINE), CONSTANT(SHAPES_DYNAMIC),
-      CONSTANT(SHAPES_BOUNDED),    CONSTANT(SHAPES_SAMPLE),
+      // clang-format off
+      CONSTANT(NO_DTYPE), CONSTANT(NO_VALUE),
+      CONSTANT(INPUTS), CONSTANT(OUTPUTS), CONSTANT(WEIGHTS),
+      CONSTANT(KIND_TENSOR), CONSTANT(KIND_INT), CONSTANT(KIND_FLOAT), CONSTANT(KIND_BOOL),
+      CONSTANT(ARG_VALUE), CONSTANT(ARG_DTYPE), CONSTANT(ARG_BLOCK),
+      CONSTANT(ROLE_PARAMETER), CONSTANT(ROLE_BUFFER), CONSTANT(ROLE_CONSTANT),
+      CONSTANT(WEIGHTS_ARGUMENTS), CONSTANT(WEIGHTS_INLINE),
+      CONSTANT(SHAPES_DYNAMIC), CONSTANT(SHAPES_BOUNDED), CONSTANT(SHAPES_SAMPLE),
+      CONSTANT(AUTOCAST_NARROW), CONSTANT(AUTOCAST_WIDEST),
+      // clang-format on
   };
   for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
     if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value)) return false;
@@ -116,6 +149,7 @@ PyMODINIT_FUNC PyInit__core(void) {
       add_type(module, "hlow._core.Graph", graph_slots, &graph_type) &&
       add_type(module, "hlow._core.Engine", engine_slots, &engine_type) &&
       add_type(module, "hlow._core.Program", program_slots, &program_type) &&
+      add_type(module, "hlow._core.Buffer", buffer_slots, &buffer_type) &&
       add_type(module, "hlow._core.Memory", memory_slots, &memory_type))
     return module;
   Py_XDECREF(module);

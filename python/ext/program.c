@@ -32,6 +32,25 @@ static PyObject *run(PyObject *self, PyObject *args) {
   return list;
 }
 
+// The outputs go into a list of the caller's, as there may be some in spite of an exception.
+static PyObject *run_on_device(PyObject *self, PyObject *args) {
+  Scratch *scratch = NULL;
+  PyObject *given, *list;
+  if (!PyArg_ParseTuple(args, "OO!", &given, &PyList_Type, &list)) return NULL;
+  size_t input_count;
+  Py_ssize_t output_count = PyList_Size(list);
+  const hlow_datum *inputs = read_array(&scratch, given, read_datum, sizeof *inputs, &input_count);
+  hlow_buffer **outputs = inputs ? scratch_alloc(&scratch, output_count, sizeof(void *)) : NULL;
+  bool ok = outputs && SUCCEEDED_WITHOUT_GIL(hlow_program_run_on_device(
+                           handle_pointer(self), inputs, input_count, outputs, output_count));
+  for (Py_ssize_t i = 0; outputs && i < output_count; i++) {
+    PyObject *item = wrap_buffer(outputs[i]);
+    ok &= item && !PyList_SetItem(list, i, item);
+  }
+  scratch_free(scratch);
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *writes(PyObject *self, PyObject *args) {
   Py_ssize_t input;
   if (!PyArg_ParseTuple(args, "n", &input)) return NULL;
@@ -45,7 +64,10 @@ static PyObject *is_random(PyObject *self, PyObject *Py_UNUSED(unused)) {
 static PyObject *seed(PyObject *self, PyObject *args) {
   unsigned long long number;
   if (!PyArg_ParseTuple(args, "K", &number)) return NULL;
+  // A call that holds the program's lock may be waiting for the GIL.
+  PyThreadState *thread = PyEval_SaveThread();
   hlow_program_seed(handle_pointer(self), number);
+  PyEval_RestoreThread(thread);
   Py_RETURN_NONE;
 }
 
@@ -60,6 +82,7 @@ static PyObject *weight(PyObject *self, PyObject *args) {
 
 static PyMethodDef program_methods[] = {
     {"run", run, METH_VARARGS},
+    {"run_on_device", run_on_device, METH_VARARGS},
     {"writes", writes, METH_VARARGS},
     {"is_random", is_random, METH_NOARGS},
     {"seed", seed, METH_VARARGS},
@@ -75,6 +98,17 @@ PyType_Slot program_slots[] = {
 static void release_program(void *program) { hlow_program_free(program); }
 static void release_engine(void *engine) { hlow_engine_free(engine); }
 
+static void note_recompile(void *Py_UNUSED(context), const char *reason) {
+  PyGILState_STATE state = PyGILState_Ensure();
+  PyObject *module = PyImport_ImportModule("hlow._metrics");
+  PyObject *none =
+      module ? PyObject_CallMethod(module, "note_recompile", "N", wrap_string(reason)) : NULL;
+  if (!none) PyErr_WriteUnraisable(NULL);
+  Py_XDECREF(none);
+  Py_XDECREF(module);
+  PyGILState_Release(state);
+}
+
 static PyObject *new_program(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
   PyObject *graph, *buckets;
@@ -82,7 +116,7 @@ static PyObject *new_program(PyObject *self, PyObject *args) {
   if (!PyArg_ParseTuple(args, "O!ppO", graph_type, &graph, &bounded, &powers, &buckets))
     return NULL;
   hlow_program_options options = {HLOW_PROGRAM_OPTIONS_SIZE, .bounded = bounded,
-                                  .power_of_two_buckets = powers};
+                                  .power_of_two_buckets = powers, .recompiling = note_recompile};
   options.buckets =
       read_array(&scratch, buckets, read_int64, sizeof(int64_t), &options.bucket_count);
   hlow_program *program;
@@ -96,14 +130,17 @@ static PyObject *new_program(PyObject *self, PyObject *args) {
 static PyObject *metrics(PyObject *self, PyObject *Py_UNUSED(unused)) {
   hlow_metrics now = {HLOW_METRICS_SIZE};
   hlow_engine_metrics(handle_pointer(self), &now);
-  return Py_BuildValue("{sL sL sL sd sd}", "compiles", (long long)now.compiles, "cache_hits",
-                       (long long)now.cache_hits, "executions", (long long)now.executions,
-                       "compile_seconds", now.compile_seconds, "execute_seconds",
-                       now.execute_seconds);
+#define COUNT(name) #name, (long long)now.name
+#define TIME(name) #name, now.name
+  return Py_BuildValue("{sL sL sL sL sL sL sd sd sd sd sd}", COUNT(lowerings), COUNT(compiles),
+                       COUNT(cache_hits), COUNT(executions), COUNT(uploads), COUNT(downloads),
+                       TIME(lower_seconds), TIME(compile_seconds), TIME(execute_seconds),
+                       TIME(upload_seconds), TIME(download_seconds));
 }
 
 static PyMethodDef engine_methods[] = {
     {"program", new_program, METH_VARARGS},
+    {"buffer", buffer_new, METH_O},
     {"metrics", metrics, METH_NOARGS},
     {0},
 };

@@ -8,6 +8,10 @@ from hlow import _core
 
 StrPath = str | os.PathLike[str]
 
+_TOTALS = (
+    *("lowerings", "compiles", "cache_hits", "executions", "uploads", "downloads"),
+    *(f"{work}_seconds" for work in ("lower", "compile", "execute", "upload", "download")),
+)
 _engines: dict[tuple[bytes, str | None], _core.Engine] = {}
 
 
@@ -22,5 +26,4 @@ def engine(plugin: StrPath | None) -> _core.Engine:
 
 def totals() -> dict[str, Any]:
     counts = [each.metrics() for each in list(_engines.values())]
-    names = ("compiles", "cache_hits", "executions", "compile_seconds", "execute_seconds")
-    return {name: sum(each[name] for each in counts) for name in names}
+    return {name: sum(each[name] for each in counts) for name in _TOTALS}

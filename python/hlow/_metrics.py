@@ -15,6 +15,7 @@ from hlow._error import Error
 
 Place = tuple[CodeType, int]  # A function of the user's, and a line in its file.
 
+_syncs = 0
 _fallbacks: collections.Counter[str] = collections.Counter()
 _recompiles: collections.deque[dict[str, Any]] = collections.deque(maxlen=100)
 
@@ -36,6 +37,11 @@ def caller() -> Place | None:
     while frame and _is_library[frame.f_code.co_filename]:
         frame = frame.f_back
     return frame and (frame.f_code, frame.f_lineno)
+
+
+def note_sync() -> None:
+    global _syncs
+    _syncs += 1
 
 
 def note_fallback(op: str) -> None:
@@ -63,4 +69,5 @@ def metrics() -> dict[str, Any]:
     `executions` their runs. `fallbacks` counts, by operator, what ran in PyTorch instead.
     `recompiles` gives the reason and the source line for each of the latest recompilations.
     """
-    return _engine.totals() | {"fallbacks": dict(_fallbacks), "recompiles": list(_recompiles)}
+    ours = {"syncs": _syncs, "fallbacks": dict(_fallbacks), "recompiles": list(_recompiles)}
+    return _engine.totals() | ours

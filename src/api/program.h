@@ -22,6 +22,7 @@ typedef struct Variant {
   struct Variant *next;
   atomic_int references;
   Bytes key;
+  const char **inputs;  // Each in words, to explain why a later call needs another variant.
 
   Executable *executable;  // NULL if there is nothing to compute.
   VEC(Slot) arguments, results;
@@ -56,10 +57,21 @@ Status *program_require_state(const Program *program);
 
 // ---- variant.c
 
-// Finds or compiles the variant for `key`, which stands for all that `request` says. Call it with
-// the lock held, and release the variant after use. It allocates only from arenas of its own.
-Status *variant_acquire(Program *program, Bytes key, const Request *request, Variant **out);
+typedef struct {
+  Bytes key;  // Stands for all the rest.
+  Request request;
+  hlow_buffer *const *buffers;  // By input, those that are on the device. NULL if none is.
+} CallKind;
+
+// Finds or compiles the variant. Call it with the lock held, and release the variant after use. It
+// allocates only from arenas of its own.
+Status *variant_acquire(Program *program, const CallKind *kind, Variant **out);
 void variant_release(Variant *variant);
+
+// ---- explain.c
+
+// Fills in `v->inputs`, and tells the caller how they differ from those of the latest call.
+void explain_variant(const Program *program, const Request *request, Variant *v);
 
 // ---- weights.c
 
@@ -81,6 +93,23 @@ Status *padding_limits(Arena *arena, const Program *program, const hlow_datum *i
 hlow_tensor padding_add(Arena *arena, const hlow_tensor *tensor, const hlow_tensor *padded);
 // A view of the leading corner of a dense tensor.
 hlow_tensor padding_remove(Arena *arena, const hlow_tensor *padded, const int64_t *shape);
+
+// ---- resident.c
+
+struct hlow_buffer {
+  Engine *engine;    // Which `held` keeps alive.
+  Buffer *held;      // NULL once the plugin has lost it.
+  hlow_tensor type;  // The leading corner of `padded`, which is what `held` has.
+  hlow_tensor padded;
+  int64_t shape[HLOW_MAX_RANK], padded_shape[HLOW_MAX_RANK];
+};
+
+// These two take over `held`, even on failure.
+Status *resident_new(Engine *engine, Buffer *held, const hlow_tensor *type, hlow_buffer **out);
+void resident_replace(hlow_buffer *buffer, Buffer *held, const hlow_tensor *padded);
+Status *resident_require(const hlow_buffer *buffer, const Engine *engine);
+// The elements in host memory, for as long as `held` lives. `strides` has room for any rank.
+Status *resident_view(const hlow_buffer *buffer, int64_t *strides, hlow_tensor *out);
 
 // ---- result.c
 

@@ -51,7 +51,7 @@ static void keep_description(Variant *v, const Graph *graph, const Lowered *lowe
 
 // ---- Compiling
 
-static Status *donate_state(const Program *program, Module *module) {
+static Status *donate_written(const Program *program, hlow_buffer *const *buffers, Module *module) {
   for (int r = 0; r < module->results.count; r++) {
     const Port *result = &module->results.at[r];
     bool unforeseen =
@@ -61,9 +61,11 @@ static Status *donate_state(const Program *program, Module *module) {
     if (unforeseen)
       return status_new(HLOW_UNSUPPORTED,
                         "the program writes to an input or a weight only at some sizes");
-    for (int i = 0; result->kind == PORT_WEIGHT && i < module->arguments.count; i++) {
+    bool stays = result->kind == PORT_WEIGHT ||
+                 (result->kind == PORT_INPUT && buffers && buffers[result->index]);
+    for (int i = 0; stays && i < module->arguments.count; i++) {
       Port *argument = &module->arguments.at[i];
-      argument->donated |= argument->kind == PORT_WEIGHT && argument->index == result->index;
+      argument->donated |= argument->kind == result->kind && argument->index == result->index;
     }
   }
   return NULL;
@@ -88,10 +90,12 @@ static Status *lower_to_static(const Program *program, Request request, Arena *s
   return status;
 }
 
-static Status *build(Program *program, const Request *request, Arena *scratch, Variant *v) {
+static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
+  explain_variant(program, &kind->request, v);
   program_report(program, "lowering");
+  int64_t start = clock_nanoseconds();
   Lowered lowered;
-  TRY(lower_to_static(program, *request, scratch, &lowered));
+  TRY(lower_to_static(program, kind->request, scratch, &lowered));
   Module *module = &lowered.module;
   if (program->uses_kernels) cpu_rewrite(module);
   pass_expand(module);
@@ -99,8 +103,9 @@ static Status *build(Program *program, const Request *request, Arena *scratch, V
   Preparations work = pass_split_preparation(module);
   pass_prune_arguments(module);
   TRY(ir_take_status(module->b));
-  TRY(donate_state(program, module));
+  TRY(donate_written(program, kind->buffers, module));
   keep_description(v, program->graph, &lowered);
+  engine_account(program->engine, WORK_LOWER, 1, start);
   if (!module->results.count) return NULL;
 
   // The compiler's memory is given back before the weights take theirs.
@@ -117,13 +122,12 @@ static Status *build(Program *program, const Request *request, Arena *scratch, V
   return NULL;
 }
 
-static Status *build_guarded(Program *program, Bytes key, const Request *request, Arena *scratch,
-                             Variant *v) {
+static Status *build_guarded(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
   if (ARENA_EXHAUSTED(program->arena)) return status_out_of_memory();
   if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
   if (ARENA_EXHAUSTED(v->arena)) return status_out_of_memory();
-  v->key = (Bytes){arena_copy(v->arena, key.data, key.size, 1), key.size};
-  return build(program, request, scratch, v);
+  v->key = (Bytes){arena_copy(v->arena, kind->key.data, kind->key.size, 1), kind->key.size};
+  return build(program, kind, scratch, v);
 }
 
 static Variant *variant_in(Arena *arena) {
@@ -137,11 +141,10 @@ static Variant *variant_in(Arena *arena) {
   return v;
 }
 
-static Status *compile(Program *program, Bytes key, const Request *request, Variant **out) {
+static Status *compile(Program *program, const CallKind *kind, Variant **out) {
   Arena *scratch = arena_new(), *arena = arena_new();
   Variant *v = arena ? variant_in(arena) : NULL;
-  Status *status =
-      v && scratch ? build_guarded(program, key, request, scratch, v) : status_out_of_memory();
+  Status *status = v && scratch ? build_guarded(program, kind, scratch, v) : status_out_of_memory();
   arena_free(scratch);
   if (status && v) variant_release(v);
   *out = status ? NULL : v;
@@ -162,9 +165,9 @@ static Variant *take_out(Program *program, Bytes key) {
   return NULL;
 }
 
-Status *variant_acquire(Program *program, Bytes key, const Request *request, Variant **out) {
-  Variant *v = take_out(program, key);
-  if (!v) TRY(compile(program, key, request, &v));
+Status *variant_acquire(Program *program, const CallKind *kind, Variant **out) {
+  Variant *v = take_out(program, kind->key);
+  if (!v) TRY(compile(program, kind, &v));
   v->next = program->variants;
   program->variants = *out = v;
   atomic_fetch_add(&v->references, 1);

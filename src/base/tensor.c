@@ -45,6 +45,12 @@ bool host_is_dense(const hlow_tensor *t) {
   return true;
 }
 
+bool host_same_shape(const hlow_tensor *a, const hlow_tensor *b) {
+  bool same = a->rank == b->rank;
+  for (int d = 0; same && d < a->rank; d++) same = a->shape[d] == b->shape[d];
+  return same;
+}
+
 Bytes host_span(const hlow_tensor *t) {
   if (!host_numel(t)) return (Bytes){t->data, 0};
   int64_t strides[HLOW_MAX_RANK], low = 0, high = 1, size = (int64_t)hlow_dtype_size(t->dtype);

@@ -14,6 +14,8 @@ size_t host_dense_bytes(const hlow_tensor *tensor);
 void host_strides(const hlow_tensor *tensor, int64_t strides[HLOW_MAX_RANK]);
 bool host_is_dense(const hlow_tensor *tensor);  // Row-major, with no gaps.
 
+bool host_same_shape(const hlow_tensor *a, const hlow_tensor *b);
+
 // From the lowest byte that the tensor touches to the highest.
 Bytes host_span(const hlow_tensor *tensor);
 bool bytes_overlap(Bytes a, Bytes b);

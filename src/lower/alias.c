@@ -122,6 +122,7 @@ Tensor *view_if_possible(Tensor *t, Shape shape) {
 
 Tensor *view_regardless(Tensor *t, Shape shape) {
   Tensor *view = view_if_possible(t, shape);
+  t->storage->restrided |= !view;
   return view ? view : reshaped(t, shape, shape_dense_strides(shape));
 }
 

@@ -18,6 +18,7 @@ typedef struct {
   bool follows_input;  // Its layout could change with that of an input.
   bool by_layout;      // Such a layout decided whether some tensor is an alias of it.
   bool by_sizes;       // It was copied, or is a copy, where some sizes might have allowed a view.
+  bool restrided;      // Some view of it has strides that do not lead to its elements.
 } Storage;
 
 struct Tensor {

@@ -92,11 +92,27 @@ static bool overflows(Value number, DType dtype) {
   return !(real >= (double)low && real <= (double)high);
 }
 
+// The same at run time, for a real number.
+static Value fits(Value number, DType dtype) {
+  Value real = ir_convert(number, HLOW_FLOAT64), size = ir_abs(real);
+  if (dtype_in(dtype, INEXACT))
+    return ir_not(
+        ir_and(ir_lt(size, ir_like(size, INFINITY)), ir_gt(size, ir_like(size, dtype_max(dtype)))));
+  if (dtype == HLOW_UINT64) return ir_lt(size, ir_like(size, 0x1p64));
+  double low = (double)dtype_int_min(dtype), high = (double)dtype_int_max(dtype);
+  if (low == 0 && ir_dtype_in(number, EXACT)) low = -high;
+  return ir_and(ir_ge(real, ir_like(real, low)), ir_le(real, ir_like(real, high)));
+}
+
+#define OVERFLOW "'%s' cannot be converted to %s without overflow"
+
 Value arg_element(Call *c, const char *name, DType dtype) {
   Value number = arg_number(c, name);
-  if (arg_named(c, name)->kind == ARG_NUMBER && overflows(number, dtype))
-    return invalid(c, "'%s' cannot be converted to %s without overflow", name,
-                   hlow_dtype_name(dtype));
+  if (arg_named(c, name)->kind != ARG_NUMBER) return cast(number, dtype);
+  if (overflows(number, dtype)) return invalid(c, OVERFLOW, name, hlow_dtype_name(dtype));
+  bool may_overflow = dtype != HLOW_BOOL && dtype != ir_dtype(number) &&
+                      !ir_is(number, IR_CONSTANT) && !ir_dtype_in(number, COMPLEXES);
+  if (may_overflow) check(c, fits(number, dtype), OVERFLOW, name, hlow_dtype_name(dtype));
   return cast(number, dtype);
 }
 

@@ -1,13 +1,14 @@
 // torch.autocast. Its casts are not in the graph, so they are made here, from PyTorch's lists.
+#include <stdio.h>
 #include <string.h>
 
 #include "lower/lowering.h"
 
 typedef enum {
-  UNCAST,
-  LOWER,   // To the region's dtype.
-  FULL,    // To float32.
-  WIDEST,  // To float32 if any argument has it.
+  UNCAST = HLOW_AUTOCAST_NONE,
+  LOWER = HLOW_AUTOCAST_NARROW,
+  FULL = HLOW_AUTOCAST_FLOAT32,
+  WIDEST = HLOW_AUTOCAST_WIDEST,
   // PyTorch builds the remaining operators from listed ones.
   RECORDED,  // Which of those it calls depends on the arguments, and the result's dtype tells.
   INSIDE,    // The rule applies the same operators, and they are cast.
@@ -96,13 +97,19 @@ static Policy listed(const List *lists, const char *key) {
   return lists->policy;
 }
 
-static Policy policy_of(Call *c) {
-  if (strncmp(c->name, "aten.", strlen("aten.")) != 0) return UNCAST;
-  char *key = arena_strdup(c->b->arena, c->name + strlen("aten."));
+static Policy policy_of(const char *name, const List *of_device) {
+  char key[96];
+  if (sscanf(name, "aten.%95s", key) != 1) return UNCAST;
   char *overload = strstr(key, ".default");
   if (overload) *overload = 0;
   Policy common = listed(everywhere, key);
-  return common ? common : listed(c->lowering->autocast.gpu ? on_gpu : on_cpu, key);
+  return common ? common : listed(of_device, key);
+}
+
+// PyTorch itself takes apart the operators that have other policies.
+hlow_autocast hlow_op_autocast(const char *name) {
+  Policy policy = policy_of(name, on_cpu);
+  return policy <= WIDEST ? (hlow_autocast)policy : HLOW_AUTOCAST_NONE;
 }
 
 static bool has_float32(Args args) {
@@ -140,7 +147,7 @@ void autocast_args(Call *c) {
   Lowering *l = c->lowering;
   DType dtype = l->autocast.gpu ? l->autocast.gpu : l->autocast.cpu;
   if (!dtype || !c->parameters.count) return;
-  Policy policy = policy_of(c);
+  Policy policy = policy_of(c->name, l->autocast.gpu ? on_gpu : on_cpu);
   if (policy == INSIDE) return;
   l->autocast = (Autocast){0};
   if (policy == UNCAST || (policy == WIDEST && !has_float32(c->args))) return;

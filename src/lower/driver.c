@@ -105,6 +105,7 @@ static void lower_node(Lowering *l, const GraphNode *node) {
   }
   Args results = apply_named(l, node->origin.op, args, names, node->arg_count);
   check_assumptions(l);
+  l->latest = results;
   for (int i = 0; i < node->result_count && !l->b->status; i++) {
     // Results that nothing uses, such as a norm's statistics, differ between PyTorch's devices.
     if (node->results[i] == HLOW_NO_VALUE || !l->graph->values.at[node->results[i]].used) continue;

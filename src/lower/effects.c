@@ -172,7 +172,7 @@ bool can_read_sizes(const Call *c) {
 bool size_is_one(Call *c, Size size) {
   Lowering *l = c->lowering;
   Truth one = size_eq(size, 1);
-  if (one == UNKNOWN && l->request->to_run && l->request->inputs)
+  if (one == UNKNOWN && l->request->to_run && (l->request->inputs || l->inferring))
     return constant_from(c, size) == 1;
   if (one == UNKNOWN)
     check(c, ir_ne(ir_size(c->b, HLOW_INT64, size), ir_int(c->b, HLOW_INT64, 1)),
@@ -188,6 +188,11 @@ int64_t constant_from(Call *c, Size size) {
 }
 
 // ---- Random numbers
+
+void random_restart(Call *c, Value seed) {
+  Value key = ir_bitcast(seed, HLOW_UINT64);
+  c->lowering->random_state = ir_stack(VALUES(key, ir_like(key, 0)), 0);
+}
 
 Value random_bits(Call *c, DType dtype, Shape shape) {
   Lowering *l = c->lowering;

@@ -16,7 +16,8 @@ static Value add_argument(Lowering *l, Port port, DType dtype, Shape shape, bool
 
 static Tensor *outside_tensor(Lowering *l, Value value, Shape strides, const GraphValue *recorded) {
   Tensor *t = tensor_new(value, strides);
-  t->storage->outside = t->storage->named = true;
+  t->storage->named = true;
+  t->storage->outside = !l->inferring;
   if (!symbols_evaluate(l, recorded->offset, &t->offset)) t->offset = size_of(0);
   return t;
 }
@@ -201,7 +202,7 @@ Status *lowering_run(Lowering *l) {
     add_outputs(l);
     add_writes(l);
   }
-  if (l->odd_strides && l->out->depends_on_strides)
+  if (l->odd_strides && l->out->depends_on_strides && !l->inferring)
     ir_fail(b, HLOW_UNSUPPORTED, "the program depends on an input's strides, which vary");
   if (!ir_is_splat_of(l->failure, 0))
     add_result(l, ir_stack(VALUES(l->failure, l->failure_detail), 0), PORT_FAILURE, 0);

@@ -58,11 +58,34 @@ typedef struct {
 // Fails with the first problem that lower_survey would report.
 Status *lower_effects(const Graph *graph, Effects *effects);
 
+// What the last node of a graph gives.
+typedef struct {
+  hlow_kind kind;
+  DType dtype;
+  Shape shape, strides;
+  Size offset, number;
+  bool is_conjugate, is_negative;
+  bool nominal_strides;  // They do not lead to its elements.
+  int alias_of;          // The input whose storage it shares, or -1.
+} InferredResult;
+
+typedef struct {
+  bool needs_values;  // The types depend on data, beyond sizes that have bounds. Nothing else is
+                      // set.
+  bool random;
+  VEC(InferredResult) results;
+  VEC(int) written_inputs;
+  VEC(Size) symbols;  // The sizes that depend on data.
+} Inferred;
+Status *lower_infer(Arena *arena, const Graph *graph, Inferred *out);
+
 // Refuses inputs that do not fit the graph, and tells what they make its symbols.
 Status *lower_measure(Arena *arena, const Graph *graph, const hlow_datum *inputs, SymbolSizes *out);
 // Refuses, by name, an input with a size that varies and has no upper bound.
 Status *lower_require_bounds(const Graph *graph);
 bool lower_has_varying_sizes(const Graph *graph);
+
+DType dtype_of_kind(hlow_kind kind);  // Of a Python number.
 
 // The sample inputs as one array, or NULL if any is missing.
 const hlow_datum *lower_samples(Arena *arena, const Graph *graph);

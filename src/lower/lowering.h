@@ -42,6 +42,9 @@ typedef struct Lowering {
   void *report_context;
   Map reported;  // The nodes.
   bool guessed;
+
+  bool inferring;  // Only the types of the latest node's results are wanted.
+  Args latest;
 } Lowering;
 
 // ---- lower.c
@@ -50,7 +53,6 @@ Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *reques
 Status *lowering_run(Lowering *l);
 // The storage of an input or a weight, if the program wrote to it.
 const Storage *lowering_written(const Lowering *l, hlow_value id);
-DType dtype_of_kind(hlow_kind kind);  // Of a Python number.
 
 // ---- table.c
 

@@ -98,7 +98,7 @@ Tensor *arg_alias(Call *c, const char *name);  // The tensor itself, to view or 
 
 // A number or a 0-d tensor, in the dtype of `like`. None gives an absent value.
 Value arg_scalar(Call *c, const char *name, Value like);
-// The same in `dtype`, refusing as PyTorch does a constant that overflows it.
+// The same in `dtype`, refusing as PyTorch does a number that overflows it.
 Value arg_element(Call *c, const char *name, DType dtype);
 Value arg_number(Call *c, const char *name);  // As Python has it.
 
@@ -187,6 +187,7 @@ bool size_is_one(Call *c, Size size);
 // A size where C code needs the number itself.
 int64_t constant_from(Call *c, Size size);
 
+void random_restart(Call *c, Value seed);  // From an int64 scalar, and not the call's seed.
 // Fresh random bits. Call it outside the rule's own loops.
 Value random_bits(Call *c, DType dtype, Shape shape);
 Value random_uniform(Call *c, DType dtype, Shape shape);  // In [0, 1), for a real float dtype.

@@ -68,7 +68,9 @@ Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode
             .num_byte_strides = dense ? 0 : tensor->rank,
             .host_buffer_semantics = shared ? PJRT_HostBufferSemantics_kImmutableZeroCopy
                                             : PJRT_HostBufferSemantics_kImmutableOnlyDuringCall);
+  int64_t start = shared ? 0 : clock_nanoseconds();
   TRY(PJRT_CALL(engine->api, Client_BufferFromHostBuffer, upload));
+  if (!shared) engine_account(engine, WORK_UPLOAD, 1, start);
   PJRT_RELEASE(engine->api, Event_Destroy, .event = upload.done_with_host_buffer);
   return buffer_adopt(engine, upload.buffer, shared, out);
 }
@@ -119,7 +121,9 @@ Status *buffer_read(Buffer *buffer, void **data) {
   if (buffer->engine->is_host) return read_in_place(buffer, data);
   if (!buffer->copy) {
     void *copy = NULL, *none = NULL;
+    int64_t start = clock_nanoseconds();
     Status *status = download(buffer, &copy);
+    engine_account(buffer->engine, WORK_DOWNLOAD, 1, start);
     if (status || !atomic_compare_exchange_strong(&buffer->copy, &none, copy)) free(copy);
     TRY(status);
   }

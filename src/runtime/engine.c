@@ -173,16 +173,6 @@ Status *engine_register(Engine *engine, const char *name,
   return pjrt_status(engine->api, error);
 }
 
-void hlow_engine_metrics(const hlow_engine *engine, hlow_metrics *metrics) {
-  hlow_metrics now = {metrics->struct_size,
-                      engine->compiles,
-                      engine->cache_hits,
-                      engine->executions,
-                      1e-9 * (double)engine->compile_nanoseconds,
-                      1e-9 * (double)engine->execute_nanoseconds};
-  memcpy(metrics, &now, now.struct_size < sizeof now ? now.struct_size : sizeof now);
-}
-
 Status *device_identify(Arena *arena, const Engine *engine, size_t index, const char **kind,
                         int *id) {
   PJRT_ARGS(Device_GetDescription, device, .device = engine->devices[index]);

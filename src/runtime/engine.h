@@ -19,7 +19,7 @@ struct hlow_engine {
   Bytes compile_options, target;
   Cache cache;
 
-  _Atomic int64_t compiles, cache_hits, executions, compile_nanoseconds, execute_nanoseconds;
+  _Atomic int64_t counts[WORK_KINDS], nanoseconds[WORK_KINDS];
 };
 
 struct Buffer {

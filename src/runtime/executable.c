@@ -2,7 +2,6 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "runtime/engine.h"
 
@@ -13,12 +12,6 @@ struct Executable {
   size_t result_count;
   bool counted;
 };
-
-static int64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
 
 // ---- Compiling
 
@@ -80,16 +73,17 @@ static Status *load_or_compile(Arena *arena, Executable *executable, Bytes text)
   if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
   Engine *engine = executable->engine;
   CacheKey key = {engine->target, text};
+  int64_t start = clock_nanoseconds();
   if (load_cached(arena, executable, key)) {
-    engine->cache_hits += executable->counted;
+    engine_account(engine, WORK_LOAD, executable->counted, start);
     return inspect(executable);
   }
   TRY(compile(executable, text));
   TRY(inspect(executable));
-  engine->compiles += executable->counted;
   store_cached(arena, executable, key);
   // The compiler frees tens of megabytes in small pieces, which malloc would keep.
   malloc_trim(0);
+  engine_account(engine, WORK_COMPILE, executable->counted, start);
   return NULL;
 }
 
@@ -102,12 +96,10 @@ Status *executable_compile(Engine *engine, const char *text, size_t size, bool c
   executable->engine = engine_retain(engine);
   executable->counted = counted;
 
-  int64_t start = nanoseconds();
   Arena *arena = arena_new();
   Status *status = arena ? load_or_compile(arena, executable, (Bytes){(char *)text, size})
                          : status_out_of_memory();
   arena_free(arena);
-  engine->compile_nanoseconds += nanoseconds() - start;
 
   if (status)
     executable_free(executable);
@@ -167,10 +159,9 @@ Status *executable_run(Executable *executable, Buffer *const *arguments, int arg
   if (!handles) return status_out_of_memory();
   for (int i = 0; i < argument_count; i++) handles[i] = arguments[i]->handle;
 
-  int64_t start = nanoseconds();
+  int64_t start = clock_nanoseconds();
   Status *status = execute(executable, handles, argument_count, results);
-  executable->engine->execute_nanoseconds += nanoseconds() - start;
-  executable->engine->executions += executable->counted;
+  engine_account(executable->engine, WORK_EXECUTE, executable->counted, start);
 
   if (handles != few) free(handles);
   for (int i = 0; status && i < result_count; i++) {

@@ -18,6 +18,19 @@ Status *engine_register(Engine *engine, const char *name,
                         struct FfiError *(*handler)(struct FfiCallFrame *frame));
 
 typedef enum {
+  WORK_LOWER,
+  WORK_COMPILE,
+  WORK_LOAD,  // From the cache.
+  WORK_EXECUTE,
+  WORK_UPLOAD,
+  WORK_DOWNLOAD,
+  WORK_KINDS,
+} Work;
+int64_t clock_nanoseconds(void);
+// Adds `count` pieces of work, and the time since `start`, to the engine's metrics.
+void engine_account(Engine *engine, Work work, int count, int64_t start);
+
+typedef enum {
   BUFFER_BORROW,  // Shares the memory where it can, so that must outlive the buffer, unchanged.
   BUFFER_COPY,    // Owns its memory, and so can be donated.
 } BufferMode;

@@ -73,6 +73,6 @@ bool size_substitute(Size size, SizeLookup lookup, void *context, Size *out);
 
 const char *size_text(Arena *arena, Size size);  // "2*s0 + 1"
 
-// Reads SymPy's srepr, or the plain infix form that names a derived size: "2*s0 + 1". What it
-// cannot express, such as arithmetic on floats, becomes a symbol of its own.
+// Reads SymPy's srepr, or the infix form that size_text writes and that names a derived size. What
+// it cannot express, such as arithmetic on floats, becomes a symbol of its own.
 Size size_parse(SizePool *pool, const char *text);

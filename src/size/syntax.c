@@ -83,11 +83,12 @@ static Size power(Size base, Size exponent) {
 static Size apply(Parser *p, const char *name, Size a, Size b) {
   if (!strcmp(name, "Add")) return size_add(a, b);
   if (!strcmp(name, "Mul")) return size_mul(a, b);
-  if (!strcmp(name, "FloorDiv") || !strcmp(name, "CleanDiv")) return size_div(a, b);
+  if (!strcmp(name, "FloorDiv") || !strcmp(name, "CleanDiv") || !strcmp(name, "floordiv"))
+    return size_div(a, b);
   if (!strcmp(name, "CeilDiv")) return size_ceil_div(a, b);
-  if (!strcmp(name, "Mod") || !strcmp(name, "PythonMod")) return size_mod(a, b);
-  if (!strcmp(name, "Max")) return size_max(a, b);
-  if (!strcmp(name, "Min")) return size_min(a, b);
+  if (!strcasecmp(name, "Mod") || !strcmp(name, "PythonMod")) return size_mod(a, b);
+  if (!strcasecmp(name, "Max")) return size_max(a, b);
+  if (!strcasecmp(name, "Min")) return size_min(a, b);
   bool small = size_is_constant(b) && b.value >= 0 && b.value < 64;
   if ((!strcmp(name, "Pow") || !strcmp(name, "PowByNatural")) && small) return power(a, b);
   return give_up(p);

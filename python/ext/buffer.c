@@ -1,0 +1,36 @@
+// Buffer: a tensor that stays on an engine's device.
+#include "core.h"
+
+static void release_buffer(void *buffer) { hlow_buffer_free(buffer); }
+
+PyObject *wrap_buffer(hlow_buffer *buffer) {
+  return buffer ? handle_new(buffer_type, buffer, release_buffer) : Py_NewRef(Py_None);
+}
+
+PyObject *buffer_new(PyObject *engine, PyObject *tensor) {
+  Scratch *scratch = NULL;
+  hlow_tensor from;
+  hlow_buffer *buffer;
+  bool made = read_tensor(&scratch, tensor, &from) &&
+              SUCCEEDED_WITHOUT_GIL(hlow_buffer_new(handle_pointer(engine), &from, &buffer));
+  scratch_free(scratch);
+  return made ? wrap_buffer(buffer) : NULL;
+}
+
+static PyObject *get_type(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  const hlow_tensor *type = hlow_buffer_type(handle_pointer(self));
+  return Py_BuildValue("(iN)", type->dtype, wrap_shape(type));
+}
+
+static PyObject *read_into(PyObject *self, PyObject *tensor) {
+  Scratch *scratch = NULL;
+  hlow_tensor to;
+  bool ok = read_tensor(&scratch, tensor, &to) &&
+            SUCCEEDED_WITHOUT_GIL(hlow_buffer_read(handle_pointer(self), &to));
+  scratch_free(scratch);
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef methods[] = {{"type", get_type, METH_NOARGS}, {"read", read_into, METH_O}, {0}};
+
+PyType_Slot buffer_slots[] = {{Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, methods}, {0}};
