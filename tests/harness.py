@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import hlow
+from hlow.check._samples import randn as randn
 
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -23,15 +24,6 @@ class Function(torch.nn.Module):
 
     def forward(self, *args, **kwargs):
         return self.function(*args, **kwargs)
-
-
-def randn(*shape, dtype=torch.float32, seed=0):
-    """Seeded values of both signs. Integers spread over about -12 to 12."""
-    wide = torch.complex128 if dtype.is_complex else torch.float64
-    x = torch.randn(shape, dtype=wide, generator=torch.Generator().manual_seed(seed))
-    if dtype == torch.bool:
-        return x > 0
-    return x.to(dtype) if dtype.is_floating_point or dtype.is_complex else (4 * x).long().to(dtype)
 
 
 def load_saved(exported, **options):

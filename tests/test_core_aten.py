@@ -2,47 +2,57 @@
 
 import contextlib
 import copy
-import functools
 
 import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 import hlow
-from core_aten import QUERIES, SAMPLES, UNSPECIFIED, maker
-from harness import DTYPES, Function, assert_same, load_saved, lowered, randn
+from harness import DTYPES, Function, assert_same, load_saved, lowered
+from hlow.check._operators import Sample, overload, overload_names, valid_samples
+from hlow.check._samples import QUERIES, SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-
-def overload(name):
-    return functools.reduce(getattr, name.split("."), torch.ops)
+# Only their shapes and dtypes can be compared with eager's.
+UNSPECIFIED = {
+    "aten.empty.memory_format",
+    "aten.empty_strided.default",
+    "aten.rand.default",
+    "aten.randn.default",
+    "aten.randperm.default",
+}
 
 
 class Call:
     def __init__(self, name, dtype):
-        self.name, self.arguments = name, SAMPLES[name](maker(dtype))
+        self.name, sample = name, Sample(name, dtype)
+        self.function, self.arguments = sample.function, (sample.args, sample.kwargs)
         self.tensors = [x for x in pytree.tree_leaves(self.arguments) if torch.is_tensor(x)]
-        self.expected = None
-        with contextlib.suppress(RuntimeError, TypeError):
-            self.expected = self(copy.deepcopy(self.tensors))
+        self.expected = self(copy.deepcopy(self.tensors)) if sample.is_valid() else None
 
     def __call__(self, tensors):
         rest = iter(tensors)
-        *args, last = pytree.tree_map_only(torch.Tensor, lambda _: next(rest), self.arguments)
-        args, kwargs = (args, last) if isinstance(last, dict) else ([*args, last], {})
-        if self.name == "aten.resize_.default":  # hlow does not reshape a caller's tensor.
-            args[0] = args[0].clone()
-        result = overload(self.name)(*args, **kwargs)
-        # The rest is scratch space, whose contents differ between PyTorch's own paths.
-        return result[0] if self.name == "aten._embedding_bag.default" else result
+        args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(rest), self.arguments)
+        return self.function(*args, **kwargs)
 
 
 def test_every_core_overload_has_a_sample():
-    names = (name.replace("::", ".") for name in torch._C._dispatch_get_all_op_names())
-    names = (name if name.count(".") == 2 else f"{name}.default" for name in names)
-    core = {n for n in names if n.startswith("aten.") and torch.Tag.core in overload(n).tags}
-    assert core == {*SAMPLES, *QUERIES}
+    assert {name for name in overload_names() if torch.Tag.core in overload(name).tags} == {
+        *SAMPLES
+    }
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_seven_stages(name):
+    samples = valid_samples(name)
+    assert samples
+    for sample in samples:
+        report = hlow.check(sample.function, *sample.args, **sample.kwargs)
+        assert report.ok, f"{sample}\n{report}"
+        # A pass without a note is within PyTorch's default tolerance of eager.
+        notes = [stage.message for stage in report.stages.values() if stage.message]
+        assert not notes or name in UNSPECIFIED, f"{sample}\n{report}"
 
 
 def in_float32(call):
@@ -53,8 +63,11 @@ def in_float32(call):
     )
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    "dtype", [each for each in DTYPES if each not in (torch.float32, torch.int64)], ids=str
+)
 def test_matches_eager(dtype):
+    """The dtypes that the seven stages leave, each as one archive."""
     calls = [call for name in SAMPLES if (call := Call(name, dtype)).expected is not None]
     inputs = [call.tensors for call in calls]
     program = lowered(lambda *all: [call(t) for call, t in zip(calls, all, strict=True)], *inputs)
@@ -94,15 +107,17 @@ def test_refuses_what_eager_refuses(dtype):
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_queries(name):
+    """Export answers these while it traces, so they have to be put into a graph by hand."""
+
     def view(x):
         return x.t()[1:]
 
-    x = randn(3, 4)
+    x, *dims = Sample(name, torch.float32).args
     exported = torch.export.export(Function(lambda x: view(x) * 1), (x,))
     (product,) = exported.graph.find_nodes(op="call_function", target=torch.ops.aten.mul.Tensor)
-    answer = overload(name)(view(x), *QUERIES[name])
+    answer = overload(name)(view(x), *dims)
     with exported.graph.inserting_before(product):
-        query = exported.graph.call_function(overload(name), (product.args[0], *QUERIES[name]))
+        query = exported.graph.call_function(overload(name), (product.args[0], *dims))
     query.meta["val"] = answer
     product.args = product.args[0], query
     assert_same(hlow.load(exported)(x), view(x) * answer)

@@ -4,54 +4,67 @@ A sample is a function from `t`, which makes tensors of the dtype under test, to
 dict at the end holds keyword arguments.
 """
 
-import torch
+import itertools
+from collections.abc import Callable
+from typing import Any
 
-from harness import randn
+import torch
+from torch import Tensor
+
+Arguments = tuple[Any, ...]
+
+
+def randn(*shape: int, dtype: torch.dtype = torch.float32, seed: int = 0) -> Tensor:
+    """Seeded values of both signs. Integers spread over about -12 to 12."""
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    x = torch.randn(shape, dtype=wide, generator=torch.Generator().manual_seed(seed))
+    if dtype == torch.bool:
+        return x > 0
+    return x.to(dtype) if dtype.is_floating_point or dtype.is_complex else (4 * x).long().to(dtype)
+
+
+class Maker:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype, self._seeds = dtype, itertools.count()
+
+    def __call__(self, *shape: int) -> Tensor:
+        return randn(*shape, dtype=self.dtype, seed=next(self._seeds))
+
 
 I = torch.tensor  # noqa: E741
 MASK = I([[True, False, True], [False, False, True]])
 INDEX = I([[2, 0], [1, 2]])
-SAMPLES = {}
+SAMPLES: dict[str, Callable[[Maker], Arguments]] = {}
 
 
-def sample(names, arguments):
+def sample(names: str, arguments: Callable[[Maker], Arguments]) -> None:
     for name in names.split():
         SAMPLES[f"aten.{name}" if "." in name else f"aten.{name}.default"] = arguments
 
 
-def maker(dtype):
-    seeds = iter(range(100))
-
-    def t(*shape):
-        return randn(*shape, dtype=dtype, seed=next(seeds))
-
-    t.dtype = dtype
-    return t
-
-
-def nonzero(x):
+def nonzero(x: Tensor) -> Tensor:
     return x.masked_fill(x == 0, 3)
 
 
-def positive(x):
+def positive(x: Tensor) -> Tensor:
     return x if x.dtype == torch.bool else (x.abs() % 5 + 1).to(x.dtype)
 
 
-def group_norm_backward(t):
+def group_norm_backward(t: Maker) -> Arguments:
     x, weight = t(2, 4, 3), t(4)
     return t(2, 4, 3), x, t(2, 2), positive(t(2, 2)), weight, 2, 4, 3, 2, [True] * 3
 
 
-def layer_norm_backward(t):
+def layer_norm_backward(t: Maker) -> Arguments:
     return t(2, 5), t(2, 5), [5], t(2, 1), positive(t(2, 1)), t(5), t(5), [True] * 3
 
 
-def max_pool_backward(t):
+def max_pool_backward(t: Maker) -> Arguments:
     indices = I([[[[0, 2], [12, 15]]]])
     return t(1, 1, 2, 2), t(1, 1, 4, 4), [2, 2], [2, 2], [0, 0], [1, 1], False, indices
 
 
-def convolution_backward(t):
+def convolution_backward(t: Maker) -> Arguments:
     window = [2, 1], [1, 0], [1, 1], False, [0, 0]
     return t(1, 4, 3, 3), t(1, 4, 5, 4), t(4, 2, 3, 2), [4], *window, 2, [True] * 3
 
@@ -174,20 +187,7 @@ sample("empty.memory_format rand randn", lambda t: ([2, 3], {"dtype": t.dtype}))
 sample("empty_strided", lambda t: ([2, 3], [1, 2], {"dtype": t.dtype}))
 sample("randperm", lambda t: (5, {"dtype": t.dtype}))
 
-# Only their shapes and dtypes can be compared with eager's.
-UNSPECIFIED = {
-    "aten.empty.memory_format",
-    "aten.empty_strided.default",
-    "aten.rand.default",
-    "aten.randn.default",
-    "aten.randperm.default",
-}
+sample("sym_size.int sym_stride.int", lambda t: (t(3, 4), 1))
+sample("sym_numel sym_storage_offset sym_is_contiguous", lambda t: (t(3, 4),))
 
-# Export answers these while it traces, so a test has to put them into a graph itself.
-QUERIES = {
-    "aten.sym_size.int": (1,),
-    "aten.sym_stride.int": (1,),
-    "aten.sym_numel.default": (),
-    "aten.sym_storage_offset.default": (),
-    "aten.sym_is_contiguous.default": (),
-}
+QUERIES = [name for name in SAMPLES if name.startswith("aten.sym_")]

@@ -1,0 +1,51 @@
+"""Finds the user's line in an exception, in a node, or on the stack."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import traceback
+from collections.abc import Iterable
+
+from torch import fx
+
+from hlow import _fx, _metrics
+from hlow._error import Error
+from hlow.check._report import Origin
+
+
+def _innermost(
+    frames: Iterable[tuple[str, int | None, str | None]], op: str | None, node: str | None
+) -> Origin:
+    users = [frame for frame in frames if not _metrics._is_library[frame[0]]]
+    return Origin(op, node, *users[-1]) if users else Origin(op, node)
+
+
+def here(op: str) -> Origin:
+    place = _metrics.caller()
+    if not place:
+        return Origin(op)
+    file, line = place[0].co_filename, place[1]
+    return Origin(op, None, file, line, linecache.getline(file, line).strip() or None)
+
+
+def of_node(node: fx.Node) -> Origin:
+    pattern = r'File "(.*)", line (\d+).*(?:\n +(?! |File ")(.*))?'
+    frames = re.findall(pattern, node.meta.get("stack_trace") or "")
+    op = _fx.operator_name(node.target) if node.op == "call_function" else None
+    return _innermost(
+        [(file, int(line), text or None) for file, line, text in frames], op, node.name
+    )
+
+
+def of_error(error: Exception) -> Origin | None:
+    frames = [
+        (frame.filename, frame.lineno, frame.line or None)
+        for frame in traceback.extract_tb(error.__traceback__)
+    ]
+    op = node = None
+    if isinstance(error, Error):
+        op, node = error.op, error.node
+        frames += [(error.file, error.line, error.source)] if error.file else []
+    origin = _innermost(frames, op, node)
+    return origin if origin != Origin() else None
