@@ -1,5 +1,7 @@
 """Runs PyTorch's own operator samples (op_db) through hlow, from saved archives.
 
+With --gradients it compares their gradients instead, through torch.compile or on the device.
+
 Exports are kept in the directory, and so is each verdict, for --resume. Cases run in worker
 processes, so a crash or a hang is only a verdict.
 """
@@ -7,8 +9,10 @@ processes, so a crash or a hang is only a verdict.
 import argparse
 import collections
 import contextlib
+import dataclasses
 import faulthandler
 import fnmatch
+import functools
 import gc
 import io
 import itertools
@@ -17,14 +21,14 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import sys
-import typing
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import torch
 
-from opinfo.judge import VERDICTS, judge_case
+import hlow
+from opinfo.judge import GRADIENT_VERDICTS, VERDICTS, judge_case
 
 ALL_DTYPES = "float32,int64,bfloat16,bool,int32,float16,float64,complex64"
 SECONDS_PER_CASE = 900
@@ -47,17 +51,17 @@ def op_names(directory):
     return json.loads(index.read_text())
 
 
-class Job(typing.NamedTuple):
+@dataclasses.dataclass
+class Job:
     name: str
     dtype: str
-    shapes: str
+    way: str  # The treatment of shapes.
     root: Path
+    verdicts = VERDICTS
 
     @property
     def directory(self):
-        return (
-            self.root / f"{self.name}.{self.dtype}{'' if self.shapes == 'static' else '.dynamic'}"
-        )
+        return self.root / f"{self.name}.{self.dtype}{'' if self.way == 'static' else '.dynamic'}"
 
     @property
     def case_file(self):
@@ -65,7 +69,7 @@ class Job(typing.NamedTuple):
 
     @property
     def verdict_file(self):
-        return self.directory / ("bounded.json" if self.shapes == "bounded" else "verdict.json")
+        return self.directory / ("bounded.json" if self.way == "bounded" else "verdict.json")
 
     def verdict(self):
         return json.loads(self.verdict_file.read_text())
@@ -77,7 +81,7 @@ class Job(typing.NamedTuple):
     def export(self):
         from opinfo import export, resize
 
-        source = export if self.shapes == "static" else resize
+        source = export if self.way == "static" else resize
         with contextlib.redirect_stderr(io.StringIO()):  # Export prints each graph it gives up on.
             case = source.export_case(self.name, getattr(torch, self.dtype), self.directory)
         draft = self.case_file.with_suffix(f".{os.getpid()}")
@@ -88,7 +92,29 @@ class Job(typing.NamedTuple):
         if not self.case_file.exists():
             self.export()
         case = torch.load(self.case_file, weights_only=False)
-        self.record(judge_case(case, self.directory, padded=self.shapes == "bounded"))
+        self.record(judge_case(case, self.directory, padded=self.way == "bounded"))
+        return self.verdict()
+
+
+@dataclasses.dataclass
+class GradientJob(Job):
+    """Its way is "compile" or "device"."""
+
+    samples: int = 2
+    verdicts = GRADIENT_VERDICTS
+
+    @property
+    def directory(self):
+        return self.root / f"{self.name}.{self.dtype}.gradients"
+
+    @property
+    def verdict_file(self):
+        return self.directory / f"{self.way}.{self.samples}.json"
+
+    def run(self):
+        from opinfo.gradients import judge_gradients
+
+        self.record(judge_gradients(self.name, getattr(torch, self.dtype), self.way, self.samples))
         return self.verdict()
 
 
@@ -129,12 +155,13 @@ def run_all(jobs, workers):
 
 
 def summarise(jobs):
-    print("\n| dtype | shapes | exported |", " | ".join(VERDICTS[1:]), "| pass, % |")
-    print("|---" * (len(VERDICTS) + 3) + "|")
-    for kind, group in itertools.groupby(jobs, lambda job: (job.dtype, job.shapes)):
+    verdicts = jobs[0].verdicts if jobs else VERDICTS
+    print("\n| dtype | way | OpInfos |", " | ".join(verdicts[1:]), "| pass, % |")
+    print("|---" * (len(verdicts) + 3) + "|")
+    for kind, group in itertools.groupby(jobs, lambda job: (job.dtype, job.way)):
         counts = collections.Counter(job.verdict()[0] for job in group)
         exported = counts.total() - counts["absent"]
-        cells = [*kind, exported, *(counts[verdict] for verdict in VERDICTS[1:])]
+        cells = [*kind, exported, *(counts[verdict] for verdict in verdicts[1:])]
         share = 100 * counts["pass"] / max(exported, 1)
         print("|", " | ".join(map(str, cells)), f"| {share:.1f} |")
 
@@ -144,6 +171,8 @@ def main():
     parser.add_argument("names", nargs="*", default=["*"], help="OpInfo names, with wildcards")
     parser.add_argument("--dtypes", default=ALL_DTYPES, help="default: %(default)s")
     parser.add_argument("--shapes", default="static", help="any of static,specialised,bounded")
+    parser.add_argument("--gradients", help="any of compile,device")
+    parser.add_argument("--samples", type=int, default=2, help="for each gradient; default: 2")
     parser.add_argument("--directory", type=Path, default="build/sweep")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--resume", action="store_true", help="keep the verdicts that exist")
@@ -151,10 +180,11 @@ def main():
     options = parser.parse_args()
 
     root = options.directory / torch.__version__
+    make = functools.partial(GradientJob, samples=options.samples) if options.gradients else Job
     jobs = [
-        Job(name, dtype, shapes, root)
+        make(name, dtype, way, root)
         for dtype in options.dtypes.split(",")
-        for shapes in options.shapes.split(",")
+        for way in (options.gradients or options.shapes).split(",")
         for name in op_names(root)
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.names)
     ]
@@ -165,12 +195,14 @@ def main():
         return options.resume or (options.failed and job.verdict()[0] in ("absent", "pass"))
 
     kept, todo = [job for job in jobs if is_kept(job)], [job for job in jobs if not is_kept(job)]
+    if "device" in (options.gradients or ""):
+        hlow.device()  # It must come before any backward pass.
     if not all(job.case_file.exists() for job in todo):
         exporter()
     for job in itertools.chain(kept, run_all(todo, options.jobs)):
         verdict, detail = job.verdict()
         if verdict not in ("absent", "pass"):
-            print(f"{verdict:8}{job.name} {job.dtype} {job.shapes}: {detail[:600]}", flush=True)
+            print(f"{verdict:8}{job.name} {job.dtype} {job.way}: {detail[:600]}", flush=True)
     summarise(jobs)
     return any(job.verdict()[0] in ("wrong", "crash") for job in jobs)
 

@@ -54,13 +54,19 @@ def copied_leaves(result):
     return pytree.tree_map_only(torch.Tensor, torch.clone, pytree.tree_leaves(result))
 
 
+def widened(tensor):
+    wide = torch.complex128 if tensor.is_complex() else torch.float64
+    return (
+        tensor.to(wide, copy=True)
+        if tensor.is_complex() or tensor.is_floating_point()
+        else tensor.clone()
+    )
+
+
 def in_float64(op, sample):
     """The answer on the same inputs with more digits, where there is one."""
-    wider = {torch.complex64: torch.complex128} | dict.fromkeys(
-        (torch.float16, torch.bfloat16, torch.float32), torch.float64
-    )
     with contextlib.suppress(Exception):
-        tensors = [t.to(wider.get(t.dtype, t.dtype), copy=True) for t in sample.tensors]
+        tensors = list(map(widened, sample.tensors))
         return copied_leaves(call(op, sample, tensors))
 
 

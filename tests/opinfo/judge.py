@@ -13,6 +13,8 @@ from opinfo import properties
 # From the best to the worst. "nearer" is outside the tolerance of eager's answer, but no further
 # from the float64 answer than eager's is.
 VERDICTS = ["absent", "pass", "nearer", "refused", "wrong", "crash"]
+# "untraceable" fails with PyTorch's own aot_eager backend too.
+GRADIENT_VERDICTS = [*VERDICTS[:3], "untraceable", "fallback", *VERDICTS[3:]]
 
 
 @dataclasses.dataclass

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/nn.h"
+#include "lower/ops/backward.h"
 #include "lower/ops/dropout.h"
 
 // Repeats each key or value head for the group of query heads that shares it.
@@ -144,8 +145,8 @@ static void sequence_results(Call *c, const Attention *a) {
   result_size(c, ir_dim(a->k, 2));
 }
 
-// Unlike the others, this kernel aligns its causal triangle with the last key.
-static Value gpu_flash_attention(Call *c) {
+// Unlike the others, the GPU's flash kernel aligns its causal triangle with the last key.
+static Attention read_gpu_flash(Call *c) {
   Attention a = read_fused(c);
   Size queries = ir_dim(a.q, 2), keys = ir_dim(a.k, 2);
   if (a.causal && !size_is(queries, keys)) {
@@ -154,6 +155,11 @@ static Value gpu_flash_attention(Call *c) {
     a.bias = mask_as_bias(c, ir_le(ir_range(c->b, HLOW_INT32, keys), last_seen), a.q);
     a.causal = false;
   }
+  return a;
+}
+
+static Value gpu_flash_attention(Call *c) {
+  Attention a = read_gpu_flash(c);
   result(c, attend_fused(c, &a));
   result_as(c, log_sum_exp(&a, INFINITY), HLOW_FLOAT32);
   sequence_results(c, &a);
@@ -185,6 +191,48 @@ static Value efficient_attention(Call *c) {
   return zeros(c, HLOW_INT64, (Shape){0});
 }
 
+// ---- Gradients of the fused kernels
+
+// The sum over each group of query heads that shares a head of `model`.
+static Value sum_groups(Value x, Value model) {
+  Size heads = ir_dim(model, 1), group = size_div(ir_dim(x, 1), size_max(heads, 1));
+  Shape grouped = shape_insert(shape_with(ir_shape(x), 1, heads), 2, group);
+  return size_is(group, 1) ? x : ir_reduce(ir_reshape(x, grouped), AXES(2), &SUM);
+}
+
+// x^T y, for each head.
+static Value summed_over_queries(Value x, Value y) {
+  return ir_dot(x, y, (DotDims){AXES(0, 1), AXES(0, 1), AXES(2), AXES(2)});
+}
+
+enum { GPU_FLASH = 1 };
+
+// With weights w = exp(scores - logsumexp), the scores' gradient is w (g v^T - sum(g out)).
+static Value attention_backward(Call *c) {
+  Attention a = (c->op->variant == GPU_FLASH ? read_gpu_flash : read_fused)(c);
+  // PyTorch cannot stand in here, as it would drop other weights than hlow's forward pass did.
+  if (arg_float(c, "dropout_p") != 0)
+    return invalid(c,
+                   "hlow has no gradient for dropout inside a fused attention kernel; select "
+                   "SDPBackend.MATH with torch.nn.attention.sdpa_kernel");
+  Value grad = cast(arg_tensor(c, "0"), c->compute), out = cast(arg_tensor(c, "out"), c->compute);
+  require_gradient_shape(c, grad, ir_shape(out));
+  Value sums = cast(arg_tensor(c, "logsumexp"), c->compute);
+  if (ir_rank(sums) == 3) sums = ir_unsqueeze(sums, 3);
+  sums = ir_narrow(sums, 2, size_of(0), ir_dim(a.q, 2));
+  Value s = ir_rounded(scores(&a)), unseen = ir_eq(s, ir_like(s, -INFINITY));
+  Value w = ir_select(unseen, ir_like(s, 0), ir_exp(ir_sub(s, sums)));
+  Value dw = ir_dot(grad, a.v, (DotDims){AXES(0, 1), AXES(0, 1), AXES(3), AXES(3)});
+  Value ds = ir_mul(w, ir_sub(dw, ir_reduce_keep(ir_mul(grad, out), AXES(3), &SUM)));
+
+  result(c, ir_mul(ir_matmul(ds, a.k), a.scale));
+  result(c, sum_groups(ir_mul(summed_over_queries(ds, a.q), a.scale), arg_tensor(c, "key")));
+  result(c, sum_groups(summed_over_queries(w, grad), arg_tensor(c, "value")));
+  Args wanted = arg_list(c, "grad_input_mask");
+  if (wanted.count < 4) return no_result(c);
+  return result(c, to_int(c, &wanted.at[3]) ? ds : ir_absent(c->b));
+}
+
 #define OF_FLOATS PROMOTE_SAME, FLOATS, "query key value"
 
 const Op attention_ops[] = {
@@ -194,5 +242,11 @@ const Op attention_ops[] = {
     {"aten._scaled_dot_product_flash_attention.default", gpu_flash_attention, OF_FLOATS},
     {"aten._scaled_dot_product_cudnn_attention.default", cudnn_attention, OF_FLOATS},
     {"aten._scaled_dot_product_efficient_attention.default", efficient_attention, OF_FLOATS},
+    {"aten._scaled_dot_product_flash_attention_for_cpu_backward.default "
+     "aten._scaled_dot_product_cudnn_attention_backward.default "
+     "aten._scaled_dot_product_efficient_attention_backward.default",
+     attention_backward, OF_FLOATS},
+    {"aten._scaled_dot_product_flash_attention_backward.default", attention_backward, OF_FLOATS,
+     .variant = GPU_FLASH},
     {0},
 };

@@ -33,6 +33,7 @@ static Value lengths_arg(Call *c, const char *name, Size batch, Size limit) {
 
 // The longest target. With lengths in a tensor, a bound will do unless it must be `exact`.
 static Size longest_target(Call *c, const Alignment *a, Size bound, bool exact) {
+  if (arg_given(c, "log_alpha")) return size_div(ir_dim(arg_tensor(c, "log_alpha"), 2), 2);
   if (arg_named(c, "target_lengths")->kind == ARG_TENSOR)
     return exact ? size_from(c, ir_reduce(a->target_lengths, AXES(0), &MAXIMUM)) : bound;
   Args lengths = arg_list(c, "target_lengths");
@@ -133,9 +134,64 @@ static Value ctc_loss(Call *c) {
   return reduced_loss(c, ir_rank(arg_tensor(c, "log_probs")) == 2 ? ir_squeeze(losses, 0) : losses);
 }
 
+// ---- The gradient
+
+// x[b, s + by]
+static Value later(Value x, int by, double fill) {
+  Value padded = ir_pad_dim(x, ir_like(x, fill), 1, size_of(0), size_of(by));
+  return ir_narrow(padded, 1, size_of(by), ir_dim(x, 1));
+}
+
+// beta[b, t, s] is the log of the probability of all ways to finish from state s after time t.
+static Value backward_pass(const Alignment *a) {
+  Builder *b = a->states.b;
+  Shape shape = ir_shape(a->states);
+  Size steps = ir_dim(a->log_probs, 0);
+  Value s = ir_iota(b, HLOW_INT64, shape, 1), never = ir_like(a->log_probs, -INFINITY);
+  Value last = ir_unsqueeze(ir_scale(a->target_lengths, 2), 1);
+  Value ending = constant_if(ir_or(ir_eq(s, last), ir_eq(s, ir_offset(last, -1))), 0, never);
+  Value may_skip = ir_ne(a->states, later(a->states, 2, -1));
+
+  Loop loop = ir_for(steps, VALUES(ir_broadcast(never, shape),
+                                   ir_broadcast(never, shape_insert(shape, 1, steps))));
+  Value time = ir_sub(ir_size(b, HLOW_INT64, size_sub(steps, 1)), loop.index), next = loop.state[0];
+  Value beta = log_of_sum(log_of_sum(next, later(next, 1, -INFINITY)),
+                          ir_select(may_skip, later(next, 2, -INFINITY), never));
+  Value left = ir_unsqueeze(ir_sub(a->input_lengths, time), 1);
+  beta = ir_select(equals(left, 1), ending, beta);
+  Value emitted = ir_take_along(ir_take(a->log_probs, 0, time), 1, a->states);
+  ir_end_for(&loop,
+             (Value[]){ir_select(above(left, 0), ir_add(beta, emitted), never),
+                       ir_dynamic_update_dim(loop.state[1], ir_unsqueeze(beta, 1), 1, time)});
+  return loop.state[1];
+}
+
+// A class's probability, less the share of all paths that emit it then. As in PyTorch, this is the
+// gradient only once it has gone on through a log_softmax.
+static Value ctc_backward(Call *c) {
+  Alignment a = alignment(c, true);
+  Value x = ir_swap_dims(a.log_probs, 0, 1), beta = backward_pass(&a);
+  Value grad = ir_broadcast_in(arg_tensor(c, "grad"), ir_shape(x), AXES(0));
+  Value loss = ir_keep_dims(arg_tensor(c, "neg_log_likelihood"), AXES(1, 2));
+  // Eager leaves alpha uninitialised where no path goes.
+  Value shares = ir_exp(ir_add(ir_add(arg_tensor(c, "log_alpha"), beta), loss));
+  shares = constant_if(equals(beta, -INFINITY), 0, shares);
+  Value classes = ir_broadcast(ir_unsqueeze(a.states, 1), ir_shape(beta));
+  Value dx = ir_sub(ir_exp(x), ir_put_along(ir_full_like(x, 0), 2, classes, shares, ir_add));
+
+  Value impossible = equals(loss, INFINITY);
+  dx = ir_mul(constant_if(ir_or(impossible, equals(x, -INFINITY)), NAN, dx), grad);
+  if (arg_bool(c, "zero_infinity")) dx = constant_if(impossible, 0, dx);
+  Value time = ir_iota(c->b, HLOW_INT64, ir_shape(x), 1);
+  dx = constant_if(ir_ge(time, ir_keep_dims(a.input_lengths, AXES(1, 2))), 0, dx);
+  return ir_swap_dims(dx, 0, 1);
+}
+
 const Op ctc_ops[] = {
     {"aten.ctc_loss.IntList aten.ctc_loss.Tensor", ctc_loss, PROMOTE_SAME, FLOATS, "log_probs"},
     {"aten._ctc_loss.default aten._ctc_loss.Tensor", ctc_with_alpha, PROMOTE_SAME, FLOATS,
      "log_probs"},
+    {"aten._ctc_loss_backward.default aten._ctc_loss_backward.Tensor", ctc_backward, PROMOTE_SAME,
+     FLOATS, "grad log_probs neg_log_likelihood log_alpha"},
     {0},
 };

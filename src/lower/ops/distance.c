@@ -145,19 +145,58 @@ static Value cdist(Call *c) {
   return row_lengths(c, rows, p);
 }
 
-// The distances between rows i < j, in row-major order.
+// Where the pair of rows i < j comes among all such pairs, in row-major order. Any other pair goes
+// past the end.
+static Value pair_slots(Builder *b, Size n, Size count) {
+  Value i = ir_iota(b, HLOW_INT64, SHAPE(n, n), 0), j = ir_iota(b, HLOW_INT64, SHAPE(n, n), 1);
+  // Rows 0 to i have (i + 1)(i + 2) / 2 entries on or below the diagonal.
+  Value skipped = ir_div(ir_mul(ir_offset(i, 1), ir_offset(i, 2)), ir_like(i, 2));
+  Value slot = ir_sub(ir_add(ir_mul(i, ir_size(b, HLOW_INT64, n)), j), skipped);
+  return ir_select(ir_lt(i, j), slot, ir_size(b, HLOW_INT64, count));
+}
+
 static Value pdist(Call *c) {
   Value x = arg_tensor(c, "self");
   if (ir_rank(x) != 2) return invalid(c, "the points must be the rows of a matrix");
   Value all = row_lengths(c, row_differences(x, x), arg_float(c, "p"));
   Size n = ir_dim(x, 0), count = size_div(size_mul(n, size_sub(n, 1)), 2);
-  Value i = ir_iota(c->b, HLOW_INT64, ir_shape(all), 0);
-  Value j = ir_iota(c->b, HLOW_INT64, ir_shape(all), 1);
-  // Rows 0 to i have (i + 1)(i + 2) / 2 entries on or below the diagonal. Those go past the end.
-  Value skipped = ir_div(ir_mul(ir_offset(i, 1), ir_offset(i, 2)), ir_like(i, 2));
-  Value slot = ir_sub(ir_add(ir_mul(i, ir_size(c->b, HLOW_INT64, n)), j), skipped);
-  slot = ir_select(ir_lt(i, j), slot, ir_size(c->b, HLOW_INT64, count));
-  return ir_scatter(ir_full(c->b, c->compute, SHAPE(count), 0), AXES(0), &slot, all, NULL);
+  Value slots = pair_slots(c->b, n, count);
+  return ir_scatter(ir_full(c->b, c->compute, SHAPE(count), 0), AXES(0), &slots, all, NULL);
+}
+
+// The derivative of a row's length by an element d is sign(d) (|d| / length)^(p - 1).
+static Value length_slopes(Value rows, Value lengths, double p) {
+  lengths = ir_unsqueeze(lengths, -1);
+  if (p == 0) return ir_full_like(rows, 0);
+  if (p == 1) return ir_sign(rows);
+  if (p == INFINITY) return constant_if(ir_ne(ir_abs(rows), lengths), 0, ir_sign(rows));
+  Value ratio = ir_div(rows, lengths);
+  if (p != 2) ratio = ir_mul(ir_sign(rows), ir_pow(ir_abs(ratio), ir_like(ratio, p - 1)));
+  return constant_if(ir_or(equals(rows, 0), equals(lengths, 0)), 0, ratio);
+}
+
+// The gradient of x, given that of the distances from its rows to those of y.
+static Value distances_backward(Value grad, Value x, Value y, Value lengths, double p) {
+  Value terms = ir_mul(length_slopes(row_differences(x, y), lengths, p), ir_unsqueeze(grad, -1));
+  return sum_over(terms, AXES(ir_rank(terms) - 2));
+}
+
+static Value cdist_backward(Call *c) {
+  return distances_backward(arg_tensor(c, "0"), arg_tensor(c, "x1"), arg_tensor(c, "x2"),
+                            arg_tensor(c, "cdist"), arg_float(c, "p"));
+}
+
+// The symmetric matrix that has a value for each pair of n rows, and zeros on its diagonal.
+static Value square_form(Value pairs, Size n) {
+  Value padded = ir_pad_dim(pairs, ir_like(pairs, 0), 0, size_of(0), size_of(1));
+  Value upper = ir_take(padded, 0, pair_slots(pairs.b, n, ir_numel(pairs)));
+  return ir_add(upper, ir_swap_dims(upper, 0, 1));
+}
+
+static Value pdist_backward(Call *c) {
+  Value x = arg_tensor(c, "self");
+  return distances_backward(square_form(arg_tensor(c, "0"), ir_dim(x, 0)), x, x,
+                            square_form(arg_tensor(c, "pdist"), ir_dim(x, 0)), arg_float(c, "p"));
 }
 
 const Op distance_ops[] = {
@@ -175,5 +214,7 @@ const Op distance_ops[] = {
      .variant = PRODUCT_IF_LARGE},
     {"aten._euclidean_dist.default", cdist, PROMOTE_SAME, FLOATS, .variant = PRODUCT_ALWAYS},
     {"aten.pdist.default aten._pdist_forward.default", pdist, PROMOTE_SAME, FLOATS},
+    {"aten._cdist_backward.default", cdist_backward, PROMOTE_SAME, FLOATS},
+    {"aten._pdist_backward.default", pdist_backward, PROMOTE_SAME, FLOATS},
     {0},
 };

@@ -3,7 +3,7 @@
 // Eager rounds every step of these to the tensors' dtype, even a 16-bit one, where that moves a
 // point by a visible part of a pixel. The formulas therefore keep its order of operations.
 #include "ir/nn.h"
-#include "lower/rule.h"
+#include "lower/ops/backward.h"
 
 enum { LINEAR, NEAREST, CUBIC };
 enum { ZEROS, BORDER, REFLECTION };
@@ -24,10 +24,12 @@ static Value to_pixels(const Sampler *s, Value coordinate, Size size) {
 }
 
 // Mirrors at the outer pixels' centres if the corners are aligned, and otherwise at their edges.
-static Value reflect(const Sampler *s, Value p, Size size) {
+// `flipped` tells where that was done an odd number of times.
+static Value reflect(const Sampler *s, Value p, Size size, Value *flipped) {
   Value period = ir_size(p.b, ir_dtype(p), size_mul(size_sub(size, s->align_corners), 2));
   Value low = ir_like(p, s->align_corners ? 0 : -0.5), distance = ir_abs(ir_sub(p, low));
   Value extra = ir_sub(distance, ir_mul(ir_floor(ir_div(distance, ir_barrier(period))), period));
+  *flipped = ir_ne(ir_lt(p, low), ir_gt(extra, ir_sub(period, extra)));
   return ir_add(ir_min(extra, ir_sub(period, extra)), low);
 }
 
@@ -35,7 +37,7 @@ static Value reflect(const Sampler *s, Value p, Size size) {
 // pixel, but to a volume's last.
 static Value confine(const Sampler *s, Value p, Size size) {
   if (s->padding == ZEROS) return p;
-  if (s->padding == REFLECTION) p = reflect(s, p, size);
+  if (s->padding == REFLECTION) p = reflect(s, p, size, &(Value){0});
   Value first = ir_like(p, 0), last = ir_size(p.b, ir_dtype(p), size_sub(size, 1));
   return ir_select(ir_is_nan(p), s->count == 2 ? first : last, ir_clamp(p, first, last));
 }
@@ -105,33 +107,114 @@ static Value blend(const Sampler *s, const Line *lines, Value neighbours, Value 
   return sum_in_order(ir_reshape(neighbours, shape_insert(points, 0, taps)), 0);
 }
 
-static Value grid_sampler(Call *c) {
+// What each point reads.
+typedef struct {
+  Sampler sampler;
+  Value coordinates[3];  // For each spatial dimension.
+  Line lines[3];
+  Value indices[4];  // Into the batch and the spatial dimensions.
+  Value inside, neighbours;
+} Reading;
+
+static bool read_pixels(Call *c, Reading *r) {
   Value x = arg_tensor(c, "input"), grid = arg_tensor(c, "grid");
   Sampler s = {arg_int(c, "interpolation_mode"), arg_int(c, "padding_mode"),
                arg_bool(c, "align_corners"), ir_rank(x) - 2};
   if (s.count < 2 || s.count > 3 || ir_rank(grid) != ir_rank(x) ||
       size_eq(ir_dim(grid, -1), s.count) == NO || size_eq(ir_dim(grid, 0), ir_dim(x, 0)) == NO)
-    return invalid(c, "%s cannot be sampled at the grid %s", ir_type_text(x), ir_type_text(grid));
+    invalid(c, "%s cannot be sampled at the grid %s", ir_type_text(x), ir_type_text(grid));
   if (s.mode < LINEAR || s.mode > CUBIC || s.padding < ZEROS || s.padding > REFLECTION)
-    return invalid(c, "the interpolation mode and the padding mode must be 0, 1 or 2");
+    invalid(c, "the interpolation mode and the padding mode must be 0, 1 or 2");
+  if (failed(c)) return false;
   // Tricubic sampling is the one kernel that widens.
   if (s.mode != CUBIC || s.count == 2) x = cast(x, c->dtype), grid = cast(grid, c->dtype);
 
-  Line lines[3];
-  Value inside = ir_int(c->b, HLOW_BOOL, true);
-  Value indices[4] = {ir_iota(c->b, HLOW_INT32, shape_range(ir_shape(grid), 0, s.count + 1), 0)};
+  *r = (Reading){s, .inside = ir_int(c->b, HLOW_BOOL, true)};
+  r->indices[0] = ir_iota(c->b, HLOW_INT32, shape_range(ir_shape(grid), 0, s.count + 1), 0);
   for (int d = 0; d < s.count; d++) {
     Size size = ir_dim(x, d + 2);
     REQUIRE_LE(c, 1, size, "the input's spatial dimensions must not be empty");
     // The grid lists the last dimension's coordinate first.
-    lines[d] = line_at(&s, ir_pick(grid, s.count + 1, size_of(s.count - 1 - d)), size);
-    Value p = crossed(&s, lines[d].position, d), limit = ir_size(c->b, ir_dtype(p), size);
-    inside = ir_and(inside, ir_and(ir_ge(p, ir_like(p, 0)), ir_lt(p, limit)));
-    indices[d + 1] = ir_convert(p, HLOW_INT32);
+    r->coordinates[d] = ir_pick(grid, s.count + 1, size_of(s.count - 1 - d));
+    r->lines[d] = line_at(&s, r->coordinates[d], size);
+    Value p = crossed(&s, r->lines[d].position, d), limit = ir_size(c->b, ir_dtype(p), size);
+    r->inside = ir_and(r->inside, ir_and(ir_ge(p, ir_like(p, 0)), ir_lt(p, limit)));
+    r->indices[d + 1] = ir_convert(p, HLOW_INT32);
   }
-  Value pixels = ir_gather(x, axes_others(AXES(1), ir_rank(x)), indices);
-  Value neighbours = ir_select(ir_unsqueeze(inside, -1), pixels, ir_like(x, 0));
-  return ir_move_dim(blend(&s, lines, neighbours, inside), -1, 1);
+  Value pixels = ir_gather(x, axes_others(AXES(1), ir_rank(x)), r->indices);
+  r->neighbours = ir_select(ir_unsqueeze(r->inside, -1), pixels, ir_like(x, 0));
+  return true;
+}
+
+static Value grid_sampler(Call *c) {
+  Reading r;
+  if (!read_pixels(c, &r)) return no_result(c);
+  return ir_move_dim(blend(&r.sampler, r.lines, r.neighbours, r.inside), -1, 1);
+}
+
+// ---- Gradients
+
+// The derivative of `confine`. A point on the border counts as outside.
+static Value confined_slope(const Sampler *s, Value p, Size size) {
+  Value one = ir_like(p, 1), flipped = ir_int(p.b, HLOW_BOOL, false);
+  if (s->padding == ZEROS) return one;
+  if (s->padding == REFLECTION) p = reflect(s, p, size, &flipped);
+  Value last = ir_size(p.b, ir_dtype(p), size_sub(size, 1));
+  return ir_select(ir_and(ir_gt(p, ir_like(p, 0)), ir_lt(p, last)),
+                   ir_select(flipped, ir_neg(one), one), ir_like(p, 0));
+}
+
+static Value cubic_near_slope(Value x) { return ir_polynomial(x, (double[]){3.75, -4.5, 0}, 3); }
+static Value cubic_far_slope(Value x) { return ir_polynomial(x, (double[]){-2.25, 7.5, -6}, 3); }
+
+// The derivatives of a line's weights by its coordinate.
+static Value weight_slopes(const Sampler *s, Value coordinate, Size size) {
+  Value p = to_pixels(s, coordinate, size), t = widen(ir_sub(p, ir_floor(p))), slopes;
+  if (s->mode == LINEAR) {
+    Value slope = ir_broadcast(widen(confined_slope(s, p, size)), ir_shape(p));
+    slopes = ir_stack(VALUES(ir_neg(slope), slope), 0);
+  } else {
+    slopes = ir_stack(VALUES(cubic_far_slope(ir_offset(t, 1)), cubic_near_slope(t),
+                             ir_neg(cubic_near_slope(ir_sub(ir_like(t, 1), t))),
+                             ir_neg(cubic_far_slope(ir_sub(ir_like(t, 2), t)))),
+                      0);
+  }
+  return ir_mul(slopes, ir_scale(ir_size(p.b, ir_dtype(t), size_sub(size, s->align_corners)), 0.5));
+}
+
+// x times the weights of all lines but the one `skipped`.
+static Value weighted(const Reading *r, Value x, int skipped) {
+  for (int d = 0; d < r->sampler.count && r->sampler.mode != NEAREST; d++)
+    if (d != skipped) x = ir_mul(x, crossed(&r->sampler, widen(r->lines[d].weight), d));
+  return x;
+}
+
+static Value grid_gradient(const Reading *r, Value grad, Shape image) {
+  const Sampler *s = &r->sampler;
+  Value pulls = ir_mul(widen(r->neighbours), grad), parts[3];
+  pulls = ir_reduce(pulls, AXES(ir_rank(pulls) - 1), &SUM);
+  for (int d = 0; d < s->count; d++) {
+    Value slopes = crossed(s, weight_slopes(s, r->coordinates[d], image.dims[d + 2]), d);
+    parts[s->count - 1 - d] =
+        ir_reduce(weighted(r, ir_mul(pulls, slopes), d), axes_range(0, s->count), &SUM);
+  }
+  return ir_stack(parts, s->count, s->count + 1);
+}
+
+static Value grid_sampler_backward(Call *c) {
+  Reading r;
+  if (!read_pixels(c, &r)) return no_result(c);
+  Value x = arg_tensor(c, "input"), grid = arg_tensor(c, "grid"), grad = arg_tensor(c, "0");
+  Shape points = shape_range(ir_shape(grid), 0, ir_rank(grid) - 1);
+  require_gradient_shape(c, grad, shape_insert(points, 1, ir_dim(x, 1)));
+  grad = ir_move_dim(grad, 1, -1);
+  // A scatter drops what is sent to no image of the batch.
+  r.indices[0] = ir_select(r.inside, r.indices[0], ir_like(r.indices[0], -1));
+  Value shares = ir_mul(ir_unsqueeze(weighted(&r, ir_like(x, 1), -1), -1), grad);
+  Axes located = axes_others(AXES(1), ir_rank(x));
+  result_if_wanted(c, ir_scatter(ir_full_like(x, 0), located, r.indices, shares, ir_add), c->dtype);
+  return result(
+      c, r.sampler.mode == NEAREST ? ir_full_like(grid, 0) : grid_gradient(&r, grad, ir_shape(x)));
 }
 
 // ---- Affine grids
@@ -178,6 +261,9 @@ const Op grid_sampling_ops[] = {
     {"aten.grid_sampler.default aten.grid_sampler_2d.default aten.grid_sampler_3d.default "
      "aten._grid_sampler_2d_cpu_fallback.default",
      grid_sampler, PROMOTE_SAME, FLOATS},
+    {"aten.grid_sampler_2d_backward.default aten.grid_sampler_3d_backward.default "
+     "aten._grid_sampler_2d_cpu_fallback_backward.default",
+     grid_sampler_backward, PROMOTE_SAME, FLOATS},
     {"aten.affine_grid_generator.default", affine_grid, PROMOTE_SAME, NUMBERS},
     {"aten.affine_grid_generator_backward.default", affine_grid_backward, PROMOTE_SAME, INEXACT},
     {0},

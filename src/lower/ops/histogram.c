@@ -1,4 +1,4 @@
-// Totals over groups of elements: bins of values, and segments of positions.
+// Totals over bins of values.
 #include "lower/math/elementary.h"
 #include "lower/ops/reduction.h"
 #include "lower/ops/sort.h"
@@ -143,55 +143,6 @@ static Value histogramdd(Call *c) {
   return histogram_of(c, points);
 }
 
-// ---- Segments
-
-// Where each segment starts along the last dimension, and then where the last one ends.
-static Value segment_offsets(Call *c, int axis, Size size) {
-  bool by_length = !arg_given(c, "offsets");
-  Value given = arg_tensor(c, by_length ? "lengths" : "offsets");
-  if (!ir_present(given) || !ir_dtype_in(given, INTEGERS) || ir_rank(given) != axis + 1)
-    return invalid(c, "segments need integer lengths or offsets whose last dimension is the axis");
-  given = ir_convert(given, HLOW_INT64);
-  if (!by_length) return given;
-  if (!arg_bool(c, "unsafe")) {
-    check(c, at_least(given, 0), "a segment's length must not be negative");
-    check(c, ir_eq(sum_over(given, AXES(axis)), ir_size(c->b, HLOW_INT64, size)),
-          "the segments' lengths must sum to the size of the axis");
-  }
-  return ir_pad_dim(ir_scan(given, axis, &SUM), ir_like(given, 0), axis, size_of(1), size_of(0));
-}
-
-static Value segment_reduce(Call *c) {
-  static const Monoid *const monoids[] = {&SUM,     &SUM,     &PRODUCT, &MAXIMUM,
-                                          &MAXIMUM, &MINIMUM, &MINIMUM};
-  int how = arg_choice(c, "reduce", "mean sum prod max amax min amin");
-  if (arg_given(c, "indices")) return invalid(c, "PyTorch does not reduce segments by indices");
-  Value x = arg_tensor(c, "data");
-  int axis = arg_dim(c, "axis", ir_rank(x));
-  Value offsets = segment_offsets(c, axis, ir_dim(x, axis));
-  Size count = size_sub(ir_dim(offsets, axis), 1);
-  Shape positions = shape_range(ir_shape(x), 0, axis + 1);
-  if (shape_eq(ir_shape(offsets), shape_with(positions, axis, size_add(count, 1))) == NO)
-    invalid(c, "the segments and the data differ in their leading dimensions");
-  if (failed(c)) return x;
-
-  Value indices[SHAPE_CAPACITY];
-  for (int d = 0; d <= axis; d++) indices[d] = ir_iota(c->b, HLOW_INT64, positions, d);
-  indices[axis] = ir_offset(count_before(offsets, indices[axis], true), -1);
-  Value initial = arg_given(c, "initial") ? arg_scalar(c, "initial", x)
-                                          : monoids[how]->identity(c->b, c->compute);
-  Shape shape = shape_with(ir_shape(x), axis, count);
-  Axes leading = axes_range(0, axis + 1);
-  Value totals =
-      ir_scatter(ir_broadcast(initial, shape), leading, indices, x, monoids[how]->combine);
-  if (how != 0) return totals;
-  Value lengths = ir_sub(ir_narrow(offsets, axis, size_of(1), count),
-                         ir_narrow(offsets, axis, size_of(0), count));
-  // An empty segment's mean is the initial value, or else 0 / 0.
-  if (arg_given(c, "initial")) lengths = ir_max(lengths, ir_like(lengths, 1));
-  return ir_div(totals, ir_broadcast_in(cast(lengths, c->compute), shape, leading));
-}
-
 const Op histogram_ops[] = {
     {"aten.bincount.default", bincount, PROMOTE_NONE, INTEGERS},
     {"aten.histc.default", histc, PROMOTE_NONE, FLOATS},
@@ -202,6 +153,5 @@ const Op histogram_ops[] = {
     {"aten._histogramdd_from_bin_cts.default aten._histogramdd_from_bin_tensors.default",
      histogramdd, PROMOTE_SAME, FLOATS, .variant = COUNTS},
     {"aten._histogramdd_bin_edges.default", histogramdd, PROMOTE_SAME, FLOATS, .variant = EDGES},
-    {"aten.segment_reduce.default", segment_reduce, PROMOTE_SAME, FLOATS, "data"},
     {0},
 };

@@ -1,4 +1,5 @@
 // Recurrent layers and their cells. Narrow floats are rounded after each operation, as in PyTorch.
+#include "lower/math/elementary.h"
 #include "lower/rule.h"
 
 typedef enum { RNN_TANH, RNN_RELU, LSTM, GRU } Cell;
@@ -24,24 +25,43 @@ static Value gate(Value gates, int index, Size width) {
   return ir_narrow(gates, ir_rank(gates) - 1, size_mul(width, index), width);
 }
 
-// c' = f c + i g and h' = o tanh(c'). Under autocast the state is wider than the gates.
-static State lstm_step(Value gates, Value cell) {
-  Size width = ir_dim(cell, -1);
-  DType dtype = ir_dtype(cell);
-  Value i = sigmoid(gate(gates, 0, width)), f = sigmoid(gate(gates, 1, width));
-  Value g = squash(gate(gates, 2, width)), o = sigmoid(gate(gates, 3, width));
-  cell = ir_add(ir_mul(cast(f, dtype), cell), cast(ir_mul(i, g), dtype));
-  return (State){ir_mul(cast(o, dtype), squash(cell)), cell};
+typedef struct {
+  Value i, f, g, o;
+} LstmGates;
+
+static LstmGates lstm_gates(Value gates, Size width) {
+  return (LstmGates){gate(gates, 0, width), gate(gates, 1, width), gate(gates, 2, width),
+                     gate(gates, 3, width)};
 }
 
-// h' = (h - n) z + n. The reset gate r applies after the hidden projection and its bias.
-static Value gru_step(Value from_input, Value from_hidden, Value h) {
-  Size width = ir_dim(h, -1);
+static LstmGates activated(Value sums, Size width) {
+  LstmGates raw = lstm_gates(sums, width);
+  return (LstmGates){sigmoid(raw.i), sigmoid(raw.f), squash(raw.g), sigmoid(raw.o)};
+}
+
+// c' = f c + i g and h' = o tanh(c'). Under autocast the state is wider than the gates.
+static State lstm_step(LstmGates gates, Value cell) {
+  DType dtype = ir_dtype(cell);
+  cell = ir_add(ir_mul(cast(gates.f, dtype), cell), cast(ir_mul(gates.i, gates.g), dtype));
+  return (State){ir_mul(cast(gates.o, dtype), squash(cell)), cell};
+}
+
+typedef struct {
+  Value r, z, n;
+} GruGates;
+
+// The reset gate r applies after the hidden projection and its bias.
+static GruGates gru_gates(Value from_input, Value from_hidden, Size width) {
   Value both = ir_add(from_input, from_hidden);
   Value r = sigmoid(gate(both, 0, width)), z = sigmoid(gate(both, 1, width));
   Value n = squash(ir_add(gate(from_input, 2, width), ir_mul(r, gate(from_hidden, 2, width))));
-  n = cast(n, ir_dtype(h));
-  return ir_add(ir_mul(ir_sub(h, n), cast(z, ir_dtype(h))), n);
+  return (GruGates){r, z, n};
+}
+
+// h' = (h - n) z + n
+static Value gru_step(GruGates gates, Value h) {
+  Value n = cast(gates.n, ir_dtype(h));
+  return ir_add(ir_mul(ir_sub(h, n), cast(gates.z, ir_dtype(h))), n);
 }
 
 // `from_input` is the input's projection.
@@ -49,16 +69,17 @@ static State step(Call *c, const Weights *w, Value from_input, State state) {
   Cell cell = c->op->variant;
   Value from_hidden = linear(c, state.h, w->hidden, w->hidden_bias);
   Value memory = cell == LSTM ? state.c : state.h;
-  Size gates = size_mul(ir_dim(memory, -1), cell == LSTM ? 4 : cell == GRU ? 3 : 1);
+  Size width = ir_dim(memory, -1), gates = size_mul(width, cell == LSTM ? 4 : cell == GRU ? 3 : 1);
   Shape expected = SHAPE(ir_dim(memory, 0), gates);
   if (ir_rank(memory) != 2 || shape_eq(ir_shape(from_input), expected) == NO ||
       shape_eq(ir_shape(from_hidden), expected) == NO)
     invalid(c, "the input, the hidden state and the weights do not fit together");
-  if (cell == GRU) return (State){gru_step(from_input, from_hidden, state.h), state.c};
+  if (cell == GRU)
+    return (State){gru_step(gru_gates(from_input, from_hidden, width), state.h), state.c};
   Value sum = ir_add(from_hidden, from_input);
   if (cell == RNN_TANH) return (State){squash(sum), state.c};
   if (cell == RNN_RELU) return (State){ir_max(sum, ir_like(sum, 0)), state.c};
-  state = lstm_step(sum, state.c);
+  state = lstm_step(activated(sum, width), state.c);
   if (ir_present(w->projection)) state.h = linear(c, state.h, w->projection, ir_absent(c->b));
   return state;
 }
@@ -159,6 +180,80 @@ static Value mkldnn_layer(Call *c) {
                            workspace));
 }
 
+// ---- The cells that autograd uses on an accelerator. A workspace holds what a gradient needs.
+
+static Value with_bias(Call *c, const char *gates, const char *bias) {
+  Value sums = arg_tensor(c, gates);
+  if (ir_rank(sums) != 2) return invalid(c, "'%s' must be a matrix", gates);
+  return arg_given(c, bias) ? ir_add(sums, arg_tensor(c, bias)) : sums;
+}
+
+static Value bias_gradient(Call *c, Value gates) {
+  return arg_bool(c, "has_bias") ? ir_reduce(gates, AXES(0), &SUM) : ir_absent(c->b);
+}
+
+static Value gradient_or_zeros(Call *c, const char *name, Value model) {
+  return arg_given(c, name) ? ir_reshape(widen(arg_tensor(c, name)), ir_shape(model))
+                            : ir_full_like(model, 0);
+}
+
+// The gradient before an activation, given that after it and its result y.
+static Value before_sigmoid(Value grad, Value y) { return ir_mul(grad, ir_mul(y, one_minus(y))); }
+static Value before_tanh(Value grad, Value y) { return ir_mul(grad, one_minus(ir_square(y))); }
+
+static Value fused_lstm_cell(Call *c) {
+  Value cell = arg_tensor(c, "cx");
+  Value sums = ir_add(with_bias(c, "input_gates", "input_bias"),
+                      with_bias(c, "hidden_gates", "hidden_bias"));
+  REQUIRE_EQ(c, ir_dim(sums, 1), size_mul(ir_dim(cell, -1), 4), "an LSTM has four gates");
+  LstmGates gates = activated(sums, ir_dim(cell, -1));
+  State next = lstm_step(gates, cell);
+  return results(c,
+                 VALUES(next.h, next.c, ir_concat(VALUES(gates.i, gates.f, gates.g, gates.o), 1)));
+}
+
+// Takes the gradient of the new state. Gives that of the gates' sums, and leaves the old cell's.
+static Value lstm_step_backward(LstmGates gates, Value old_cell, Value new_cell, State *grad) {
+  Value squashed = ir_tanh(new_cell);
+  Value dc = ir_add(grad->c, before_tanh(ir_mul(grad->h, gates.o), squashed));
+  grad->c = ir_mul(dc, gates.f);
+  return ir_concat(VALUES(before_sigmoid(ir_mul(dc, gates.g), gates.i),
+                          before_sigmoid(ir_mul(dc, old_cell), gates.f),
+                          before_tanh(ir_mul(dc, gates.i), gates.g),
+                          before_sigmoid(ir_mul(grad->h, squashed), gates.o)),
+                   1);
+}
+
+static Value fused_lstm_cell_backward(Call *c) {
+  Value cell = arg_tensor(c, "cx");
+  State grad = {gradient_or_zeros(c, "grad_hy", cell), gradient_or_zeros(c, "grad_cy", cell)};
+  Value sums = lstm_step_backward(lstm_gates(arg_tensor(c, "workspace"), ir_dim(cell, 1)), cell,
+                                  arg_tensor(c, "cy"), &grad);
+  return results(c, VALUES(sums, grad.c, bias_gradient(c, sums)));
+}
+
+static Value fused_gru_cell(Call *c) {
+  Value h = arg_tensor(c, "hx"), from_hidden = with_bias(c, "hidden_gates", "hidden_bias");
+  Size width = ir_dim(h, -1);
+  REQUIRE_EQ(c, ir_dim(from_hidden, 1), size_mul(width, 3), "a GRU has three gates");
+  GruGates gates = gru_gates(with_bias(c, "input_gates", "input_bias"), from_hidden, width);
+  Value workspace = ir_concat(VALUES(gates.r, gates.z, gates.n, h, gate(from_hidden, 2, width)), 1);
+  return results(c, VALUES(gru_step(gates, h), workspace));
+}
+
+static Value fused_gru_cell_backward(Call *c) {
+  Value grad = arg_tensor(c, "grad_hy"), saved = arg_tensor(c, "workspace");
+  Size width = ir_dim(grad, 1);
+  Value r = gate(saved, 0, width), z = gate(saved, 1, width), n = gate(saved, 2, width);
+  Value dz = before_sigmoid(ir_mul(grad, ir_sub(gate(saved, 3, width), n)), z);
+  Value dn = before_tanh(ir_mul(grad, one_minus(z)), n);
+  Value dr = before_sigmoid(ir_mul(dn, gate(saved, 4, width)), r);
+  Value from_input = ir_concat(VALUES(dr, dz, dn), 1);
+  Value from_hidden = ir_concat(VALUES(dr, dz, ir_mul(dn, r)), 1);
+  return results(c, VALUES(from_input, from_hidden, ir_mul(grad, z), bias_gradient(c, from_input),
+                           bias_gradient(c, from_hidden)));
+}
+
 const Op recurrent_ops[] = {
     {"aten.rnn_tanh.input", layers, .accepts = INEXACT, .variant = RNN_TANH},
     {"aten.rnn_relu.input", layers, .accepts = FLOATS, .variant = RNN_RELU},
@@ -169,5 +264,10 @@ const Op recurrent_ops[] = {
     {"aten.lstm_cell.default", one_step, .accepts = INEXACT, .variant = LSTM},
     {"aten.gru_cell.default", one_step, .accepts = INEXACT, .variant = GRU},
     {"aten.mkldnn_rnn_layer.default", mkldnn_layer, .accepts = FLOATS, .variant = LSTM},
+    {"aten._thnn_fused_lstm_cell.default", fused_lstm_cell, PROMOTE_SAME, FLOATS},
+    {"aten._thnn_fused_lstm_cell_backward_impl.default", fused_lstm_cell_backward, PROMOTE_SAME,
+     FLOATS},
+    {"aten._thnn_fused_gru_cell.default", fused_gru_cell, PROMOTE_SAME, FLOATS},
+    {"aten._thnn_fused_gru_cell_backward.default", fused_gru_cell_backward, PROMOTE_SAME, FLOATS},
     {0},
 };
