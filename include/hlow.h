@@ -401,8 +401,9 @@ typedef struct {
   size_t bucket_count;
   // Called like `progress`, with the reason, when a call cannot use an earlier call's executable.
   void (*recompiling)(void *context, const char *reason);
+  bool profile;  // Calls run one step at a time, and time each. It needs the CPU plugin.
 } hlow_program_options;
-#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, recompiling)
+#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, profile)
 
 // Refuses a graph that cannot be lowered. Compiling waits for the first call with given sizes.
 HLOW_API hlow_status *hlow_program_new(hlow_engine *engine, const hlow_graph *graph,
@@ -430,6 +431,9 @@ HLOW_API bool hlow_program_writes(const hlow_program *program, size_t input);
 HLOW_API bool hlow_program_is_random(const hlow_program *program);
 // Restarts the program's random numbers. A new program has seed 0.
 HLOW_API void hlow_program_seed(hlow_program *program, uint64_t seed);
+// The steps of the latest call of a program that has the option `profile`, as JSON in Chrome's
+// trace event format, which Perfetto opens. Each event names its operator and its source line.
+HLOW_API hlow_status *hlow_program_profile(hlow_program *program, hlow_text **out);
 // A copy of a weight as it is now.
 HLOW_API hlow_status *hlow_program_weight(hlow_program *program, size_t index, hlow_result **out);
 

@@ -16,6 +16,8 @@ typedef struct {
   Buffer *constant;  // An argument that is the same in every call.
 } Slot;
 
+typedef struct Profile Profile;
+
 // The program compiled for one kind of call: given types, sizes and integers. It never changes.
 typedef struct Variant {
   Arena *arena;
@@ -32,6 +34,7 @@ typedef struct Variant {
   // NULL unless the answer depends on them. An input's own entry is NULL if they are row-major but
   // vary.
   const int64_t **input_strides;
+  Profile *profile;  // May be NULL. Calls record their times in it.
 } Variant;
 
 typedef struct hlow_program {
@@ -83,6 +86,11 @@ Status *weights_prepare(Program *program, const Preparations *work, Arena *owner
 Status *compile_module(Program *program, const Module *module, bool counted, Executable **out);
 // Places for buffers. Whatever they hold when the arena is freed is freed with it.
 Buffer **buffers_new(Arena *arena, int count);
+
+// ---- profile.c
+
+Status *profile_add(const Program *program, Module *module, Variant *v);
+void profile_record(Profile *profile, const int64_t *readings);
 
 // ---- padding.c
 

@@ -191,6 +191,7 @@ static Status *deliver(Run *run, const Variant *v, const Slot *slot, Buffer **re
   if (!buffer) return NULL;
   hlow_tensor tensor = slot->type;
   TRY(buffer_read(buffer, &tensor.data));
+  if (slot->kind == PORT_CLOCK) profile_record(v->profile, tensor.data);
   if (slot->kind == PORT_FAILURE) return failure_of(run, v, tensor.data);
   if (slot->kind == PORT_EXTENT) return crop_output(run, slot->index, tensor.data);
   if (slot->kind == PORT_INPUT) {

@@ -102,6 +102,7 @@ static Status *build(Program *program, const CallKind *kind, Arena *scratch, Var
   pass_protect(module);
   Preparations work = pass_split_preparation(module);
   pass_prune_arguments(module);
+  if (program->options.profile) TRY(profile_add(program, module, v));
   TRY(ir_take_status(module->b));
   TRY(donate_written(program, kind->buffers, module));
   keep_description(v, program->graph, &lowered);

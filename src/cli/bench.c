@@ -46,26 +46,29 @@ static double quantile(const Timings *t, double q) {
   return t->calls[below] + (position - below) * (t->calls[above] - t->calls[below]);
 }
 
-static void print_json(const Timings *t) {
+static void print_json(const Timings *t, json_t *profile) {
   json_t *json =
       checked(json_pack("{s:f, s:f, s:b, s:i, s:f, s:f, s:f, s:f, s:f}", "load_ms", t->load,
                         "first_call_ms", t->first_call, "cached", t->cached, "calls", t->count,
                         "median_ms", quantile(t, 0.5), "min_ms", quantile(t, 0), "p10_ms",
                         quantile(t, 0.1), "p90_ms", quantile(t, 0.9), "max_ms", quantile(t, 1)));
+  if (profile) json_object_set(json, "profile", profile);
   json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
   printf("\n");
   json_decref(json);
 }
 
-static void print_table(const Timings *t) {
+static void print_table(const Timings *t, json_t *profile) {
   printf("load        %10.3f ms\n", t->load);
   printf("first call  %10.3f ms  (%s)\n", t->first_call,
          t->cached ? "from the compilation cache" : "with compilation");
   printf("later calls %10.3f ms  (median of %d; fastest %.3f, middle 80%% from %.3f to %.3f)\n",
          quantile(t, 0.5), t->count, quantile(t, 0), quantile(t, 0.1), quantile(t, 0.9));
+  if (profile) profile_print(profile);
 }
 
 void command_bench(const Options *options) {
+  if (options->output && !options->profile) fail_usage("bench", "-o needs --profile");
   double start = now_ms();
   Session s = session_open(options);
   Timings t = {.load = now_ms() - start};
@@ -75,8 +78,10 @@ void command_bench(const Options *options) {
   t.cached = metrics.cache_hits && !metrics.compiles;
   progress("timing");
   time_steady_calls(&s, options->calls, &t);
-  progress(NULL);
-  (options->json ? print_json : print_table)(&t);
-  free(t.calls);
   session_close(&s);
+  json_t *profile = options->profile ? profile_take(options) : NULL;
+  progress(NULL);
+  (options->json ? print_json : print_table)(&t, profile);
+  json_decref(profile);
+  free(t.calls);
 }

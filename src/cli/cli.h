@@ -18,7 +18,7 @@ typedef struct {
   const char *output, *plugin;
   uint64_t seed;
   int calls;  // 0 leaves it to the clock.
-  bool json;
+  bool json, profile;
   hlow_weights weights;
   hlow_shapes shapes;
   hlow_program_options program;  // As far as it says how to pad.
@@ -101,6 +101,12 @@ int64_t element_count(const hlow_tensor *tensor);
 // ---- summary.c
 
 void print_summary(const char *name, const hlow_datum *datum);
+
+// ---- profile.c
+
+// Loads the model again to profile it, and writes the trace if `options` name an output.
+json_t *profile_take(const Options *options);
+void profile_print(const json_t *profile);
 
 // ---- session.c
 

@@ -24,6 +24,8 @@ static const struct {
     {'B', "buckets", "powers_of_two|N,N,...", "pad sizes only as far as the next of these"},
     {'j', "json", NULL, "print JSON"},
     {'n', "calls", "N", "time N calls (default: as many as fit in two seconds)"},
+    {'R', "profile", NULL,
+     "show the time by operator and by source line; with -o,\nwrite a trace for Perfetto"},
     {'p', "plugin", "NAME|PATH",
      "cpu, cuda, tpu or a PJRT plugin's path\n(default: $HLOW_PLUGIN, then cpu)"},
     {'s', "seed", "N", "seed the model's random numbers (default: 0)"},
@@ -101,6 +103,7 @@ static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'o') options->output = optarg;
   if (letter == 'p') options->plugin = optarg;
   if (letter == 'j') options->json = true;
+  if (letter == 'R') options->profile = true;
   if (letter == 'W') options->weights = parse_choice(command, 'W', optarg);
   if (letter == 'S') options->shapes = parse_choice(command, 'S', optarg);
   if (letter == 'P') options->program.bounded = parse_choice(command, 'P', optarg);

@@ -6,7 +6,7 @@
 
 // The first handler registered under a name serves the whole process, and cached executables call
 // it by that name. So raise the number whenever Parameters, a spec or a packed layout changes.
-#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_1"
+#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_2"
 
 typedef enum {
   KERNEL_PRODUCT,
@@ -16,6 +16,7 @@ typedef enum {
   KERNEL_NORM,
   KERNEL_SOFTMAX,
   KERNEL_ROTARY,
+  KERNEL_CLOCK,  // Appends the time to its input.
 } Kernel;
 
 // The role of an operand. A call's operands are those that it has, in this order.
@@ -57,7 +58,11 @@ typedef struct {
     WindowSpec window;
     RowsSpec rows;
     RotarySpec rotary;
+    int64_t readings;  // How many the clock is given.
   };
 } Parameters;
 
 enum { PARAMETER_COUNT = sizeof(Parameters) / sizeof(int64_t) };
+
+// `operands` has an entry for each slot. False if there is no memory for scratch.
+bool call_run(Pool pool, const Parameters *parameters, const void *const *operands, void *out);

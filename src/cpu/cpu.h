@@ -10,3 +10,14 @@ Status *cpu_register(Engine *engine);
 // Replaces what the kernels cover with custom calls, and asks for frozen weights to be packed. All
 // sizes are constants, and composites are still whole. Errors stay on the module's builder.
 void cpu_rewrite(Module *module);
+
+// One kernel, or one operation of XLA's with all that is fused into it.
+typedef struct {
+  const Origin *origin;
+  const char *work;
+  bool in_kernel;
+} Step;
+typedef VEC(Step) Steps;
+
+// Adds a PORT_CLOCK result. It comes after every other pass.
+Steps cpu_profile(Module *module);

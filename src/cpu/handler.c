@@ -29,36 +29,6 @@ static Pool pool_of(FfiCallFrame *frame) {
 
 // ---- Calls
 
-static bool run_kernel(const Machine *machine, const Parameters *p, const float *const *in,
-                       float *out) {
-  const float *x = in[SLOT_INPUT], *weights = in[SLOT_WEIGHTS];
-  Epilogue epilogue = {in[SLOT_BIAS],     in[SLOT_SCALE], in[SLOT_SHIFT],
-                       in[SLOT_RESIDUAL], in[SLOT_GATE],  (Activation)p->activation,
-                       (float)p->low,     (float)p->high};
-  float scalar = in[SLOT_SCALAR] ? *in[SLOT_SCALAR] : 0;
-  switch ((Kernel)p->kernel) {
-    case KERNEL_PRODUCT:
-      return kernel_product(machine, &p->product, x, weights, &epilogue, out);
-    case KERNEL_WINDOW:
-      return kernel_window(machine, &p->window, x, weights, &epilogue, out);
-    case KERNEL_WINOGRAD:
-      return kernel_winograd(machine, &p->window, x, weights, in[SLOT_TRANSFORMED], &epilogue, out);
-    case KERNEL_ATTENTION: {
-      AttentionInputs inputs = {x, in[SLOT_KEYS], in[SLOT_VALUES], in[SLOT_MASK], scalar};
-      return kernel_attention(machine, &p->attention, &inputs, out);
-    }
-    case KERNEL_NORM: {
-      RowNorm norm = {p->rows.columns, in[SLOT_SCALE], in[SLOT_SHIFT], scalar, p->rows.centered};
-      return kernel_norm(machine, &norm, p->rows.rows, x, out);
-    }
-    case KERNEL_SOFTMAX:
-      return kernel_softmax(machine, p->rows.rows, p->rows.columns, p->rows.safe, x, out);
-    case KERNEL_ROTARY:
-      return kernel_rotary(machine, &p->rotary, x, in[SLOT_COS], in[SLOT_SIN], out);
-  }
-  return false;
-}
-
 // XLA asks for a handler's version by calling it with this extension.
 static bool answer_metadata(FfiExtension *extension) {
   if (!extension || extension->type != FFI_EXTENSION_METADATA) return false;
@@ -74,12 +44,11 @@ static FfiError *handle(FfiCallFrame *frame) {
   Parameters parameters = {0};
   memcpy(&parameters, attribute->data, attribute->size * sizeof(int64_t));
 
-  const float *operands[SLOT_COUNT];
+  const void *operands[SLOT_COUNT];
   for (int slot = 0, next = 0; slot < SLOT_COUNT; slot++)
     operands[slot] = parameters.slots >> slot & 1 ? frame->args.buffers[next++]->data : NULL;
 
-  Machine machine = {isa_detect(), pool_of(frame)};
-  if (run_kernel(&machine, &parameters, operands, frame->rets.buffers[0]->data)) return NULL;
+  if (call_run(pool_of(frame), &parameters, operands, frame->rets.buffers[0]->data)) return NULL;
   FfiErrorCreate error = {{sizeof error}, "out of memory in a CPU kernel", FFI_RESOURCE_EXHAUSTED};
   return frame->api->error_create(&error);
 }

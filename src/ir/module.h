@@ -16,6 +16,7 @@ typedef enum {
   PORT_DEFINITION,  // An IR_DEFINE. These are the first results, in the order of their need.
   PORT_EXTENT,      // The true size of dimension `dim` of input `index`, or all those of output
                     // `index`.
+  PORT_CLOCK,       // int64: the time before the first step of a profile, and after each.
 } PortKind;
 
 typedef struct {

@@ -45,8 +45,6 @@ static Value heads(Value x, int64_t count) {
 
 // Checks the work that each call of the program does, in order. Reshapes and broadcasts are free.
 static void leaves(const Value *results, int count, const char *expected) {
-  static const char *const kernels[] = {"product", "window",  "winograd", "attention",
-                                        "norm",    "softmax", "rotary"};
   Module module = {b};
   for (int i = 0; i < count; i++) VEC_PUSH(b->arena, module.results, (Port){results[i]});
   cpu_rewrite(&module);
@@ -61,7 +59,7 @@ static void leaves(const Value *results, int count, const char *expected) {
     KernelCall call;
     const char *other = ir_is(x, IR_TRANSPOSE) ? "transpose" : "xla";
     text_printf(&text, text.size ? " %s" : "%s",
-                call_read(x, &call) ? kernels[call.parameters.kernel] : other);
+                call_read(x, &call) ? kernel_name(&call) : other);
   }
   assert_string_equal(text_string(&text), expected);
 }

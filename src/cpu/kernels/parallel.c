@@ -110,7 +110,7 @@ static bool visit(Posting *posting) {
   return scratch;
 }
 
-static int64_t nanoseconds(void) {
+int64_t nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1000000000 + now.tv_nsec;

@@ -32,3 +32,5 @@ bool parallel_run(const Pool *pool, const Job *job);
 
 // Makes room in a job's scratch memory, and returns the offset.
 size_t job_reserve(Job *job, int64_t count, size_t size);
+
+int64_t nanoseconds(void);  // On the monotonic clock.

@@ -9,7 +9,20 @@ bool call_has(const KernelCall *call, Slot slot) {
   return call->operands[slot].b && ir_present(call->operands[slot]);
 }
 
+const char *kernel_name(const KernelCall *call) {
+  static const char *const names[] = {
+      [KERNEL_PRODUCT] = "product",     [KERNEL_WINDOW] = "window", [KERNEL_WINOGRAD] = "winograd",
+      [KERNEL_ATTENTION] = "attention", [KERNEL_NORM] = "norm",     [KERNEL_SOFTMAX] = "softmax",
+      [KERNEL_ROTARY] = "rotary",       [KERNEL_CLOCK] = "clock",
+  };
+  return names[call->parameters.kernel];
+}
+
 Value call_emit(const KernelCall *call, Shape shape) {
+  return call_emit_typed(call, HLOW_FLOAT32, shape);
+}
+
+Value call_emit_typed(const KernelCall *call, DType dtype, Shape shape) {
   Parameters parameters = call->parameters;
   Value operands[SLOT_COUNT];
   int operand_count = 0;
@@ -23,7 +36,7 @@ Value call_emit(const KernelCall *call, Shape shape) {
   memcpy(words, &parameters, sizeof words);
   int word_count = PARAMETER_COUNT;
   while (!words[word_count - 1]) word_count--;
-  return ir_custom_call(target, operands, operand_count, words, word_count, HLOW_FLOAT32, shape);
+  return ir_custom_call(target, operands, operand_count, words, word_count, dtype, shape);
 }
 
 bool call_read(Value x, KernelCall *call) {

@@ -113,8 +113,9 @@ Value fuse_into_call(Value x) {
     int side = i ^ first;
     Value source = exclusive_source(ir_operand(x, side));
     KernelCall call;
-    if (call_read(source, &call) && runs_with(source, x) && absorb(&call, x, side))
-      return call_emit(&call, ir_shape(x));
+    if (!call_read(source, &call) || !runs_with(source, x) || !absorb(&call, x, side)) continue;
+    x.b->origin = ir_node(source)->origin;  // A profile should name the product and not its bias.
+    return call_emit(&call, ir_shape(x));
   }
   return x;
 }

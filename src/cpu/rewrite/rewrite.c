@@ -45,7 +45,7 @@ static Value chain(Value x, void *context) {
   if (!call_read(x, &call) || ir_node(x)->frozen) return x;
   if (ir_present(*previous) && ir_node(*previous)->scope == ir_node(x)->scope)
     call.operands[SLOT_AFTER] = *previous;
-  return *previous = call_emit(&call, ir_shape(x));
+  return *previous = call_emit_typed(&call, ir_dtype(x), ir_shape(x));
 }
 
 void cpu_rewrite(Module *module) {

@@ -15,7 +15,9 @@ typedef struct {
 } KernelCall;
 
 bool call_has(const KernelCall *call, Slot slot);
-Value call_emit(const KernelCall *call, Shape shape);
+Value call_emit(const KernelCall *call, Shape shape);  // The result is float32.
+Value call_emit_typed(const KernelCall *call, DType dtype, Shape shape);
+const char *kernel_name(const KernelCall *call);
 bool call_read(Value x, KernelCall *call);  // False if x is not one.
 
 // ---- Formulas that arrive spelled out, to composites (recognize.c)

@@ -1,0 +1,46 @@
+// Runs the kernel that a call names.
+#include "cpu/call.h"
+
+#include <string.h>
+
+static Epilogue epilogue_of(const Parameters *p, const void *const *in) {
+  return (Epilogue){in[SLOT_BIAS],     in[SLOT_SCALE], in[SLOT_SHIFT],
+                    in[SLOT_RESIDUAL], in[SLOT_GATE],  (Activation)p->activation,
+                    (float)p->low,     (float)p->high};
+}
+
+static bool read_clock(int64_t count, const int64_t *earlier, int64_t *out) {
+  memcpy(out, earlier, (size_t)count * sizeof *out);
+  out[count] = nanoseconds();
+  return true;
+}
+
+bool call_run(Pool pool, const Parameters *p, const void *const *in, void *out) {
+  const Machine *machine = &(Machine){isa_detect(), pool};
+  const float *x = in[SLOT_INPUT], *weights = in[SLOT_WEIGHTS];
+  Epilogue epilogue = epilogue_of(p, in);
+  float scalar = in[SLOT_SCALAR] ? *(const float *)in[SLOT_SCALAR] : 0;
+  switch ((Kernel)p->kernel) {
+    case KERNEL_PRODUCT:
+      return kernel_product(machine, &p->product, x, weights, &epilogue, out);
+    case KERNEL_WINDOW:
+      return kernel_window(machine, &p->window, x, weights, &epilogue, out);
+    case KERNEL_WINOGRAD:
+      return kernel_winograd(machine, &p->window, x, weights, in[SLOT_TRANSFORMED], &epilogue, out);
+    case KERNEL_ATTENTION: {
+      AttentionInputs inputs = {x, in[SLOT_KEYS], in[SLOT_VALUES], in[SLOT_MASK], scalar};
+      return kernel_attention(machine, &p->attention, &inputs, out);
+    }
+    case KERNEL_NORM: {
+      RowNorm norm = {p->rows.columns, in[SLOT_SCALE], in[SLOT_SHIFT], scalar, p->rows.centered};
+      return kernel_norm(machine, &norm, p->rows.rows, x, out);
+    }
+    case KERNEL_SOFTMAX:
+      return kernel_softmax(machine, p->rows.rows, p->rows.columns, p->rows.safe, x, out);
+    case KERNEL_ROTARY:
+      return kernel_rotary(machine, &p->rotary, x, in[SLOT_COS], in[SLOT_SIN], out);
+    case KERNEL_CLOCK:
+      return read_clock(p->readings, in[SLOT_INPUT], out);
+  }
+  return false;
+}
