@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "runtime/locate.h"
+#include "runtime/recycle.h"
 
 // ---- The process
 
@@ -45,6 +46,7 @@ static Status *load_plugin(Engine *engine) {
                       engine->path, version->major_version, version->minor_version, PJRT_API_MAJOR,
                       PJRT_API_MINOR);
   engine->api = api;
+  if (strstr(strrchr(engine->path, '/'), "cpu")) recycle_for(library);
   PJRT_ARGS(Plugin_Initialize, initialize);
   return status_prefix(PJRT_CALL(api, Plugin_Initialize, initialize), "cannot start %s",
                        engine->path);

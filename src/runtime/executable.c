@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/engine.h"
+#include "runtime/recycle.h"
 
 struct Executable {
   Engine *engine;
@@ -78,6 +79,7 @@ static Status *load_or_compile(Arena *arena, Executable *executable, Bytes text)
     engine_account(engine, WORK_LOAD, executable->counted, start);
     return inspect(executable);
   }
+  recycle_release();  // The compiler needs memory, and the next call will want other sizes.
   TRY(compile(executable, text));
   TRY(inspect(executable));
   store_cached(arena, executable, key);
@@ -115,6 +117,7 @@ void executable_free(Executable *executable) {
     PJRT_RELEASE(api, Executable_Destroy, .executable = executable->compiled);
   if (executable->loaded && !engine_was_forked())
     PJRT_RELEASE(api, LoadedExecutable_Destroy, .executable = executable->loaded);
+  recycle_release();
   hlow_engine_free(executable->engine);
   free(executable);
 }
