@@ -5,10 +5,22 @@ Importing hlow never imports PyTorch, and running an archive needs only NumPy.
 
 from hlow import compat
 from hlow._core import VERSION as _VERSION
+from hlow._device import device, stablehlo, sync
 from hlow._error import Error
 from hlow._metrics import metrics
 from hlow._program import Program, export, load
 from hlow.check import check
 
-__all__ = ["Error", "Program", "check", "compat", "export", "load", "metrics"]
+__all__ = [
+    "Error",
+    "Program",
+    "check",
+    "compat",
+    "device",
+    "export",
+    "load",
+    "metrics",
+    "stablehlo",
+    "sync",
+]
 __version__: str = _VERSION

@@ -205,10 +205,10 @@ class Converter:
             return self._block(known[arg]) if isinstance(known[arg], fx.GraphModule) else known[arg]
         if isinstance(arg, tuple | list):
             return [self._argument(item, known) for item in arg]
-        return _constant(arg)
+        return constant(arg)
 
 
-def _constant(arg: Any) -> Arg:
+def constant(arg: Any) -> Arg:
     if arg is None or isinstance(arg, int | float | complex | str):
         return arg
     if isinstance(arg, torch.dtype):

@@ -20,23 +20,40 @@ _fallbacks: collections.Counter[str] = collections.Counter()
 _recompiles: collections.deque[dict[str, Any]] = collections.deque(maxlen=100)
 
 
-class _IsLibrary(dict[str, bool]):
-    def __missing__(self, file: str) -> bool:
+class _Authors(dict[str, str]):
+    """By file: "user", "optimizer" for PyTorch's optimizers, or "library"."""
+
+    def __missing__(self, file: str) -> str:
         packages = (sys.modules.get(name) for name in ("hlow", "torch"))
         roots = tuple(each.__path__[0] + os.sep for each in packages if each)
-        self[file] = file.startswith((*roots, "<")) and file not in ("<string>", "<stdin>")
-        return self[file]
+        if file.startswith((*roots, "<frozen", "<eval_with_key")):
+            return self.setdefault(file, "optimizer" if "/torch/optim/" in file else "library")
+        return self.setdefault(file, "user")
 
 
-_is_library = _IsLibrary()
+_authors = _Authors()
+
+
+def caller_and_optimizer() -> tuple[Place | None, bool]:
+    """The user's innermost line that is running, and whether it has called an optimizer."""
+    frame, in_optimizer = sys._getframe(1).f_back, False
+    while frame:
+        code = frame.f_code
+        if (author := _authors[code.co_filename]) == "user":
+            return (code, frame.f_lineno), in_optimizer
+        in_optimizer |= author == "optimizer"
+        frame = frame.f_back
+    return None, False
 
 
 def caller() -> Place | None:
-    """The innermost line being run that is neither hlow's nor PyTorch's."""
-    frame = sys._getframe(1).f_back
-    while frame and _is_library[frame.f_code.co_filename]:
-        frame = frame.f_back
-    return frame and (frame.f_code, frame.f_lineno)
+    return caller_and_optimizer()[0]
+
+
+def located(place: Place) -> tuple[str, int, str]:
+    """The file, the line and its text."""
+    file, line = place[0].co_filename, place[1]
+    return file, line, linecache.getline(file, line).strip()
 
 
 def note_sync() -> None:
@@ -57,8 +74,7 @@ def note_fallback(op: str) -> None:
 def note_recompile(reason: str, place: Place | None = None) -> None:
     """Says why something is compiled again. The place is by default the caller's."""
     place = place or caller()
-    file, line = (place[0].co_filename, place[1]) if place else (None, None)
-    source = linecache.getline(file, line).strip() if file and line else None
+    file, line, source = located(place) if place else (None, None, None)
     _recompiles.append({"reason": reason, "file": file, "line": line, "source": source})
 
 

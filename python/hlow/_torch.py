@@ -18,6 +18,11 @@ def dtype_code(dtype: torch.dtype) -> int:
     return _CODES[dtype]
 
 
+def dtype_of(code: int) -> torch.dtype:
+    dtype: torch.dtype = _DTYPES[code]
+    return dtype
+
+
 def readable(tensor: Tensor) -> Tensor:
     """The tensor itself, or a copy if its values are not what host memory holds."""
     if tensor.layout is not torch.strided or tensor.is_nested:

@@ -84,9 +84,7 @@ class _Splitter:
         step = self._steps[owner] if owner != _PYTORCH else None
         if isinstance(step, list):
             step.append(node)
-        elif node.op != "get_attr" and nodes.producer(node) is node and not nodes.is_view(node):
-            self._steps.append(node)
-        elif node in self._fallbacks:
+        elif (node.op != "get_attr" and nodes.producer(node) is node and not nodes.is_view(node)) or node in self._fallbacks:
             self._steps.append(node)
 
     def _is_for_pytorch(self, node: fx.Node) -> bool:

@@ -1,0 +1,59 @@
+"""The lazy `hlow` device. Importing this package does not import PyTorch; its modules do.
+
+hooks      tells PyTorch about the device
+tensor     the Tensor subclass, and what each operator does to it
+calls      asks the library what an operator gives
+trace      records operators, and runs them when their results are needed
+programs   turns a trace into a program, and keeps those seen so far
+sizes, numbers   sizes that depend on data, for the library and for PyTorch
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from hlow import _metrics
+from hlow._error import Error
+
+if TYPE_CHECKING:
+    import torch
+
+
+def device(index: int | None = None) -> torch.device:
+    """The device on which operations are recorded, to run as one program when they are needed.
+
+    The first call registers it, and from then on "hlow" is a device string. That call must come
+    before any backward() in the process. The plugin is $HLOW_PLUGIN, or else "cpu".
+    """
+    import torch
+
+    if torch.__version__ < (2, 10):
+        message = f"the hlow device needs PyTorch 2.10 or later, and this is {torch.__version__}"
+        raise Error(f"{message}; hlow.export works with it", "unsupported")
+    if index:
+        raise Error(f"there is no device hlow:{index}, as a process has one hlow device")
+    from hlow._device import hooks
+
+    return hooks.register()
+
+
+def sync() -> None:
+    """Runs all that the device has recorded, and waits for it."""
+    _metrics.note_sync()
+    if trace := sys.modules.get("hlow._device.trace"):
+        trace.current.run()
+
+
+def stablehlo(tensors: torch.Tensor | Iterable[torch.Tensor] | None = None) -> str:
+    """The StableHLO that would compute these device tensors, or all pending ones. Nothing runs."""
+    device()
+    from hlow._device import tensor, trace
+
+    if tensors is None:
+        return trace.current.text(None)
+    many = [tensors] if isinstance(tensors, sys.modules["torch"].Tensor) else list(tensors)
+    if not all(isinstance(each, tensor.Tensor) for each in many):
+        raise Error("hlow.stablehlo takes tensors on the hlow device")
+    return trace.current.text([each._value for each in many])

@@ -1,0 +1,42 @@
+"""torch.autocast("hlow"). It casts as on the CPU, above autograd, so that gradients follow."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from hlow import _core
+from hlow._device.tensor import Tensor
+
+_KEY = "AutocastPrivateUse1"
+_KEYS = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, _KEY))
+
+
+def _cast(arg: Any, dtype: torch.dtype) -> Any:
+    if isinstance(arg, list | tuple):
+        return [_cast(item, dtype) for item in arg]
+    is_cast = isinstance(arg, Tensor) and arg.is_floating_point() and arg.dtype != torch.float64
+    return arg.to(dtype) if is_cast else arg
+
+
+def _kernel(op: OpOverload, policy: int, /, *args: Any, **kwargs: Any) -> Any:
+    dtype = torch.get_autocast_dtype("hlow") if policy == _core.AUTOCAST_NARROW else torch.float32
+    with torch._C._ExcludeDispatchKeyGuard(_KEYS):
+        if policy == _core.AUTOCAST_WIDEST:
+            leaves = torch.utils._pytree.tree_leaves((args, kwargs))
+            if not any(isinstance(each, Tensor) and each.dtype == dtype for each in leaves):
+                return op(*args, **kwargs)
+        return op(*_cast(args, dtype), **{name: _cast(arg, dtype) for name, arg in kwargs.items()})
+
+
+def register(
+    aten: torch.library.Library, everything: torch.library.Library, ops: Iterable[OpOverload]
+) -> None:
+    torch.set_autocast_dtype("hlow", torch.bfloat16)
+    everything.fallback(torch.library.fallthrough_kernel, _KEY)
+    for op in ops:
+        aten.impl(op, functools.partial(_kernel, op, _core.op_autocast(str(op))), _KEY)

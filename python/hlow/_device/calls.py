@@ -1,0 +1,140 @@
+"""Asks the library what an operator gives for operands of given types."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from hlow import _core, _fx
+from hlow._device import programs, sizes
+from hlow._device.programs import OPERAND, Node, node
+from hlow._device.sizes import Formula, Operation, Symbol, Type
+from hlow._device.values import Value
+from hlow._error import Error
+
+Operand = Value | Formula | Operation
+
+
+class Result(NamedTuple):
+    type: Type
+    alias_of: int | None  # An operand.
+    follows_strides: bool
+
+
+class Call(NamedTuple):
+    node: Node
+    results: tuple[Result | None, ...]
+    writes: tuple[int, ...]  # Operands.
+    random: bool
+    is_view: bool  # It only gives views.
+    # Each size that it makes, with a result and a dimension that have it. They serve only once.
+    symbols: tuple[tuple[Symbol, int, int], ...]
+
+
+class _Probe:
+    """A graph of one operator. Each tensor is an input, unless views are to be traced to theirs."""
+
+    def __init__(self, operands: Sequence[Operand], through_views: bool) -> None:
+        found = (each.type.symbols for each in operands if isinstance(each, Value))
+        numbers = [each for each in operands if not isinstance(each, Value)]
+        self.symbols = {
+            each.name: each for some in (*found, sizes.symbols_in(numbers)) for each in some
+        }
+        self.graph = sizes.graph_over(self.symbols.values())
+        self._through_views = through_views
+        self._input_count = 0
+        self.operand_of: dict[int, int] = {}  # By input.
+        self.operands: list[_core.Arg] = []
+        for index, operand in enumerate(operands):
+            self.operand_of[self._input_count] = index
+            self.operands.append(self._add(operand))
+
+    def _input(self, type: _core.Type) -> _core.Arg:
+        value = self.graph.value("operand", type)
+        self.graph.input("operand", value)
+        self._input_count += 1
+        return _fx.reference(value)
+
+    def _add(self, operand: Operand) -> _core.Arg:
+        if isinstance(operand, Formula):
+            return self._input((_core.KIND_INT, _core.NO_DTYPE, (), (), 0, operand.text))
+        if isinstance(operand, Operation):
+            dtype = {bool: torch.bool, int: torch.int64, float: torch.float64}[operand.pytype]
+            return self._apply("aten.item.default", self._input(Type(dtype, (), ()).spelled()))
+        if self._through_views and operand.base and (recipe := operand.recipe):
+            inner = iter([self._add(each) for each in recipe.operands])
+            return recipe.node.add_to(self.graph, "view", inner, iter(recipe.scalars))[
+                operand.index
+            ]
+        value = self._input(operand.type.spelled())
+        for flip in operand.type.flips:
+            value = self._apply(flip, value)
+        return value
+
+    def _apply(self, op: str, operand: _core.Arg) -> _core.Arg:
+        return node(op, OPERAND).add_to(self.graph, "operand", iter([operand]), iter(()))[0]
+
+
+def _ask(
+    step: Node, operands: Sequence[Operand], scalars: Sequence[Any], through_views: bool
+) -> tuple[dict[str, Any], _Probe]:
+    probe = _Probe(operands, through_views)
+    unknown = scalars and isinstance(scalars[0], type)
+    numbers = programs.scalar_inputs(probe.graph, scalars) if unknown else scalars
+    step.add_to(probe.graph, "call", iter(probe.operands), iter(numbers))
+    probe.graph.finish()
+    try:
+        return json.loads(_core.infer(probe.graph)), probe
+    except Error as error:
+        # An operator such as as_strided can reach beyond the view that it is given.
+        if not through_views and any(isinstance(each, Value) and each.base for each in operands):
+            return _ask(step, operands, scalars, True)
+        raise Error(str(error).removesuffix(", node call"), error.code, error.op) from None
+
+
+def _result(found: dict[str, Any], probe: _Probe) -> Result | None:
+    if found["kind"] == "none":
+        return None
+    shape, strides, (offset,) = (
+        [sizes.read_size(size, probe.symbols) for size in some]
+        for some in (found["shape"], found["strides"], [found["offset"]])
+    )
+    flips = ("aten._conj.default",) * found["conjugate"] + ("aten._neg_view.default",) * found[
+        "negative"
+    ]
+    type = Type(getattr(torch, found["dtype"]), shape, strides, offset, flips)
+    return Result(
+        type, probe.operand_of.get(found.get("alias_of", -1)), "nominal_strides" not in found
+    )
+
+
+def infer(step: Node, operands: Sequence[Operand], scalars: Sequence[Any]) -> Call | None:
+    """None if it must run to give its types, or gives Python numbers.
+
+    `step` declares no results. `scalars` may be just their types, to leave them unknown.
+    """
+    found, probe = _ask(step, operands, scalars, False)
+    if found["needs_values"] or any(
+        each["kind"] not in ("tensor", "none") for each in found["results"]
+    ):
+        return None
+    new = {each["formula"]: Symbol(each["max"]) for each in found["symbols"]}
+    probe.symbols |= new
+    results = tuple(_result(each, probe) for each in found["results"])
+    places = {
+        sizes.spelled(size): (index, dim)
+        for index, result in enumerate(results)
+        for dim, size in enumerate(result.type.shape if result else ())
+    }
+    used = [each for each in new.values() if any(each in r.type.symbols for r in results if r)]
+    if any(symbol.name not in places for symbol in used):
+        return None
+    writes = tuple(probe.operand_of[each] for each in found["writes"])
+    is_view = (
+        bool(results) and not writes and all(each and each.alias_of is not None for each in results)
+    )
+    symbols = tuple((symbol, *places[symbol.name]) for symbol in used)
+    return Call(step.giving(len(results)), results, writes, found["random"], is_view, symbols)

@@ -1,0 +1,147 @@
+"""Sizes that depend on data, and the types of tensors. The library does the algebra."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import re
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+
+from hlow import _core, _fx, _torch
+
+if TYPE_CHECKING:
+    from hlow._device.values import Value
+
+_NAME = re.compile(r"\b[un]\d+\b")  # Ours, and those that the library gives to new symbols.
+_serial = itertools.count()
+
+
+@dataclasses.dataclass(eq=False)
+class Symbol:
+    """The size of one result, such as the number of nonzero elements."""
+
+    max: int
+    # Names sort in the order of their making, so that formulas read the same in each iteration.
+    name: str = dataclasses.field(default_factory=lambda: f"u{next(_serial):015}")
+    # A tensor of shape [size, 0], which carries the size from one program to the next.
+    witness: Value = dataclasses.field(init=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Formula:
+    text: str
+    min: int = dataclasses.field(compare=False)
+    max: int = dataclasses.field(compare=False)
+    symbols: tuple[Symbol, ...] = dataclasses.field(compare=False)
+    epoch: ClassVar[int] = -1  # Unlike a tensor, it is added to a trace each time that it is used.
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    """A bool or a float that follows from sizes, or an integer that no formula expresses."""
+
+    function: Callable[..., Any]
+    operands: tuple[Number, ...]
+    pytype: type
+    epoch: ClassVar[int] = -1
+
+
+Size = int | Formula
+Number = bool | int | float | Formula | Operation
+
+
+def symbols_in(numbers: Iterable[Number]) -> tuple[Symbol, ...]:
+    found = {each for number in numbers if isinstance(number, Formula) for each in number.symbols}
+    return tuple(sorted(found, key=lambda symbol: symbol.name))
+
+
+def spelled(size: Size, name: Callable[[str], str] = str) -> _core.Size:
+    """The size as the library takes it, with each symbol renamed."""
+    return _NAME.sub(lambda match: name(match[0]), size.text) if isinstance(size, Formula) else size
+
+
+def read_size(inferred: Any, symbols: Mapping[str, Symbol]) -> Size:
+    """A size from the library's JSON. `symbols` has them under the names used there."""
+    if isinstance(inferred, int):
+        return inferred
+    used = dict.fromkeys(symbols[name] for name in _NAME.findall(inferred["formula"]))
+    text = _NAME.sub(lambda match: symbols[match[0]].name, inferred["formula"])
+    return Formula(text, inferred["min"], inferred["max"], tuple(used))
+
+
+def graph_over(symbols: Iterable[Symbol]) -> _core.Graph:
+    graph = _core.new_graph()
+    for symbol in symbols:
+        graph.bound(symbol.name, 0, symbol.max)
+    return graph
+
+
+def integer_input(graph: _core.Graph, size: _core.Size) -> _core.Arg:
+    value = graph.value("size", (_core.KIND_INT, _core.NO_DTYPE, (), (), 0, size))
+    graph.input("size", value)
+    return _fx.reference(value)
+
+
+def simplified(text: str, symbols: tuple[Symbol, ...] = ()) -> Size:
+    graph = graph_over(symbols)
+    graph.node("hlow.size", "size", [(None, "s0"), (None, integer_input(graph, text))], [], None, 0)
+    graph.finish()
+    (result,) = json.loads(_core.infer(graph))["results"]
+    return read_size(result["value"], {symbol.name: symbol for symbol in symbols})
+
+
+def combined(pattern: str, *sizes: Size) -> Size:
+    """Arithmetic, written as in "({})*({})"."""
+    return simplified(pattern.format(*map(spelled, sizes)), symbols_in(sizes))
+
+
+class Type:
+    """All that PyTorch knows of a tensor but its elements. Equal types are one object."""
+
+    __slots__ = ("__weakref__", "dtype", "flips", "offset", "shape", "strides", "symbols")
+    _known: ClassVar[weakref.WeakValueDictionary[Any, Type]] = weakref.WeakValueDictionary()
+
+    dtype: torch.dtype
+    shape: tuple[Size, ...]
+    strides: tuple[Size, ...]
+    offset: Size
+    flips: tuple[str, ...]  # The operators that set its conjugate and negative bits.
+    symbols: tuple[Symbol, ...]
+
+    def __new__(
+        cls,
+        dtype: torch.dtype,
+        shape: Iterable[Size],
+        strides: Iterable[Size],
+        offset: Size = 0,
+        flips: tuple[str, ...] = (),
+    ) -> Type:
+        key = dtype, tuple(shape), tuple(strides), offset, flips
+        if (self := cls._known.get(key)) is None:
+            self = cls._known[key] = object.__new__(cls)
+            self.dtype, self.shape, self.strides, self.offset, self.flips = key
+            self.symbols = symbols_in((*self.shape, *self.strides, offset))
+        return self
+
+    @staticmethod
+    def dense(dtype: torch.dtype, shape: tuple[int, ...]) -> Type:
+        return Type(dtype, shape, torch.empty(shape, device="meta").stride())
+
+    def map(self, change: Callable[[Size], Size]) -> Type:
+        shape, strides = map(change, self.shape), map(change, self.strides)
+        return Type(self.dtype, shape, strides, change(self.offset), self.flips)
+
+    def spelled(self, name: Callable[[str], str] = str) -> _core.Type:
+        shape, strides = (
+            tuple(spelled(size, name) for size in sizes) for sizes in (self.shape, self.strides)
+        )
+        code = _torch.dtype_code(self.dtype)
+        return _core.KIND_TENSOR, code, shape, strides, spelled(self.offset, name), 0
+
+
+UNKNOWN = Type(torch.bool, (0,), (1,))  # Of a value that is no tensor, or has yet to run.

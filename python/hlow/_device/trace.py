@@ -1,0 +1,250 @@
+"""Records operators, and runs them as one program."""
+
+from __future__ import annotations
+
+import copy
+import math
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from hlow import _core, _fx, _metrics, _torch
+from hlow._device import programs, sizes
+from hlow._device.job import Job
+from hlow._device.programs import OPERAND, Input, Node, Recording, node
+from hlow._device.sizes import Formula, Number, Operation, Size, Symbol, Type
+from hlow._device.values import Value
+from hlow._metrics import Place
+
+LONG = 8192  # Steps after which a trace is cut. Compiling takes a millisecond or more for each.
+_MOST_UPLOADED = 1 << 28  # Bytes of new inputs that a trace may hold on to.
+_MOST_PADDED = 1 << 24  # Elements in a tensor that is padded to its bounds.
+
+_SIZE_OF = node("aten.sym_size.int", OPERAND, 0)
+_COPY = node("aten.clone.default", OPERAND)
+_EMPTY = node("aten.empty.memory_format", (0,), torch.bool, names=("dtype",))
+_EMPTY_ROWS = node("aten.empty.memory_format", (OPERAND, 0), torch.bool, names=("dtype",))
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # Held by callers of all but `run` and `text`.
+        self.epoch = 0
+        self._cut: tuple[Node, Place | None] | None = None
+        self._clear()
+
+    def _clear(self) -> None:
+        self.epoch += 1
+        self._steps: list[programs.Step] = []
+        self._operands: list[int] = []
+        self._scalars: list[int | float] = []
+        self._unsteady: list[int] = []
+        self._places: list[Place | None] = []
+        self._count = 0
+        self._inputs: list[_core.Buffer] = []
+        self._changed: list[weakref.ref[Value]] = []
+        self._symbols: dict[str, str] = {}  # Those that inputs bring, by the order of their coming.
+        self._first_write = math.inf  # The first step to write to an input.
+        self._can_pad = True
+        self._uploaded = 0
+        self._place: Place | None = None
+        self._optimizing: Place | None = None
+        self._optimizer_steps: set[Place] = set()
+
+    # ---- Recording
+
+    def begin(self, step: Node) -> None:
+        """Call it before recording each of the user's operators. It ends a trace that is long."""
+        place, in_optimizer = _metrics.caller_and_optimizer()
+        if self._optimizing and not in_optimizer:
+            # A training loop that never syncs is cut after every second step of its optimizer.
+            if self._optimizing in self._optimizer_steps:
+                self.run()
+            else:
+                self._optimizer_steps.add(self._optimizing)
+        if len(self._steps) >= LONG:
+            # Cutting where the last cut was lets the programs of a loop repeat.
+            if self._cut in (None, (step, place)) or len(self._steps) >= 2 * LONG:
+                self._cut = step, place
+                self.run()
+        elif self._uploaded > _MOST_UPLOADED:
+            self.run()
+        self._place = place
+        self._optimizing = place if in_optimizer else None
+
+    def add(
+        self, step: Node, operands: Sequence[Any], scalars: Sequence[Any] = (), steady: bool = True
+    ) -> int:
+        """Gives the number of the step's first result."""
+        epoch = self.epoch
+        numbers = [each.id if each.epoch == epoch else self._enter(each) for each in operands]
+        self._operands += numbers
+        if scalars:
+            if self._optimizing or not steady:  # Rates and corrections change with each step.
+                for position, scalar in enumerate(scalars, len(self._scalars)):
+                    if type(scalar) is float or not steady:
+                        self._unsteady.append(position)
+            self._scalars += scalars
+        self._steps.append(step)
+        self._places.append(self._place)
+        first = self._count
+        self._count = first + step.result_count
+        return first
+
+    def result(self, type: Type, id: int) -> Value:
+        """A root that the latest step made."""
+        value = Value(type)
+        value.epoch, value.id, value.changed = self.epoch, id, len(self._steps) - 1
+        self._changed.append(weakref.ref(value))
+        if type.symbols:
+            bounds = (size.max if isinstance(size, Formula) else size for size in type.shape)
+            self._can_pad &= math.prod(bounds) <= _MOST_PADDED
+        return value
+
+    def write(self, value: Value) -> None:
+        """Notes that the latest step wrote to it."""
+        root = value.root()
+        if root.changed < 0:
+            self._changed.append(weakref.ref(root))
+        root.changed = len(self._steps) - 1
+        if root.buffer and root.changed < self._first_write:
+            self._first_write = root.changed
+
+    def define(self, symbol: Symbol, value: Value, dim: int) -> None:
+        size = self._number(node("aten.sym_size.int", OPERAND, dim), [value])
+        # The witness must not refer to its symbol, or only the garbage collector could free the two.
+        shape = Formula(symbol.name, 0, symbol.max, ()), 0
+        symbol.witness = self.result(Type(torch.bool, shape, (1, 1)), self.add(_EMPTY_ROWS, [size]))
+
+    def forbid_padding(self) -> None:
+        self._can_pad = False
+
+    def upload(self, tensor: Any) -> _core.Buffer:
+        tensor = _torch.readable(tensor)
+        self._uploaded += tensor.nbytes if self._steps else 0
+        return programs.engine().buffer(_torch.describe(tensor))
+
+    def _number(self, step: Node, operands: Sequence[Any]) -> Value:
+        number = Value(sizes.UNKNOWN)
+        number.id, number.epoch = self.add(step, operands), self.epoch
+        return number
+
+    def _enter(self, value: Value | Formula | Operation) -> int:
+        if not isinstance(value, Value):
+            return self._enter_number(value)
+        if value.error:
+            raise copy.copy(value.error)
+        if not (recipe := value.recipe):
+            return self._enter_input(value)
+        if recipe.epoch != self.epoch:
+            recipe.first = self.add(recipe.node, recipe.operands, recipe.scalars)
+            recipe.epoch = self.epoch
+        value.epoch, value.id = self.epoch, recipe.first + value.index
+        if not value.base:
+            value.recipe = None
+            self.write(value)
+        return value.id
+
+    def _enter_number(self, number: Formula | Operation) -> int:
+        if isinstance(number, Formula):
+            names = {symbol.name: f"s{i}" for i, symbol in enumerate(number.symbols)}
+            values = [self._number(_SIZE_OF, [symbol.witness]) for symbol in number.symbols]
+            formula = sizes.spelled(number, names.__getitem__)
+            return self.add(node("hlow.size", formula, *[OPERAND] * len(values)), values)
+        unknown = [each for each in number.operands if isinstance(each, Formula | Operation)]
+        arguments = [OPERAND if each in unknown else each for each in number.operands]
+        return self.add(node(_fx.operator_name(number.function), *arguments), unknown)
+
+    def _enter_input(self, value: Value) -> int:
+        assert value.buffer
+        for symbol in value.type.symbols:
+            if symbol.witness.epoch != self.epoch:
+                self._enter(symbol.witness)
+        first = value.type.shape[0] if value.type.shape else None
+        bound = None
+        if isinstance(first, Formula) and not first.symbols:  # A witness.
+            self._symbols[first.text], bound = f"s{len(self._symbols)}", first.max
+        self._steps.append(Input(value.type.spelled(self._symbols.__getitem__), bound))
+        self._places.append(self._place)
+        self._inputs.append(value.buffer)
+        value.epoch, value.id = self.epoch, self._count
+        self._count += 1
+        return value.id
+
+    # ---- Running
+
+    def _recording(self, outputs: Sequence[Value]) -> Recording:
+        return Recording(
+            tuple(self._steps),
+            tuple(self._operands),
+            tuple(value.id for value in outputs),
+            bool(self._symbols) and self._can_pad,
+            self._scalars,
+            self._unsteady,
+            self._places,
+        )
+
+    def _live(self) -> list[Value]:
+        return [value for reference in self._changed if (value := reference())]
+
+    def text(self, values: Sequence[Value] | None) -> str:
+        with self.lock:
+            outputs = (
+                [each for each in self._live() if not each.buffer] if values is None else values
+            )
+            for value in outputs:
+                if value.epoch != self.epoch:
+                    self._enter(value)
+            graph = programs.to_graph(self._recording(outputs), (), located=True)
+        return graph.lower(_core.WEIGHTS_ARGUMENTS, _core.SHAPES_BOUNDED)
+
+    def run(self) -> None:
+        with self.lock:
+            if not self._steps:
+                return
+            changed = self._live()
+            made = [value for value in changed if not value.buffer]
+            # Whether there are outputs after an error tells how far the program got.
+            made = made or [self.result(sizes.UNKNOWN, self.add(_EMPTY, ()))]
+            job = Job(self._recording(made), self._inputs, made, self._first_write)
+            self._clear()
+            try:
+                job.run()
+            finally:
+                for value in changed:
+                    value.changed = -1
+
+    def buffer_of(self, value: Value) -> _core.Buffer:
+        """Runs the trace only if the value needs it."""
+        if value.base:
+            self._place = _metrics.caller()
+            value = self.result(value.type, self.add(_COPY, [value]))
+        elif value.recipe or value.error:
+            self._enter(value)
+        if value.changed >= 0:
+            self.run()
+        assert value.buffer
+        return value.buffer
+
+    def evaluate(self, number: Number) -> Any:
+        if isinstance(number, Operation):
+            return number.function(*map(self.evaluate, number.operands))
+        if not isinstance(number, Formula):
+            return number
+        with self.lock:
+            known = {
+                each.name: self.buffer_of(each.witness).type()[1][0] for each in number.symbols
+            }
+        return sizes.simplified(str(sizes.spelled(number, lambda name: str(known[name]))))
+
+    def concrete(self, type: Type) -> Type:
+        def evaluated(size: Size) -> int:
+            return int(self.evaluate(size))
+
+        return type.map(evaluated) if type.symbols else type
+
+
+current = Trace()

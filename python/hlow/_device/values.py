@@ -1,0 +1,53 @@
+"""What stands behind a tensor on the device.
+
+A root has storage of its own: a buffer, or a result of the current trace. A view is a recipe over
+another value, which each trace that uses it records again. So the library sees every alias, and a
+write reaches them all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hlow import _core
+    from hlow._device.programs import Node
+    from hlow._device.sizes import Type
+    from hlow._error import Error
+
+
+class Recipe:
+    """A step that is recorded only when one of its results is used."""
+
+    __slots__ = ("epoch", "first", "node", "operands", "scalars")
+
+    def __init__(self, node: Node, operands: Sequence[Any], scalars: Sequence[Any]) -> None:
+        self.node = node
+        self.operands = operands
+        self.scalars = scalars
+        self.epoch = self.first = -1
+
+
+class Value:
+    # These defaults spare most values the time to set them.
+    epoch = -1  # That of the latest trace to have it, where its number is `id`.
+    id = -1
+    recipe: Recipe | None = None  # Of a view, or of an empty tensor that nothing has used yet.
+    index = 0  # Among the recipe's results.
+
+    base: Value | None = None  # What a view is a view of.
+    depth = 0
+    follows_strides = True  # Its strides and offset lead to its elements in the root's memory.
+
+    buffer: _core.Buffer | None = None
+    changed = -1  # The latest step of the current trace to make or write the root.
+    error: Error | None = None  # Why the root was never computed.
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+
+    def root(self) -> Value:
+        while self.base:
+            self = self.base
+        return self
