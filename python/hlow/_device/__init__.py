@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 def device(index: int | None = None) -> torch.device:
     """The device on which operations are recorded, to run as one program when they are needed.
 
-    The first call registers it, and from then on "hlow" is a device string. That call must come
-    before any backward() in the process. The plugin is $HLOW_PLUGIN, or else "cpu".
+    The first call registers it, and from then on "hlow" is a device string. The plugin
+     is $HLOW_PLUGIN, or else "cpu".
     """
     import torch
 
