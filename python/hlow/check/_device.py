@@ -66,7 +66,8 @@ def _to_host(value: Any) -> Any:
 
 def run(case: Case) -> Outcome:
     mode = _OnDevice()
-    outcome = case.run(mode, lambda tensor: tensor.to(mode.device, copy=True))
+    with torch.random.fork_rng([0], device_type=mode.device.type):
+        outcome = case.run(mode, lambda tensor: tensor.to(mode.device, copy=True))
     hlow.sync()
     outcome = {name: _to_host(value) for name, value in outcome.items()}
     if ops := mode.new_fallbacks():

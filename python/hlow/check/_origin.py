@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import linecache
+import os
 import re
 import traceback
 from collections.abc import Iterable
@@ -14,19 +14,21 @@ from hlow._error import Error
 from hlow.check._report import Origin
 
 
+def _is_users(file: str) -> bool:
+    is_pythons = os.path.dirname(file) == os.path.dirname(os.__file__)
+    return _metrics._authors[file] == "user" and not is_pythons
+
+
 def _innermost(
     frames: Iterable[tuple[str, int | None, str | None]], op: str | None, node: str | None
 ) -> Origin:
-    users = [frame for frame in frames if not _metrics._is_library[frame[0]]]
+    users = [frame for frame in frames if _is_users(frame[0])]
     return Origin(op, node, *users[-1]) if users else Origin(op, node)
 
 
 def here(op: str) -> Origin:
     place = _metrics.caller()
-    if not place:
-        return Origin(op)
-    file, line = place[0].co_filename, place[1]
-    return Origin(op, None, file, line, linecache.getline(file, line).strip() or None)
+    return Origin(op, None, *_metrics.located(place)) if place else Origin(op)
 
 
 def of_node(node: fx.Node) -> Origin:

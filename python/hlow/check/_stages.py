@@ -12,7 +12,6 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
-import hlow
 from hlow._error import Error
 from hlow.check import _case, _device, _origin
 from hlow.check._judge import Tolerance, judge
@@ -110,9 +109,6 @@ def _name(fn: Any) -> str:
 
 
 def run(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tolerance: Tolerance) -> Report:
-    # The device must exist before the first backward(). If it cannot, device_eval says why.
-    with contextlib.suppress(Exception):
-        hlow.device()
     check = _Check(tolerance)
     with warnings.catch_warnings(action="ignore"), seeded(0), contextlib.suppress(_Stopped):
         check.eager(fn, args, kwargs)

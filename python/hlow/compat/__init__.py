@@ -10,10 +10,7 @@ __all__ = ["install"]
 
 
 def install() -> None:
-    """Makes `import torch_xla` give hlow, and "xla" mean the hlow device in this thread.
-
-    It registers the device, so it must come before the process's first backward().
-    """
+    """Makes `import torch_xla` give hlow, and "xla" mean the hlow device in this thread."""
     from hlow.compat import _registry, _xla_string
 
     _registry.claim()
