@@ -53,6 +53,7 @@ typedef struct {
   const char *op, *node;      // "aten.add.Tensor", "add_3"
   const char *file, *source;  // The Python file, and the text of the line.
   int line;
+  const char *module;  // Its path in the model: "layer1.0.conv1"
 } hlow_origin;
 
 typedef struct hlow_status hlow_status;
@@ -159,8 +160,9 @@ HLOW_API hlow_status *hlow_npz_save(const char *path, const char *const *names,
 
 typedef struct hlow_graph hlow_graph;
 
-// Reads what torch.export.save wrote. Weights are mapped, so the file must not be rewritten in
-// place while the graph, or a program made from it, is alive.
+// Reads what torch.export.save wrote, or a directory in one of the formats of hlow_graph_save.
+// Weights are mapped, so their file must not be rewritten in place while the graph, or a program
+// made from it, is alive.
 HLOW_API hlow_status *hlow_graph_read(const char *path, hlow_graph **out);
 HLOW_API void hlow_graph_free(hlow_graph *graph);
 
@@ -189,7 +191,8 @@ HLOW_API size_t hlow_graph_port_count(const hlow_graph *graph, hlow_side side);
 HLOW_API const hlow_port *hlow_graph_port(const hlow_graph *graph, hlow_side side, size_t index);
 // How the inputs or outputs nest, in the JSON of PyTorch's treespec_dumps. May be NULL.
 HLOW_API const char *hlow_graph_tree(const hlow_graph *graph, hlow_side side);
-// JSON with the signature, the weights, the operators, and everything that is unsupported.
+// JSON with the signature, the weights, the parameters and FLOPs of each module, the operators, and
+// everything that is unsupported.
 HLOW_API hlow_status *hlow_graph_describe(const hlow_graph *graph, hlow_text **out);
 
 // ---- Building a graph node by node
@@ -258,8 +261,9 @@ typedef struct {
   size_t result_count;
   const char *stack_trace;   // A Python traceback, for error messages. May be NULL.
   hlow_dtype default_dtype;  // torch.get_default_dtype(). HLOW_NO_DTYPE infers it from the results.
+  const char *module;        // The path of the module that made the node. May be NULL.
 } hlow_node;
-#define HLOW_NODE_SIZE HLOW_SIZE_THROUGH(hlow_node, default_dtype)
+#define HLOW_NODE_SIZE HLOW_SIZE_THROUGH(hlow_node, module)
 
 HLOW_API hlow_status *hlow_graph_new(hlow_graph **out);
 
@@ -326,12 +330,44 @@ typedef struct {
   size_t struct_size;
   hlow_weights weights;
   hlow_shapes shapes;
+  // If not NULL, one datum for each input, whose sizes the module is made for, whatever `shapes`
+  // says. Tensors need no data.
+  const hlow_datum *inputs;
+  bool without_locations;  // Leave out source lines and module paths.
+  bool outputs_only;       // Leave out the results that are not the program's outputs.
 } hlow_lower_options;
-#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, shapes)
+#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, outputs_only)
 
 // Writes a StableHLO module. It needs no plugin.
 HLOW_API hlow_status *hlow_lower(const hlow_graph *graph, const hlow_lower_options *options,
                                  hlow_text **out);
+// Versioned JSON that says what each argument and result of that module is.
+HLOW_API hlow_status *hlow_signature(const hlow_graph *graph, const hlow_lower_options *options,
+                                     hlow_text **out);
+
+// ---- Saving
+
+typedef enum {
+  HLOW_FORMAT_HLOW,       // The text, its signature, the weights as safetensors, and the graph.
+  HLOW_FORMAT_TORCH_XLA,  // What torch_xla's StableHLOGraphModule saves and loads.
+} hlow_format;
+
+typedef struct {
+  size_t struct_size;
+  hlow_format format;
+  const hlow_lower_options *lowering;  // How the text is written.
+  bool without_text, without_weights;
+  // HLOW_FORMAT_TORCH_XLA needs the text as a StableHLO portable artifact, which hlow does not
+  // make. Serialize what hlow_lower gives for `lowering` with `outputs_only` set.
+  const void *artifact;
+  size_t artifact_size;
+} hlow_save_options;
+#define HLOW_SAVE_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_save_options, artifact_size)
+
+// Writes the whole directory, or on failure leaves it as it was. One that exists must be empty, or
+// hold nothing but a program in the same format.
+HLOW_API hlow_status *hlow_graph_save(const hlow_graph *graph, const char *directory,
+                                      const hlow_save_options *options);
 
 // ---- Engines
 
@@ -436,6 +472,8 @@ HLOW_API void hlow_program_seed(hlow_program *program, uint64_t seed);
 HLOW_API hlow_status *hlow_program_profile(hlow_program *program, hlow_text **out);
 // A copy of a weight as it is now.
 HLOW_API hlow_status *hlow_program_weight(hlow_program *program, size_t index, hlow_result **out);
+// The program's graph with its weights as they are now, to lower or to save. The caller frees it.
+HLOW_API hlow_status *hlow_program_snapshot(hlow_program *program, hlow_graph **out);
 
 // A tensor here is dense, row-major and the caller's to change. It lives as long as the result.
 HLOW_API const hlow_datum *hlow_result_datum(const hlow_result *result);

@@ -57,4 +57,8 @@ PyObject *wrap_buffer(hlow_buffer *buffer);  // Takes over the buffer, even on f
 PyObject *buffer_new(PyObject *engine, PyObject *tensor);
 PyObject *graph_new(PyObject *module, PyObject *unused);
 PyObject *graph_read(PyObject *module, PyObject *args);
+PyObject *graph_lower(PyObject *self, PyObject *options);
+PyObject *graph_signature(PyObject *self, PyObject *options);
+PyObject *graph_save(PyObject *self, PyObject *args);
+PyObject *program_snapshot(PyObject *self, PyObject *unused);
 PyObject *engine_open(PyObject *module, PyObject *args);

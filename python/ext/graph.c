@@ -1,4 +1,4 @@
-// Graph: reading one, building one node by node, inspecting it and lowering it.
+// Graph: reading one, building one node by node, and inspecting it.
 #include "core.h"
 
 // ---- Arguments of the builder
@@ -123,8 +123,8 @@ static PyObject *add_node(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
   PyObject *operands, *results;
   hlow_node node = {HLOW_NODE_SIZE};
-  bool ok = PyArg_ParseTuple(args, "ssOOzi", &node.op, &node.name, &operands, &results,
-                             &node.stack_trace, &node.default_dtype) &&
+  bool ok = PyArg_ParseTuple(args, "ssOOzi|z", &node.op, &node.name, &operands, &results,
+                             &node.stack_trace, &node.default_dtype, &node.module) &&
             (node.args = read_array(&scratch, operands, read_named_arg, sizeof(hlow_arg),
                                     &node.arg_count)) &&
             (node.results =
@@ -200,17 +200,6 @@ static PyObject *get_tree(PyObject *self, PyObject *args) {
   return wrap_string(hlow_graph_tree(handle_pointer(self), side));
 }
 
-static PyObject *lower(PyObject *self, PyObject *args) {
-  hlow_lower_options options = {HLOW_LOWER_OPTIONS_SIZE};
-  hlow_text *text;
-  if (!PyArg_ParseTuple(args, "ii", &options.weights, &options.shapes) ||
-      !SUCCEEDED_WITHOUT_GIL(hlow_lower(handle_pointer(self), &options, &text)))
-    return NULL;
-  PyObject *string = wrap_string(hlow_text_data(text));
-  hlow_text_free(text);
-  return string;
-}
-
 static PyMethodDef methods[] = {
     {"value", add_value, METH_VARARGS},   {"bound", add_bound, METH_VARARGS},
     {"guard", add_guard, METH_VARARGS},   {"input", add_input, METH_VARARGS},
@@ -219,7 +208,8 @@ static PyMethodDef methods[] = {
     {"set_tree", set_tree, METH_VARARGS}, {"begin_block", begin_block, METH_O},
     {"end_block", end_block, METH_O},     {"finish", finish, METH_NOARGS},
     {"ports", get_ports, METH_VARARGS},   {"tree", get_tree, METH_VARARGS},
-    {"lower", lower, METH_VARARGS},       {0},
+    {"lower", graph_lower, METH_O},       {"signature", graph_signature, METH_O},
+    {"save", graph_save, METH_VARARGS},   {0},
 };
 
 PyType_Slot graph_slots[] = {{Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, methods}, {0}};
@@ -236,5 +226,11 @@ PyObject *graph_read(PyObject *Py_UNUSED(module), PyObject *args) {
   hlow_graph *graph;
   if (!PyArg_ParseTuple(args, "y", &path) || !SUCCEEDED_WITHOUT_GIL(hlow_graph_read(path, &graph)))
     return NULL;
+  return handle_new(graph_type, graph, release_graph);
+}
+
+PyObject *program_snapshot(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  hlow_graph *graph;
+  if (!SUCCEEDED_WITHOUT_GIL(hlow_program_snapshot(handle_pointer(self), &graph))) return NULL;
   return handle_new(graph_type, graph, release_graph);
 }

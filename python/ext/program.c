@@ -87,6 +87,7 @@ static PyMethodDef program_methods[] = {
     {"is_random", is_random, METH_NOARGS},
     {"seed", seed, METH_VARARGS},
     {"weight", weight, METH_VARARGS},
+    {"snapshot", program_snapshot, METH_NOARGS},
     {0},
 };
 

@@ -25,6 +25,8 @@ WEIGHTS_INLINE: int
 SHAPES_DYNAMIC: int
 SHAPES_BOUNDED: int
 SHAPES_SAMPLE: int
+FORMAT_HLOW: int
+FORMAT_TORCH_XLA: int
 AUTOCAST_NARROW: int
 AUTOCAST_WIDEST: int
 
@@ -39,6 +41,8 @@ Size: TypeAlias = int | str
 Type: TypeAlias = tuple[int, int, Sequence[Size], Sequence[Size], Size, Size]
 # A pair is ARG_VALUE, ARG_DTYPE or ARG_BLOCK with its number.
 Arg: TypeAlias = Scalar | complex | tuple[int, int] | list[Arg]
+# The fields of hlow_lower_options.
+LowerOptions: TypeAlias = tuple[int, int, list[Datum] | None, bool, bool]
 
 @final
 class Memory:
@@ -68,6 +72,7 @@ class Graph:
         results: list[int],
         stack_trace: str | None,
         default_dtype: int,
+        module: str | None = None,
         /,
     ) -> None: ...
     def output(self, output: Arg, /) -> None: ...
@@ -80,7 +85,18 @@ class Graph:
         """The name, kind and role of each."""
 
     def tree(self, side: int, /) -> str | None: ...
-    def lower(self, weights: int, shapes: int, /) -> str: ...
+    def lower(self, options: LowerOptions, /) -> str: ...
+    def signature(self, options: LowerOptions, /) -> str: ...
+    def save(
+        self,
+        directory: bytes,
+        format: int,
+        options: LowerOptions,
+        without_text: bool,
+        without_weights: bool,
+        artifact: bytes,
+        /,
+    ) -> None: ...
 
 @final
 class Program:
@@ -92,6 +108,7 @@ class Program:
     def is_random(self) -> bool: ...
     def seed(self, seed: int, /) -> None: ...
     def weight(self, index: int, /) -> TensorResult: ...
+    def snapshot(self) -> Graph: ...
 
 @final
 class Engine:

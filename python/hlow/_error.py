@@ -1,5 +1,6 @@
 """The exception that hlow raises."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 Code = Literal["invalid", "unsupported", "raised", "io", "engine", "out_of_memory", "internal"]
@@ -31,3 +32,10 @@ class Error(RuntimeError):
         self.file = file
         self.line = line
         self.source = source
+
+
+def choose(name: str, choice: str, choices: Mapping[str, int]) -> int:
+    """The number that a word stands for, where a user picks among several."""
+    if choice not in choices:
+        raise Error(f"{name} must be one of {list(choices)}, not {choice!r}")
+    return choices[choice]

@@ -186,7 +186,7 @@ class Converter:
             raise Error(message, error.code, op, node.name) from None
         values = [] if result is None else [value_of(leaf) for leaf in _leaves(result)]
         trace = node.meta.get("stack_trace")
-        self._graph.node(op, node.name, args, values, trace, self._default_dtype)
+        self._graph.node(op, node.name, args, values, trace, self._default_dtype, _module(node))
         return result
 
     def _results(self, name: str, example: Any) -> Arg:
@@ -206,6 +206,12 @@ class Converter:
         if isinstance(arg, tuple | list):
             return [self._argument(item, known) for item in arg]
         return constant(arg)
+
+
+def _module(node: fx.Node) -> str | None:
+    """The path of the innermost module that was running."""
+    stack = node.meta.get("nn_module_stack")
+    return next(reversed(stack.values()))[0] if stack else None
 
 
 def constant(arg: Any) -> Arg:

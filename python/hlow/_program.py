@@ -9,24 +9,17 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
-from hlow import _core, _numpy, _tree
+from hlow import _core, _numpy, _portable, _text, _tree
 from hlow._engine import StrPath, engine
-from hlow._error import Error
+from hlow._error import Error, choose
 
 if TYPE_CHECKING:
     import torch
     from torch.export import ExportedProgram
-
-_WEIGHTS = {"arguments": _core.WEIGHTS_ARGUMENTS, "inline": _core.WEIGHTS_INLINE}
-_SHAPES = {
-    "dynamic": _core.SHAPES_DYNAMIC,
-    "bounded": _core.SHAPES_BOUNDED,
-    "sample": _core.SHAPES_SAMPLE,
-}
 
 
 @functools.cache
@@ -52,9 +45,9 @@ class _Settings:
     buckets: Buckets = None
 
     def start(self, graph: _core.Graph) -> _core.Program:
-        bounded = _choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})
+        bounded = choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})
         if isinstance(self.buckets, str):
-            powers, sizes = _choose("buckets", self.buckets, {"powers_of_two": 1}), []
+            powers, sizes = choose("buckets", self.buckets, {"powers_of_two": 1}), []
         else:
             powers, sizes = 0, list(self.buckets or ())
         return engine(self.plugin).program(graph, bool(bounded), bool(powers), sizes)
@@ -142,11 +135,39 @@ class Program:
         self,
         weights: Literal["arguments", "inline"] = "arguments",
         shapes: Literal["dynamic", "bounded", "sample"] = "dynamic",
+        **style: Unpack[_text.Style],
     ) -> str:
-        """The program as portable StableHLO text."""
-        return self._graph.lower(
-            _choose("weights", weights, _WEIGHTS), _choose("shapes", shapes, _SHAPES)
-        )
+        """The program as StableHLO text. Inline weights are as they are now.
+
+        `locations=False` leaves out source lines and module paths. `outputs_only=True` leaves out
+        the new contents of what the program writes to.
+        """
+        graph = self._program.snapshot() if weights == "inline" else self._graph
+        return graph.lower(_text.options(weights=weights, shapes=shapes, **style))
+
+    def portable_artifact(self, version: str | None = None, **text: Unpack[_text.Options]) -> bytes:
+        """`stablehlo(**text)` as bytecode for StableHLO `version` or any later one. Needs jaxlib.
+
+        By default the version is one that is at least twelve weeks older than jaxlib.
+        """
+        return _portable.serialize(self.stablehlo(**text), version)
+
+    def save(
+        self,
+        directory: StrPath,
+        format: Literal["hlow", "torch_xla"] = "hlow",
+        *,
+        with_text: bool = True,
+        with_weights: bool = True,
+        **text: Unpack[_text.Options],
+    ) -> None:
+        """Writes `stablehlo(**text)`, its signature and the current weights, for `hlow.load`.
+
+        The directory is written whole or not at all. If it exists, it must be empty or hold only a
+        program in the same format. "torch_xla" is the format of that package's
+        `StableHLOGraphModule.load`, and needs jaxlib.
+        """
+        _text.save(self._program.snapshot(), directory, format, with_text, with_weights, text)
 
     def __repr__(self) -> str:
         return f"<hlow.Program({', '.join(name for name, _, _ in self._inputs)})>"
@@ -173,12 +194,6 @@ def _library_of(leaf: Any, expected_kind: int) -> ModuleType | None:
     if leaf is None or isinstance(leaf, int | float | str):
         return None
     raise Error(f"expected a tensor, a number, a string or None, not a {type(leaf).__name__}")
-
-
-def _choose(name: str, choice: str, choices: Mapping[str, int]) -> int:
-    if choice not in choices:
-        raise Error(f"{name} must be one of {list(choices)}, not {choice!r}")
-    return choices[choice]
 
 
 def _load_archive(path: StrPath, settings: _Settings) -> Program:
@@ -208,7 +223,7 @@ def load(
     shapes: Shapes = "specialised",
     buckets: Buckets = None,
 ) -> Program:
-    """Loads what `torch.export.save` wrote, or takes a snapshot of an ExportedProgram.
+    """Loads a .pt2 file or a saved directory, or takes a snapshot of an ExportedProgram.
 
     `plugin` is "cpu", "cuda", "tpu" or the path of a PJRT plugin; by default $HLOW_PLUGIN, then
     "cpu". An archive's weights are mapped, so it must not be rewritten while the program lives.

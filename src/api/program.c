@@ -76,7 +76,7 @@ Status *program_require_state(const Program *program) {
                     "the program lost its buffers when the plugin failed; load it again");
 }
 
-static Status *copy_weight(Program *program, int index, hlow_result **out) {
+Status *program_copy_weight(Program *program, int index, hlow_result **out) {
   hlow_datum datum = *program->graph->weights.at[index].port.sample;
   if (program->effects.written_weights[index]) TRY(program_require_state(program));
   if (program->effects.written_weights[index] && program->weights[index]) {
@@ -91,7 +91,7 @@ hlow_status *hlow_program_weight(hlow_program *program, size_t index, hlow_resul
   if (index >= (size_t)program->graph->weights.count)
     return status_new(HLOW_INVALID, "there is no weight %zu", index);
   pthread_mutex_lock(&program->lock);
-  Status *status = copy_weight(program, program->graph->weights.at[index].tied_to, out);
+  Status *status = program_copy_weight(program, program->graph->weights.at[index].tied_to, out);
   pthread_mutex_unlock(&program->lock);
   return status;
 }

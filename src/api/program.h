@@ -57,6 +57,13 @@ typedef struct hlow_program {
 
 void program_report(const Program *program, const char *step);
 Status *program_require_state(const Program *program);
+// Call it with the lock held, for a weight that is not tied to an earlier one.
+Status *program_copy_weight(Program *program, int index, hlow_result **out);
+
+// ---- foreign.c
+
+// Compiles the graph's foreign module, for which `module` stands.
+Status *foreign_compile(Program *program, const Module *module, Executable **out);
 
 // ---- variant.c
 

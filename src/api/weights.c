@@ -41,6 +41,7 @@ Status *weight_buffer(Program *program, int index, Buffer **out) {
 }
 
 Status *compile_module(Program *program, const Module *module, bool counted, Executable **out) {
+  if (program->graph->foreign) return foreign_compile(program, module, out);
   Text text = {.arena = module->b->arena};
   TRY(ir_print(module, (PrintOptions){0}, &text));
   return executable_compile(program->engine, text_string(&text), text.size, counted, out);

@@ -38,9 +38,12 @@ static Status *build(Arena *arena, const Origin *origin, hlow_code code, const c
   status->code = code;
   status->reason = arena_vprintf(arena, format, args);
   if (origin)
-    status->origin = (Origin){arena_strdup(arena, origin->op), arena_strdup(arena, origin->node),
+    status->origin = (Origin){arena_strdup(arena, origin->op),
+                              arena_strdup(arena, origin->node),
                               arena_strdup(arena, origin->file),
-                              arena_strdup(arena, origin->source), origin->line};
+                              arena_strdup(arena, origin->source),
+                              origin->line,
+                              arena_strdup(arena, origin->module)};
   status->message = compose(arena, status);
   return status;
 }

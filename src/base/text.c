@@ -44,15 +44,18 @@ const char *text_string(const Text *text) { return text->data ? text->data : "";
 
 static void release_json(void *json) { json_decref(json); }
 
-Status *text_json(Text *text, json_t *json) {
+static Status *dump(Text *text, json_t *json, size_t flags) {
   if (!json) return status_out_of_memory();
   arena_defer(text->arena, release_json, json);
-  size_t size = json_dumpb(json, NULL, 0, JSON_INDENT(2));
-  if (!size || !json_dumpb(json, text_extend(text, size), size, JSON_INDENT(2)))
+  size_t size = json_dumpb(json, NULL, 0, flags);
+  if (!size || !json_dumpb(json, text_extend(text, size), size, flags))
     return status_out_of_memory();
   text_add(text, "\n");
   return NULL;
 }
+
+Status *text_json(Text *text, json_t *json) { return dump(text, json, JSON_INDENT(2)); }
+Status *text_json_compact(Text *text, json_t *json) { return dump(text, json, JSON_COMPACT); }
 
 Status *text_produce(Status *(*write)(Text *text, const void *context), const void *context,
                      hlow_text **out) {

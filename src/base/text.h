@@ -27,3 +27,4 @@ Status *text_produce(Status *(*write)(Text *text, const void *context), const vo
 // Appends `json`, indented, and takes over the reference. NULL counts as out of memory.
 struct json_t;
 Status *text_json(Text *text, struct json_t *json);
+Status *text_json_compact(Text *text, struct json_t *json);  // The same on one line.

@@ -21,6 +21,7 @@ typedef struct {
   bool json, profile;
   hlow_weights weights;
   hlow_shapes shapes;
+  bool without_locations;
   hlow_program_options program;  // As far as it says how to pad.
 } Options;
 

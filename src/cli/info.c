@@ -83,6 +83,39 @@ static void print_weights(const json_t *weights) {
   print("\n");
 }
 
+// "11.7 M"
+static void print_count(const json_t *count, json_int_t total) {
+  if (!json_is_integer(count)) {
+    print("%17s", "unknown");
+    return;
+  }
+  double amount = (double)json_integer_value(count),
+         share = total ? 100 * amount / (double)total : 0;
+  const char *unit = " kMGTPE";
+  for (; amount >= 999.95; unit++) amount /= 1000;
+  print("%10.*f %c %3.0f%%", *unit != ' ', amount, *unit, share);
+}
+
+static bool is_notable(const json_t *module, const json_t *whole, const char *key) {
+  return integer_at(module, key) && integer_at(module, key) >= integer_at(whole, key) / 100;
+}
+
+static void print_modules(const json_t *modules) {
+  const json_t *whole = json_array_get(modules, 0), *module;
+  size_t i, hidden = 0;
+  print("modules\n%17s%17s\n", "parameters", "FLOPs");
+  json_array_foreach(modules, i, module) {
+    if (i && !is_notable(module, whole, "parameters") && !is_notable(module, whole, "flops")) {
+      hidden++;
+      continue;
+    }
+    print_count(json_object_get(module, "parameters"), integer_at(whole, "parameters"));
+    print_count(json_object_get(module, "flops"), integer_at(whole, "flops"));
+    print("  %s\n", i ? string_at(module, "path") : "(all)");
+  }
+  if (hidden) print("  and %zu with less than 1%% of either, which --json lists\n", hidden);
+}
+
 typedef struct {
   const char *op;
   json_int_t count;
@@ -144,6 +177,7 @@ static void print_description(const char *path, json_t *json) {
   print_ports("outputs", json_object_get(json, "outputs"));
   print_ranges(json_object_get(json, "ranges"));
   print_weights(json_object_get(json, "weights"));
+  print_modules(json_object_get(json, "modules"));
   print_operators(json_object_get(json, "operators"));
   print_problems(json_object_get(json, "unsupported"));
 }

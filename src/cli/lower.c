@@ -1,18 +1,39 @@
-// hlow lower: an archive as StableHLO text.
+// hlow lower: a model as StableHLO text, or as a saved program.
+#include <string.h>
+#include <sys/stat.h>
+
 #include "cli/cli.h"
 
-void command_lower(const Options *options) {
-  hlow_graph *graph;
+static bool names_directory(const char *path) {
+  struct stat info;
+  if (!stat(path, &info)) return S_ISDIR(info.st_mode);
+  const char *suffix = strrchr(path, '.');
+  return !suffix || (strcmp(suffix, ".mlir") != 0 && strcmp(suffix, ".stablehlo") != 0 &&
+                     strcmp(suffix, ".txt") != 0);
+}
+
+static void write_text(const hlow_graph *graph, const hlow_lower_options *how, const char *path) {
   hlow_text *text;
-  hlow_lower_options how = {HLOW_LOWER_OPTIONS_SIZE, options->weights, options->shapes};
-  progress("lowering");
-  must(hlow_graph_read(options->operands[0], &graph));
-  must(hlow_lower(graph, &how, &text));
+  must(hlow_lower(graph, how, &text));
   progress(NULL);
-  if (options->output)
-    must(hlow_text_save(text, options->output));
+  if (path)
+    must(hlow_text_save(text, path));
   else
     print_text(text);
   hlow_text_free(text);
+}
+
+void command_lower(const Options *options) {
+  hlow_graph *graph;
+  hlow_lower_options how = {HLOW_LOWER_OPTIONS_SIZE, options->weights, options->shapes,
+                            .without_locations = options->without_locations};
+  progress("lowering");
+  must(hlow_graph_read(options->operands[0], &graph));
+  if (options->output && names_directory(options->output))
+    must(hlow_graph_save(graph, options->output,
+                         &(hlow_save_options){HLOW_SAVE_OPTIONS_SIZE, .lowering = &how}));
+  else
+    write_text(graph, &how, options->output);
+  progress(NULL);
   hlow_graph_free(graph);
 }

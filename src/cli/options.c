@@ -14,11 +14,12 @@ static const struct {
   char letter;
   const char *name, *value, *help;
 } all_options[] = {
-    {'o', "output", "FILE", "write to this file"},
+    {'o', "output", "PATH", "write the result there"},
     {'W', "weights", "arguments|inline", "take weights as arguments (default), or embed them"},
     {'S', "shapes", "dynamic|bounded|sample",
      "leave varying sizes unknown (default), pad them to their\nbounds, or fix them at the "
      "samples'"},
+    {'L', "strip-locations", NULL, "leave out source lines and module paths"},
     {'P', "shapes", "specialised|bounded",
      "compile for the inputs' sizes (default), or pad them to\ntheir bounds"},
     {'B', "buckets", "powers_of_two|N,N,...", "pad sizes only as far as the next of these"},
@@ -104,6 +105,7 @@ static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'p') options->plugin = optarg;
   if (letter == 'j') options->json = true;
   if (letter == 'R') options->profile = true;
+  if (letter == 'L') options->without_locations = true;
   if (letter == 'W') options->weights = parse_choice(command, 'W', optarg);
   if (letter == 'S') options->shapes = parse_choice(command, 'S', optarg);
   if (letter == 'P') options->program.bounded = parse_choice(command, 'P', optarg);

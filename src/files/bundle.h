@@ -17,4 +17,6 @@ typedef struct hlow_bundle {
 void bundle_add(Bundle *bundle, const char *name, hlow_datum datum);
 
 Status *bundle_read_safetensors(Bundle *bundle, Bytes bytes);
+// Every entry must be a tensor with a name of its own.
+Status *bundle_save_safetensors(const Bundle *bundle, const char *path);
 Status *bundle_read_saved(Bundle *bundle, Zip *zip);

@@ -1,36 +1,41 @@
 // A safetensors file is the length of a JSON header, the header, and the tensors' bytes. The header
 // maps names to {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}.
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "files/bundle.h"
 #include "files/json.h"
 #include "files/storage.h"
 
+static const char *const codes[DTYPE_COUNT] = {
+    [HLOW_BOOL] = "BOOL",
+    [HLOW_UINT8] = "U8",
+    [HLOW_UINT16] = "U16",
+    [HLOW_UINT32] = "U32",
+    [HLOW_UINT64] = "U64",
+    [HLOW_INT8] = "I8",
+    [HLOW_INT16] = "I16",
+    [HLOW_INT32] = "I32",
+    [HLOW_INT64] = "I64",
+    [HLOW_FLOAT16] = "F16",
+    [HLOW_BFLOAT16] = "BF16",
+    [HLOW_FLOAT32] = "F32",
+    [HLOW_FLOAT64] = "F64",
+    [HLOW_COMPLEX64] = "C64",
+    [HLOW_FLOAT8_E4M3FN] = "F8_E4M3",
+    [HLOW_FLOAT8_E5M2] = "F8_E5M2",
+    [HLOW_FLOAT8_E4M3FNUZ] = "F8_E4M3FNUZ",
+    [HLOW_FLOAT8_E5M2FNUZ] = "F8_E5M2FNUZ",
+};
+
 static DType dtype_of(const char *code) {
-  static const char *const codes[DTYPE_COUNT] = {
-      [HLOW_BOOL] = "BOOL",
-      [HLOW_UINT8] = "U8",
-      [HLOW_UINT16] = "U16",
-      [HLOW_UINT32] = "U32",
-      [HLOW_UINT64] = "U64",
-      [HLOW_INT8] = "I8",
-      [HLOW_INT16] = "I16",
-      [HLOW_INT32] = "I32",
-      [HLOW_INT64] = "I64",
-      [HLOW_FLOAT16] = "F16",
-      [HLOW_BFLOAT16] = "BF16",
-      [HLOW_FLOAT32] = "F32",
-      [HLOW_FLOAT64] = "F64",
-      [HLOW_COMPLEX64] = "C64",
-      [HLOW_FLOAT8_E4M3FN] = "F8_E4M3",
-      [HLOW_FLOAT8_E5M2] = "F8_E5M2",
-      [HLOW_FLOAT8_E4M3FNUZ] = "F8_E4M3FNUZ",
-      [HLOW_FLOAT8_E5M2FNUZ] = "F8_E5M2FNUZ",
-  };
   for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
     if (codes[dtype] && !strcmp(codes[dtype], code)) return dtype;
   return HLOW_NO_DTYPE;
 }
+
+// ---- Reading
 
 static Status *damaged(void) {
   return status_new(HLOW_INVALID, "the safetensors file is truncated or damaged");
@@ -44,19 +49,15 @@ static Status *read_tensor(Arena *arena, json_t *record, Bytes data, hlow_tensor
                   &begin, &end) ||
       !json_is_array(sizes) || begin < 0 || begin > end || (size_t)end > data.size)
     return damaged();
-  int64_t *shape = NEW_ARRAY(arena, int64_t, json_array_size(sizes));
-  *out = (hlow_tensor){dtype_of(code), (int)json_array_size(sizes), shape};
-  if (!out->dtype) return status_new(HLOW_UNSUPPORTED, "it has the dtype %s", code);
-  for (int d = 0; d < out->rank; d++) {
-    if (!json_is_integer(json_array_get(sizes, d))) return damaged();
-    shape[d] = json_integer_value(json_array_get(sizes, d));
-  }
+  if (!dtype_of(code)) return status_new(HLOW_UNSUPPORTED, "it has the dtype %s", code);
+  TRY(json_to_tensor(arena, hlow_dtype_name(dtype_of(code)), sizes, out));
   TRY(storage_view((Bytes){data.data + begin, end - begin}, 0, out));
   return host_dense_bytes(out) == (size_t)(end - begin) ? NULL : damaged();
 }
 
 Status *bundle_read_safetensors(Bundle *bundle, Bytes bytes) {
   uint64_t length;
+  if (bytes.size < sizeof length) return damaged();
   memcpy(&length, bytes.data, sizeof length);
   if (length > bytes.size - sizeof length) return damaged();
   Bytes text = {bytes.data + sizeof length, length};
@@ -71,4 +72,62 @@ Status *bundle_read_safetensors(Bundle *bundle, Bytes bytes) {
     bundle_add(bundle, name, datum);
   }
   return NULL;
+}
+
+// ---- Writing
+
+typedef struct {
+  Text header;
+  const BundleEntry **entries;
+  int count;
+} Layout;
+
+static size_t alignment_after(const BundleEntry *entry) {
+  size_t bytes = host_dense_bytes(&entry->datum.tensor) | TENSOR_ALIGNMENT;
+  return bytes & -bytes;
+}
+
+// The format allows no gaps, so the tensors that leave the next one aligned go first. A plugin can
+// then read them in place.
+static int aligned_first(const void *a, const void *b) {
+  const BundleEntry *x = *(const BundleEntry *const *)a, *y = *(const BundleEntry *const *)b;
+  if (alignment_after(x) != alignment_after(y))
+    return alignment_after(x) > alignment_after(y) ? -1 : 1;
+  return (x > y) - (x < y);
+}
+
+// The format has no complex128, which goes as pairs of float64.
+static json_t *record_of(const hlow_tensor *t, json_int_t begin, json_int_t end) {
+  bool pairs = t->dtype == HLOW_COMPLEX128;
+  json_t *shape = pairs ? json_push(json_from_shape(t), json_integer(2)) : json_from_shape(t);
+  return json_pack("{s:s, s:o, s:[II]}", "dtype", codes[pairs ? HLOW_FLOAT64 : t->dtype], "shape",
+                   shape, "data_offsets", begin, end);
+}
+
+static Status *write_layout(FILE *file, const void *context) {
+  const Layout *layout = context;
+  uint64_t length = layout->header.size;
+  fwrite(&length, sizeof length, 1, file);
+  fwrite(layout->header.data, 1, length, file);
+  for (int i = 0; i < layout->count; i++)
+    TRY(storage_write(file, &layout->entries[i]->datum.tensor));
+  return NULL;
+}
+
+Status *bundle_save_safetensors(const Bundle *bundle, const char *path) {
+  int count = bundle->entries.count;
+  Layout layout = {{bundle->arena}, NEW_ARRAY(bundle->arena, const BundleEntry *, count), count};
+  for (int i = 0; i < count; i++) layout.entries[i] = &bundle->entries.at[i];
+  qsort(layout.entries, count, sizeof(BundleEntry *), aligned_first);
+  json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
+  json_int_t end = 0;
+  for (int i = 0; i < count; i++) {
+    const hlow_tensor *t = &layout.entries[i]->datum.tensor;
+    json_int_t begin = end;
+    end += (json_int_t)host_dense_bytes(t);
+    header = json_put(header, layout.entries[i]->name, record_of(t, begin, end));
+  }
+  TRY(text_json_compact(&layout.header, header));
+  while ((sizeof(uint64_t) + layout.header.size) % TENSOR_ALIGNMENT) text_add(&layout.header, " ");
+  return file_replace(path, write_layout, &layout);
 }

@@ -1,18 +1,75 @@
 // Ties Jansson's documents to arenas and its errors to statuses.
 #include "files/json.h"
 
+#include <math.h>
+#include <string.h>
+
+#include "base/tensor.h"
+
 static void release(void *json) { json_decref(json); }
+
+json_t *json_keep(Arena *arena, json_t *json) {
+  arena_defer(arena, release, json);
+  return json;
+}
 
 Status *json_parse(Arena *arena, Bytes text, const char *what, json_t **out) {
   json_error_t error;
-  *out = json_loadb(text.data, text.size, JSON_DECODE_ANY, &error);
-  if (!*out) return status_new(HLOW_INVALID, "%s is damaged: %s", what, error.text);
-  arena_defer(arena, release, *out);
-  return NULL;
+  *out = json_keep(arena, json_loadb(text.data, text.size, JSON_DECODE_ANY, &error));
+  return *out ? NULL : status_new(HLOW_INVALID, "%s is damaged: %s", what, error.text);
 }
 
 json_t *json_parse_string(Arena *arena, const json_t *string) {
-  json_t *json = json_loads(json_string_value(string), JSON_DECODE_ANY, NULL);
-  if (json) arena_defer(arena, release, json);
-  return json;
+  return json_keep(arena, json_loads(json_string_value(string), JSON_DECODE_ANY, NULL));
+}
+
+json_t *json_push(json_t *array, json_t *item) {
+  if (!json_array_append_new(array, item)) return array;
+  json_decref(array);
+  return NULL;
+}
+
+json_t *json_put(json_t *object, const char *key, json_t *value) {
+  if (!json_object_set_new(object, key, value)) return object;
+  json_decref(object);
+  return NULL;
+}
+
+json_t *json_from_float(double value) {
+  if (isfinite(value)) return json_real(value);
+  return json_sprintf("%s%s", signbit(value) ? "-" : "", isnan(value) ? "NaN" : "Infinity");
+}
+
+bool json_to_float(const json_t *json, double *out) {
+  *out = json_number_value(json);
+  if (!json_is_string(json)) return json_is_number(json);
+  const char *word = json_string_value(json);
+  bool negative = *word == '-', infinite = !strcmp(word + negative, "Infinity");
+  *out = copysign(infinite ? INFINITY : NAN, negative ? -1 : 1);
+  return infinite || !strcmp(word + negative, "NaN");
+}
+
+json_t *json_from_datum(const hlow_datum *datum) {
+  if (datum->kind == HLOW_KIND_INT) return json_integer(datum->integer);
+  if (datum->kind == HLOW_KIND_BOOL) return json_boolean(datum->integer);
+  if (datum->kind == HLOW_KIND_STRING) return json_string(datum->string);
+  return datum->kind == HLOW_KIND_FLOAT ? json_from_float(datum->real) : json_null();
+}
+
+json_t *json_from_shape(const hlow_tensor *tensor) {
+  json_t *shape = json_array();
+  for (int d = 0; d < tensor->rank; d++) shape = json_push(shape, json_integer(tensor->shape[d]));
+  return shape;
+}
+
+Status *json_to_tensor(Arena *arena, const char *dtype, const json_t *shape, hlow_tensor *out) {
+  int64_t *sizes = NEW_ARRAY(arena, int64_t, json_array_size(shape));
+  *out = (hlow_tensor){dtype_named(dtype), (int)json_array_size(shape), sizes};
+  if (!out->dtype) return status_new(HLOW_UNSUPPORTED, "it has the dtype %s", dtype);
+  bool whole = json_is_array(shape);
+  for (int d = 0; d < out->rank; d++) {
+    whole &= json_is_integer(json_array_get(shape, d));
+    sizes[d] = json_integer_value(json_array_get(shape, d));
+  }
+  return whole ? host_validate(out) : status_new(HLOW_INVALID, "its shape is damaged");
 }

@@ -1,4 +1,4 @@
-// JSON documents that an arena owns.
+// JSON documents that an arena owns, and the values that go in them.
 #pragma once
 
 #include <jansson.h>
@@ -9,3 +9,20 @@
 Status *json_parse(Arena *arena, Bytes text, const char *what, json_t **out);
 // The same for a string within a document. NULL if it is no string or holds no JSON.
 json_t *json_parse_string(Arena *arena, const json_t *string);
+
+// Hands a reference to the arena, and returns it. NULL stays NULL.
+json_t *json_keep(Arena *arena, json_t *json);
+
+// Jansson answers a failed allocation with NULL, and takes NULL as a failure in turn. These take
+// over both values, and give back the first, or NULL if either is missing.
+json_t *json_push(json_t *array, json_t *item);
+json_t *json_put(json_t *object, const char *key, json_t *value);
+
+// JSON has no infinity or NaN, so those are the strings that PyTorch writes for them.
+json_t *json_from_float(double value);
+bool json_to_float(const json_t *json, double *out);
+// A number, a bool or a string. Anything else gives null.
+json_t *json_from_datum(const hlow_datum *datum);
+json_t *json_from_shape(const hlow_tensor *tensor);
+// Refuses a dtype or a shape that no tensor can have. The tensor has no data.
+Status *json_to_tensor(Arena *arena, const char *dtype, const json_t *shape, hlow_tensor *out);

@@ -109,3 +109,24 @@ void npy_write_header(Text *text, const char *descr, int rank, const int64_t *sh
   text_append(text, (const char *)&length, sizeof length);
   text_append(text, header.data, header.size);
 }
+
+const char *npy_descr(Arena *arena, DType dtype) {
+  return arena_printf(arena, "<%c%zu", npy_class(dtype), hlow_dtype_size(dtype));
+}
+
+typedef struct {
+  Text header;
+  const hlow_tensor *tensor;
+} Array;
+
+static Status *write_array(FILE *file, const void *context) {
+  const Array *array = context;
+  fwrite(array->header.data, 1, array->header.size, file);
+  return storage_write(file, array->tensor);
+}
+
+Status *npy_save(Arena *arena, const char *path, const hlow_tensor *tensor) {
+  Array array = {{arena}, tensor};
+  npy_write_header(&array.header, npy_descr(arena, tensor->dtype), tensor->rank, tensor->shape);
+  return file_replace(path, write_array, &array);
+}

@@ -11,3 +11,7 @@ Status *npy_read(Arena *arena, Bytes bytes, hlow_tensor *out);
 char npy_class(DType dtype);
 // Writes all that precedes the elements of a row-major array. `descr` is its type, such as "<f4".
 void npy_write_header(Text *text, const char *descr, int rank, const int64_t *shape);
+// Writes a whole file. NumPy must have the dtype.
+Status *npy_save(Arena *arena, const char *path, const hlow_tensor *tensor);
+// "<f4"
+const char *npy_descr(Arena *arena, DType dtype);

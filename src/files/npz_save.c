@@ -34,8 +34,7 @@ static Status *encode_tensor(Arena *arena, hlow_tensor t, Array *out) {
     t = wide;
   }
   if (!host_is_dense(&t)) t = host_clone(arena, &t);
-  const char *descr = arena_printf(arena, "<%c%zu", npy_class(t.dtype), hlow_dtype_size(t.dtype));
-  npy_write_header(&out->header, descr, t.rank, t.shape);
+  npy_write_header(&out->header, npy_descr(arena, t.dtype), t.rank, t.shape);
   out->elements = (Bytes){t.data, host_dense_bytes(&t)};
   return NULL;
 }

@@ -150,6 +150,7 @@ void graph_node(Graph *graph, const hlow_node *node) {
   };
   added.origin.op = arena_strdup(graph->arena, node->op);
   added.origin.node = arena_strdup(graph->arena, node->name);
+  if (node->module && *node->module) added.origin.module = arena_strdup(graph->arena, node->module);
   for (int i = 0; i < added.result_count; i++) {
     const GraphValue *result =
         added.results[i] == HLOW_NO_VALUE ? NULL : define(graph, added.results[i]);

@@ -59,6 +59,12 @@ typedef struct {
   Range range;
 } Bound;
 
+// A StableHLO module that another tool wrote. The graph's one node stands for a call to it.
+typedef struct {
+  Bytes artifact;
+  Bytes text;  // Empty if there is none.
+} Foreign;
+
 typedef struct hlow_graph {
   Arena *arena;
   atomic_int references;
@@ -76,6 +82,7 @@ typedef struct hlow_graph {
   VEC(const char *) guards;
   const char *trees[2];       // By hlow_side.
   const char *torch_version;  // Of the archive. May be NULL.
+  const Foreign *foreign;     // NULL in a graph of PyTorch's operators.
 
   int open_block;
   Map formulas, traces, weight_identities;  // What has been parsed and added so far.

@@ -58,8 +58,9 @@ void ir_translate(Module *module, Translate translate, void *context);
 void ir_inline(const Region *region, const Value *arguments, Value *results);
 
 typedef struct {
-  bool locations;    // Say where each argument and operation came from.
+  bool locations;    // Say where each operation came from.
   bool inline_data;  // Arguments that have data become constants.
+  bool names;        // Arguments and results have their names as attributes.
 } PrintOptions;
 
 // StableHLO text, with the function @main. Composites and preparations must be gone.

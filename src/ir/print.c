@@ -294,11 +294,14 @@ static void put_form(Printer *p, Value x, const char *form) {
   }
 }
 
-static void put_location(const Printer *p, const char *name, const Origin *origin) {
-  if (!p->options.locations || !name) return;
+// loc("layer1.0.conv1/conv2d_1"("model.py":42:0))
+static void put_location(const Printer *p, const Origin *origin) {
+  if (!p->options.locations || !origin || !origin->node) return;
   put(p, " loc(");
-  ir_print_string(p->text, name);
-  if (origin && origin->file) {
+  ir_print_string(p->text, origin->module
+                               ? arena_printf(p->b->arena, "%s/%s", origin->module, origin->node)
+                               : origin->node);
+  if (origin->file) {
     put(p, "(");
     ir_print_string(p->text, origin->file);
     put(p, ":");
@@ -306,6 +309,29 @@ static void put_location(const Printer *p, const char *name, const Origin *origi
     put(p, ":0)");
   }
   put(p, ")");
+}
+
+// A reduction by one operation has a form of one line. NULL for any other node.
+static const char *short_reduction(const Node *node) {
+  static const char *const commutative[IR_OPCODE_COUNT] = {
+      [IR_ADD] = "add", [IR_MUL] = "multiply", [IR_MAX] = "maximum", [IR_MIN] = "minimum",
+      [IR_AND] = "and", [IR_OR] = "or",        [IR_XOR] = "xor"};
+  if (node->op != IR_REDUCE || node->type_count != 1) return NULL;
+  const Value *parameters = node->regions[0]->parameters.at;
+  Value body = node->regions[0]->results.at[0];
+  bool direct =
+      ir_same(ir_operand(body, 0), parameters[0]) && ir_same(ir_operand(body, 1), parameters[1]);
+  return direct ? commutative[ir_node(body)->op] : NULL;
+}
+
+static void put_short_reduction(Printer *p, Value x) {
+  put(p, "stablehlo.reduce(");
+  put_value(p, ir_operand(x, 0));
+  put(p, " init: ");
+  put_value(p, ir_operand(x, 1));
+  put(p, ") applies stablehlo.");
+  put(p, short_reduction(ir_node(x)));
+  put_form(p, x, " across dimensions = [$0] : $T");
 }
 
 static void put_name(Printer *p, Value x) {
@@ -324,13 +350,15 @@ static void put_operation(Printer *p, Value x) {
     put_constant(p, ir_type(x), node->detail);
     return;
   }
-  if (forms[node->op])
+  if (short_reduction(node))
+    put_short_reduction(p, x);
+  else if (forms[node->op])
     put_form(p, x, forms[node->op]);
   else if (node->op == IR_SIZE)
     put_size(p, node->attributes[0].at[0]);
   else
     ir_fail(p->b, HLOW_INTERNAL, "operation %d has no StableHLO form", node->op);
-  if (node->origin && p->depth == 2) put_location(p, node->origin->node, node->origin);
+  if (!node->scope->isolated) put_location(p, node->origin);
 }
 
 static void put_body(Printer *p, const Region *region, Values results, const char *terminator) {
@@ -352,21 +380,60 @@ static void put_body(Printer *p, const Region *region, Values results, const cha
 
 // ---- The module
 
+// A long list has one port on each line.
+static void start_port(const Printer *p, int position, int count) {
+  enum { MOST_ON_A_LINE = 4 };
+  if (position) put(p, ",");
+  put(p, count > MOST_ON_A_LINE ? "\n      " : position ? " " : "");
+}
+
+// The attributes are those by which JAX names ports and XLA finds the memory that it may reuse.
+static void put_port_attributes(const Printer *p, const char *key, const char *name, int alias) {
+  if (!name && alias < 0) return;
+  put(p, " {");
+  if (name) text_printf(p->text, "%s = ", key);
+  if (name) ir_print_string(p->text, name);
+  if (alias >= 0) text_printf(p->text, "%stf.aliasing_output = %d : i32", name ? ", " : "", alias);
+  put(p, "}");
+}
+
+// The result that takes over a donated argument's memory, or -1.
+static int heir(const Module *module, const Port *argument) {
+  for (int r = 0; argument->donated && r < module->results.count; r++) {
+    const Port *result = &module->results.at[r];
+    if (result->kind == argument->kind && result->index == argument->index) return r;
+  }
+  return -1;
+}
+
+static bool is_inline(const Printer *p, const Port *argument) {
+  return argument->data && p->options.inline_data;
+}
+
 static void put_arguments(const Printer *p, const Module *module) {
-  for (int i = 0, count = 0; i < module->arguments.count; i++) {
+  int count = 0;
+  for (int i = 0; i < module->arguments.count; i++)
+    count += !is_inline(p, &module->arguments.at[i]);
+  for (int i = 0, position = 0; i < module->arguments.count; i++) {
     const Port *argument = &module->arguments.at[i];
-    if (argument->data && p->options.inline_data) continue;
-    if (count) put(p, ", ");
-    p->numbers[argument->value.id] = -1 - count++;
+    if (is_inline(p, argument)) continue;
+    start_port(p, position, count);
+    p->numbers[argument->value.id] = -1 - position++;
     put_value(p, argument->value);
     put(p, ": ");
     put_type(p, ir_type(argument->value));
-    for (int r = 0; argument->donated && r < module->results.count; r++) {
-      const Port *result = &module->results.at[r];
-      if (result->kind == argument->kind && result->index == argument->index)
-        text_printf(p->text, " {tf.aliasing_output = %d : i32}", r);
-    }
-    put_location(p, argument->name, NULL);
+    put_port_attributes(p, "jax.arg_info", p->options.names ? argument->name : NULL,
+                        heir(module, argument));
+    put_location(p, &(Origin){.node = argument->name});
+  }
+}
+
+static void put_results(const Printer *p, const Module *module) {
+  for (int i = 0; i < module->results.count; i++) {
+    const Port *result = &module->results.at[i];
+    start_port(p, i, module->results.count);
+    put_type(p, ir_type(result->value));
+    put_port_attributes(p, "jax.result_info", p->options.names ? result->name : NULL, -1);
   }
 }
 
@@ -380,7 +447,7 @@ static void put_inline_arguments(Printer *p, const Module *module) {
     put_name(p, argument->value);
     put_constant(p, ir_type(argument->value),
                  host_is_dense(data) ? data->data : host_clone(p->b->arena, data).data);
-    put_location(p, argument->name, NULL);
+    put_location(p, &(Origin){.node = argument->name});
   }
   p->depth--;
 }
@@ -393,7 +460,7 @@ Status *ir_print(const Module *module, PrintOptions options, Text *text) {
   put(&p, "module @hlow {\n  func.func public @main(");
   put_arguments(&p, module);
   put(&p, ") -> (");
-  put_values(&p, results.at, results.count, true);
+  put_results(&p, module);
   put(&p, ") {");
   if (options.inline_data) put_inline_arguments(&p, module);
   put_body(&p, b->top, results, "return");

@@ -50,6 +50,7 @@ static void refuse_tensor(Lowering *l, const GraphInput *input, const hlow_tenso
 static void check_kind(Lowering *l, const GraphInput *input, const hlow_datum *given) {
   Builder *b = l->b;
   const hlow_port *port = &input->port;
+  if (port->fixed && l->graph->foreign) return;  // Nothing records what it was fixed at.
   if (port->fixed && !equal(port->sample, given))
     ir_fail(b, HLOW_INVALID, "input '%s' was fixed at %s on export, but got %s", port->name,
             datum_text(b->arena, port->sample), datum_text(b->arena, given));

@@ -192,7 +192,10 @@ Status *lowering_run(Lowering *l) {
   if (b->status) return ir_take_status(b);
   for (int i = 0; i < graph->weights.count; i++) add_weight(l, i);
   for (int i = 0; i < graph->inputs.count; i++) add_input(l, i);
-  lower_block(l, &graph->blocks.at[0]);
+  if (graph->foreign)
+    lower_foreign(l);
+  else
+    lower_block(l, &graph->blocks.at[0]);
   b->origin = NULL;
   if ((l->out->wants_size = ir_present(l->wanted_size))) {
     hlow_status_free(ir_take_status(b));

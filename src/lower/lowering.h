@@ -105,6 +105,11 @@ void symbols_solve(Lowering *l, Size recorded, Size actual);
 // Refuses a call that does not fit the graph, and learns the symbols from one that does.
 void bind_inputs(Lowering *l, const hlow_datum *inputs);
 
+// ---- foreign.c
+
+// Stands in for the graph's foreign module, and gives the lowered one the same arguments.
+void lower_foreign(Lowering *l);
+
 // ---- guards.c
 
 // Refuses a call whose sizes break a condition under which the graph was traced.

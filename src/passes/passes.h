@@ -20,6 +20,9 @@ bool pass_bound_is_affordable(const Module *module);
 // `give_shapes` adds PORT_EXTENT results, as pass_bound does.
 void pass_dynamic(Module *module, bool give_shapes);
 
+// Computes in int32 whatever int64 work provably fits. Arguments and results keep their types.
+void pass_narrow(Module *module);
+
 // Removes the arguments that no result needs.
 void pass_prune_arguments(Module *module);
 

@@ -65,9 +65,9 @@ static const char *share(Condenser *c, const char *start, const char *stop) {
 }
 
 static bool is_unused_key(const Condenser *c, const char *key) {
-  return LOOKING_AT(c, key, "\"kind\"") || LOOKING_AT(c, key, "\"nn_module_stack\"") ||
-         LOOKING_AT(c, key, "\"torch_fn\"") || LOOKING_AT(c, key, "\"source_fn_stack\"") ||
-         LOOKING_AT(c, key, "\"from_node\"") || LOOKING_AT(c, key, "\"is_param\"") ||
+  return LOOKING_AT(c, key, "\"kind\"") || LOOKING_AT(c, key, "\"torch_fn\"") ||
+         LOOKING_AT(c, key, "\"source_fn_stack\"") || LOOKING_AT(c, key, "\"from_node\"") ||
+         LOOKING_AT(c, key, "\"is_param\"") ||
          LOOKING_AT(c, key, "\"is_hop_single_tensor_return\"");
 }
 
@@ -86,7 +86,8 @@ static const char *step(Condenser *c, const char *at) {
   const char *after = string_end(at, c->end);
   if (!LOOKING_AT(c, after, ": ")) return after;
   const char *value = after + 2;
-  if (*value == '"' && LOOKING_AT(c, at, "\"stack_trace\""))
+  if (*value == '"' &&
+      (LOOKING_AT(c, at, "\"stack_trace\"") || LOOKING_AT(c, at, "\"nn_module_stack\"")))
     return share(c, value, string_end(value, c->end));
   // The digit tells a type from a table of values whose first is named dtype.
   if (LOOKING_AT(c, value, "{\"dtype\": ") && value[10] >= '0' && value[10] <= '9')

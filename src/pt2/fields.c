@@ -1,5 +1,4 @@
 // JSON values that the schema promises, checked because the archive is untrusted.
-#include <math.h>
 #include <string.h>
 
 #include "pt2/reader.h"
@@ -32,12 +31,9 @@ int64_t read_int(Reader *r, const json_t *json) {
 }
 
 double read_float(Reader *r, const json_t *json) {
-  if (json_is_number(json)) return json_number_value(json);
-  const char *name = json_is_string(json) ? json_string_value(json) : "";
-  if (!strcmp(name, "Infinity")) return INFINITY;
-  if (!strcmp(name, "-Infinity")) return -INFINITY;
-  if (strcmp(name, "NaN") != 0) reader_damaged(r, "a float");
-  return NAN;
+  double value;
+  if (!json_to_float(json, &value)) reader_damaged(r, "a float");
+  return value;
 }
 
 bool read_bool(Reader *r, const json_t *json) {

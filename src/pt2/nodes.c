@@ -239,6 +239,23 @@ static const hlow_arg *read_named_arguments(Scope *scope, const json_t *inputs) 
   return args;
 }
 
+// The length of a field that ends at a comma. A slice's commas, within brackets, do not count.
+static size_t field_length(const char *field) {
+  size_t length = 0;
+  for (int depth = 0; field[length] && (depth > 0 || field[length] != ','); length++)
+    depth += !!strchr("([", field[length]) - !!strchr(")]", field[length]);
+  return length;
+}
+
+// The innermost module's path, from a stack that reads "key,path,class;key,path,class".
+static const char *module_path(Reader *r, json_t *metadata) {
+  json_t *shared = document_shared(&r->document, json_object_get(metadata, "nn_module_stack"));
+  const char *stack = json_string_value(shared), *last = stack ? strrchr(stack, ';') : NULL;
+  if (!stack) return NULL;
+  const char *key = last ? last + 1 : stack, *comma = key + field_length(key);
+  return *comma ? arena_strndup(r->scratch, comma + 1, field_length(comma + 1)) : NULL;
+}
+
 static void read_node(Scope *scope, json_t *json) {
   Reader *r = scope->reader;
   hlow_node node = {HLOW_NODE_SIZE, operator_name(read_string(r, json_object_get(json, "target")))};
@@ -256,7 +273,9 @@ static void read_node(Scope *scope, json_t *json) {
   // Older releases do not name nodes.
   const char *name = json_string_value(json_object_get(json, "name"));
   node.name = name ? name : results.first_name;
-  json_t *trace = json_object_get(json_object_get(json, "metadata"), "stack_trace");
+  json_t *metadata = json_object_get(json, "metadata");
+  json_t *trace = json_object_get(metadata, "stack_trace");
+  node.module = module_path(r, metadata);
   node.stack_trace = json_string_value(document_shared(&r->document, trace));
   if (!reader_failed(r)) graph_node(r->graph, &node);
 }

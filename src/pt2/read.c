@@ -1,4 +1,5 @@
-// hlow_graph_read: from the path of an archive to a finished graph.
+// From the path of an archive to a finished graph.
+#include "pt2/pt2.h"
 #include "pt2/reader.h"
 
 // The schema of PyTorch 2.16. Newer ones are tried, since most changes only add to it.
@@ -52,22 +53,8 @@ static Status *read_program(Reader *r) {
   return blame_schema(graph_finish(r->graph), program);
 }
 
-static Status *read_archive(Graph *graph, Arena *scratch, const char *path) {
-  if (ARENA_EXHAUSTED(graph->arena)) return status_out_of_memory();
-  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
+Status *pt2_read(Graph *graph, Arena *scratch, const char *path) {
   Reader reader = {graph, scratch};
   TRY(archive_open(graph->arena, scratch, path, &reader.archive));
   return status_prefix(read_program(&reader), "%s", path);
-}
-
-hlow_status *hlow_graph_read(const char *path, hlow_graph **out) {
-  TRY(hlow_graph_new(out));
-  Arena *scratch = arena_new();
-  Status *status = scratch ? read_archive(*out, scratch, path) : status_out_of_memory();
-  arena_free(scratch);
-  if (status) {
-    hlow_graph_free(*out);
-    *out = NULL;
-  }
-  return status;
 }

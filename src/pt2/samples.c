@@ -1,9 +1,9 @@
 // Matches the pickled (args, kwargs) of an archive to its inputs, by walking them beside in_spec.
 //
-// A spec is {"type": ..., "context": ..., "children_spec": [...]}, and a leaf has no type. The walk
-// follows the spec, which is a finite tree, and so ends even if the pickle holds a cycle.
+// The walk follows the spec, which is a finite tree, and so ends even if the pickle holds a cycle.
 #include <string.h>
 
+#include "files/tree.h"
 #include "pt2/reader.h"
 
 typedef struct {
@@ -30,15 +30,6 @@ static const Pickled *value_at(const Pickled *mapping, const json_t *key, size_t
   return NULL;
 }
 
-// The keys of a node's children, in order. A dict's context is just that, a defaultdict's holds it,
-// and a dataclass's begins with it.
-static const json_t *child_keys(Arena *arena, const json_t *spec) {
-  const json_t *context = json_object_get(spec, "context");
-  if (json_is_string(context)) context = json_parse_string(arena, context);
-  if (json_is_object(context)) return json_object_get(context, "dict_context");
-  return json_is_array(json_array_get(context, 0)) ? json_array_get(context, 0) : context;
-}
-
 static void match_leaf(Walk *walk, const Pickled *object) {
   size_t index = walk->leaves++;
   if (!object || index >= walk->count) return;
@@ -57,7 +48,7 @@ static void match(Walk *walk, const json_t *spec, const Pickled *object) {
   }
   const json_t *children = json_object_get(spec, "children_spec");
   const Pickled *mapping = pickled_mapping(object), *sequence = pickled_sequence(object);
-  const json_t *keys = mapping ? child_keys(walk->reader->scratch, spec) : NULL;
+  const json_t *keys = mapping ? tree_child_keys(walk->reader->scratch, spec) : NULL;
   size_t count = json_array_size(children);
   for (size_t i = 0; i < count; i++) {
     const Pickled *child = NULL;

@@ -5,7 +5,7 @@
 #include "base/tensor.h"
 #include "runtime/engine.h"
 
-static const PJRT_Buffer_Type element_types[DTYPE_COUNT] = {
+const PJRT_Buffer_Type element_types[DTYPE_COUNT] = {
     [HLOW_BOOL] = PJRT_Buffer_Type_PRED,
     [HLOW_UINT8] = PJRT_Buffer_Type_U8,
     [HLOW_UINT16] = PJRT_Buffer_Type_U16,

@@ -29,6 +29,10 @@ struct Buffer {
   _Atomic(void *) copy;  // The elements on the host, once they have been read from elsewhere.
 };
 
+extern const PJRT_Buffer_Type element_types[];  // By dtype.
+Status *results_check(const PJRT_Api *api, PJRT_Executable *executable, const hlow_tensor *types,
+                      int count);
+
 // Takes over `handle`, even on failure.
 Status *buffer_adopt(Engine *engine, PJRT_Buffer *handle, bool ready, Buffer **out);
 

@@ -122,6 +122,11 @@ void executable_free(Executable *executable) {
   free(executable);
 }
 
+Status *executable_check_results(const Executable *executable, const hlow_tensor *types,
+                                 int count) {
+  return results_check(executable->engine->api, executable->compiled, types, count);
+}
+
 // ---- Running
 
 // `handles` holds the arguments, and has room for the results after them.

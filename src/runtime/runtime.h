@@ -51,3 +51,5 @@ Status *executable_compile(Engine *engine, const char *text, size_t size, bool c
 Status *executable_run(Executable *executable, Buffer *const *arguments, int argument_count,
                        Buffer **results, int result_count);
 void executable_free(Executable *executable);
+// Refuses an executable whose results do not have these types.
+Status *executable_check_results(const Executable *executable, const hlow_tensor *types, int count);

@@ -69,6 +69,7 @@ static bool accept(Parser *p, const char *token) {
 
 static const char *read_name(Parser *p) {
   const char *start = p->at;
+  if (*p->at == '?') p->at++;  // An opaque symbol.
   while (isalnum((unsigned char)*p->at) || *p->at == '_') p->at++;
   return arena_strndup(p->pool->arena, start, p->at - start);
 }

@@ -1,0 +1,61 @@
+// The methods of Graph that lower it and save it.
+#include "core.h"
+
+static bool read_options(Scratch **scratch, PyObject *graph, PyObject *object,
+                         hlow_lower_options *options) {
+  PyObject *inputs;
+  int without_locations, outputs_only;
+  *options = (hlow_lower_options){HLOW_LOWER_OPTIONS_SIZE};
+  if (!PyArg_ParseTuple(object, "iiOpp", &options->weights, &options->shapes, &inputs,
+                        &without_locations, &outputs_only))
+    return false;
+  options->without_locations = without_locations;
+  options->outputs_only = outputs_only;
+  if (inputs == Py_None) return true;
+  size_t count;
+  options->inputs = read_array(scratch, inputs, read_datum, sizeof(hlow_datum), &count);
+  return options->inputs && (count == hlow_graph_port_count(handle_pointer(graph), HLOW_INPUTS) ||
+                             refuse("lowering needs one datum for each input"));
+}
+
+typedef hlow_status *Writer(const hlow_graph *, const hlow_lower_options *, hlow_text **);
+
+static PyObject *write_with(Writer *writer, PyObject *self, PyObject *given) {
+  Scratch *scratch = NULL;
+  hlow_lower_options options;
+  hlow_text *text = NULL;
+  bool ok = read_options(&scratch, self, given, &options) &&
+            SUCCEEDED_WITHOUT_GIL(writer(handle_pointer(self), &options, &text));
+  PyObject *string = ok ? wrap_string(hlow_text_data(text)) : NULL;
+  hlow_text_free(text);
+  scratch_free(scratch);
+  return string;
+}
+
+PyObject *graph_lower(PyObject *self, PyObject *options) {
+  return write_with(hlow_lower, self, options);
+}
+
+PyObject *graph_signature(PyObject *self, PyObject *options) {
+  return write_with(hlow_signature, self, options);
+}
+
+PyObject *graph_save(PyObject *self, PyObject *args) {
+  Scratch *scratch = NULL;
+  const char *directory;
+  PyObject *given;
+  int without_text, without_weights;
+  Py_ssize_t artifact_size;
+  hlow_lower_options lowering;
+  hlow_save_options options = {HLOW_SAVE_OPTIONS_SIZE, .lowering = &lowering};
+  if (!PyArg_ParseTuple(args, "yiOppy#", &directory, &options.format, &given, &without_text,
+                        &without_weights, &options.artifact, &artifact_size))
+    return NULL;
+  options.without_text = without_text;
+  options.without_weights = without_weights;
+  options.artifact_size = artifact_size;
+  bool ok = read_options(&scratch, self, given, &lowering) &&
+            SUCCEEDED_WITHOUT_GIL(hlow_graph_save(handle_pointer(self), directory, &options));
+  scratch_free(scratch);
+  return ok ? Py_NewRef(Py_None) : NULL;
+}

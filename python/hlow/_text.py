@@ -1,0 +1,98 @@
+"""The choices about a program's text, and saving it in a directory."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from typing import Any, Literal, TypedDict
+
+from hlow import _core, _portable
+from hlow._engine import StrPath
+from hlow._error import Error, choose
+
+_WEIGHTS = {"arguments": _core.WEIGHTS_ARGUMENTS, "inline": _core.WEIGHTS_INLINE}
+_SHAPES = {
+    "dynamic": _core.SHAPES_DYNAMIC,
+    "bounded": _core.SHAPES_BOUNDED,
+    "sample": _core.SHAPES_SAMPLE,
+}
+_FORMATS = {"hlow": _core.FORMAT_HLOW, "torch_xla": _core.FORMAT_TORCH_XLA}
+
+
+class Style(TypedDict, total=False):
+    locations: bool
+    outputs_only: bool
+
+
+class Options(Style, total=False):
+    weights: Literal["arguments", "inline"]
+    shapes: Literal["dynamic", "bounded", "sample"]
+
+
+def options(
+    inputs: list[_core.Datum] | None = None,
+    /,
+    *,
+    weights: str = "arguments",
+    shapes: str = "dynamic",
+    locations: bool = True,
+    outputs_only: bool = False,
+) -> _core.LowerOptions:
+    """With `inputs`, the text is made for their sizes."""
+    return (
+        choose("weights", weights, _WEIGHTS),
+        choose("shapes", shapes, _SHAPES),
+        inputs,
+        not locations,
+        outputs_only,
+    )
+
+
+def main_of(graph: _core.Graph, chosen: _core.LowerOptions) -> dict[str, Any]:
+    """The part of the signature that lists the arguments and the results of @main."""
+    main: dict[str, Any] = json.loads(graph.signature(chosen))["main"]
+    return main
+
+
+def _warn_of_lost_effects(graph: _core.Graph, text: Options) -> None:
+    main = main_of(graph, options(**{**text, "outputs_only": False}))
+    written = [port["name"] for port in main["results"] if port["role"] in ("input", "weight")]
+    if written:
+        message = f"torch_xla's format has no writes, so {', '.join(written)} will not be updated"
+        warnings.warn(message, stacklevel=5)
+    if any(port["role"] == "seed" for port in main["arguments"]):
+        message = "torch_xla's format has no seed, so every call will draw the same numbers"
+        warnings.warn(message, stacklevel=5)
+
+
+def _artifact_for_torch_xla(graph: _core.Graph, text: Options) -> bytes:
+    _warn_of_lost_effects(graph, text)
+    module = graph.lower(options(**{**text, "outputs_only": True}))
+    return _portable.serialize(module, _portable.TORCH_XLA_VERSION)
+
+
+def save(
+    graph: _core.Graph,
+    directory: StrPath,
+    format: str,
+    with_text: bool,
+    with_weights: bool,
+    text: Options,
+) -> None:
+    def write(with_text: bool, artifact: bytes = b"") -> None:
+        path = os.fsencode(directory)
+        graph.save(path, code, options(**text), not with_text, not with_weights, artifact)
+
+    code = choose("format", format, _FORMATS)
+    if code == _core.FORMAT_TORCH_XLA:
+        write(with_text, _artifact_for_torch_xla(graph, text))
+        return
+    try:
+        write(with_text)
+    except Error as error:
+        # hlow runs some programs that no one module can hold, and they too can be saved.
+        if error.code != "unsupported" or text or not with_text:
+            raise
+        write(False)
+        warnings.warn(f"saved without StableHLO text, for hlow alone: {error}", stacklevel=3)

@@ -1,0 +1,37 @@
+// hlow_program_snapshot: a graph that shares all but the written weights with the program's.
+#include "api/program.h"
+
+static void release_graph(void *graph) { hlow_graph_free(graph); }
+static void release_result(void *result) { hlow_result_free(result); }
+
+static Status *take_snapshot(Arena *arena, Program *program, Graph **out) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  const Graph *original = program->graph;
+  arena_defer(arena, release_graph, (Graph *)graph_retain(original));
+  Graph *graph = COPY_ARRAY(arena, Graph, original, 1);
+  graph->arena = arena;
+  graph->references = 1;
+  Weight *weights = COPY_ARRAY(arena, Weight, original->weights.at, original->weights.count);
+  graph->weights.at = weights;
+  for (int i = 0; i < graph->weights.count; i++) {
+    weights[i].port.sample = weights[weights[i].tied_to].port.sample;
+    if (weights[i].tied_to != i || !program->effects.written_weights[i]) continue;
+    hlow_result *now;
+    TRY(program_copy_weight(program, i, &now));
+    arena_defer(arena, release_result, now);
+    weights[i].port.sample = hlow_result_datum(now);
+  }
+  *out = graph;
+  return NULL;
+}
+
+hlow_status *hlow_program_snapshot(hlow_program *program, hlow_graph **out) {
+  *out = NULL;
+  Arena *arena = arena_new();
+  if (!arena) return status_out_of_memory();
+  pthread_mutex_lock(&program->lock);
+  Status *status = take_snapshot(arena, program, out);
+  pthread_mutex_unlock(&program->lock);
+  if (status) arena_free(arena);
+  return status;
+}

@@ -1,0 +1,132 @@
+// A directory is filled under another name, and then exchanged with the one that it replaces.
+#include "base/directory.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static Status *cannot_write(const char *path) {
+  return status_new(HLOW_IO, "cannot write %s: %s", path, strerror(errno));
+}
+
+bool directory_exists(const char *path) {
+  struct stat info;
+  return !stat(path, &info) && S_ISDIR(info.st_mode);
+}
+
+const char *path_join(Arena *arena, const char *directory, const char *name) {
+  return arena_printf(arena, "%s/%s", directory, name);
+}
+
+bool directory_has(Arena *arena, const char *directory, const char *name) {
+  return !access(path_join(arena, directory, name), F_OK);
+}
+
+Status *directory_make(const char *path) { return mkdir(path, 0777) ? cannot_write(path) : NULL; }
+
+// ---- What may be replaced
+
+static void close_directory(void *stream) { closedir(stream); }
+
+// Refuses the first entry under `folder`, which is "" or ends with a slash, that `format` lacks.
+static Status *check_entries(Arena *arena, const char *directory, const char *folder,
+                             const DirectoryFormat *format) {
+  DIR *stream = opendir(path_join(arena, directory, folder));
+  if (!stream) return cannot_write(directory);
+  arena_defer(arena, close_directory, stream);
+  for (const struct dirent *entry; (entry = readdir(stream));) {
+    struct stat info;
+    if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..")) continue;
+    if (fstatat(dirfd(stream), entry->d_name, &info, AT_SYMLINK_NOFOLLOW))
+      return cannot_write(directory);
+    bool is_folder = S_ISDIR(info.st_mode);
+    const char *name = arena_printf(arena, "%s%s%s", folder, entry->d_name, is_folder ? "/" : "");
+    if (!format || !format->owns(arena, directory, name))
+      return status_new(HLOW_IO,
+                        "cannot save to %s: it holds %s, which is not part of a program saved in "
+                        "this format; name a new or empty directory",
+                        directory, name);
+    if (is_folder) TRY(check_entries(arena, directory, name, format));
+  }
+  return NULL;
+}
+
+static Status *check_replaceable(Arena *arena, const char *path, const DirectoryFormat *format) {
+  struct stat old, here;
+  if (lstat(path, &old)) return errno == ENOENT ? NULL : cannot_write(path);
+  if (!S_ISDIR(old.st_mode))
+    return status_new(HLOW_IO, "cannot save to %s: it is not a directory", path);
+  TRY(check_entries(arena, path, "", format->recognises(arena, path) ? format : NULL));
+  // Its users, such as the shell, would be left in a directory that no longer exists.
+  if (!stat(".", &here) && here.st_dev == old.st_dev && here.st_ino == old.st_ino)
+    return status_new(HLOW_IO, "cannot save to %s: it is the working directory; name one inside it",
+                      path);
+  return NULL;
+}
+
+// ---- Drafts
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
+  (void)info, (void)kind, (void)place;
+  remove(path);
+  return 0;
+}
+
+static void remove_tree(void *path) { nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }
+
+static Status *make_parents(char *path) {
+  for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+    *slash = '\0';
+    Status *status = mkdir(path, 0777) && errno != EEXIST ? cannot_write(path) : NULL;
+    *slash = '/';
+    if (status) return status;
+  }
+  return NULL;
+}
+
+Status *directory_draft(Arena *arena, const char *path, const DirectoryFormat *format, Draft *out) {
+  if (!*path) return status_new(HLOW_INVALID, "the directory's name is empty");
+  // Renaming onto a symbolic link would replace the link and not its directory.
+  char resolved[PATH_MAX];
+  char *target = arena_strdup(arena, realpath(path, resolved) ? resolved : path);
+  for (size_t length = strlen(target); length > 1 && target[length - 1] == '/';)
+    target[--length] = '\0';
+  TRY(check_replaceable(arena, target, format));
+  TRY(make_parents(target));
+  static atomic_uint serial;
+  char *draft = arena_printf(arena, "%s.%d-%u.part", target, (int)getpid(), serial++);
+  if (mkdir(draft, 0777)) return cannot_write(path);
+  arena_defer(arena, remove_tree, draft);
+  *out = (Draft){draft, target};
+  return NULL;
+}
+
+// Network file systems cannot exchange two names, so there the target is missing for a moment.
+static Status *exchange_in_steps(Arena *arena, const Draft *draft) {
+  char *aside = arena_printf(arena, "%s.old", draft->path);
+  if (rename(draft->target, aside)) return cannot_write(draft->target);
+  if (!rename(draft->path, draft->target)) {
+    remove_tree(aside);
+    return NULL;
+  }
+  Status *status = cannot_write(draft->target);
+  rename(aside, draft->target);
+  return status;
+}
+
+Status *directory_commit(Arena *arena, const Draft *draft, const DirectoryFormat *format) {
+  struct stat old;
+  if (!stat(draft->target, &old)) chmod(draft->path, old.st_mode & 07777);
+  if (!rename(draft->path, draft->target)) return NULL;
+  if (errno != ENOTEMPTY && errno != EEXIST) return cannot_write(draft->target);
+  TRY(check_replaceable(arena, draft->target, format));  // Filling the draft took time.
+  if (!renameat2(AT_FDCWD, draft->path, AT_FDCWD, draft->target, RENAME_EXCHANGE)) return NULL;
+  return errno == EINVAL ? exchange_in_steps(arena, draft) : cannot_write(draft->target);
+}

@@ -1,0 +1,129 @@
+// The files of a program saved in hlow's format.
+//
+// Other consumers run the text, and hlow runs the graph, which gives it checks at run time, any
+// sizes and its kernels. The signature holds a checksum of each, so the two cannot silently part.
+#include <string.h>
+#include <zlib.h>
+
+#include "saved/graph_json.h"
+
+#define TEXT "program.mlir"
+#define WEIGHTS "weights.safetensors"
+#define GRAPH "graph.json"
+#define SAMPLES "samples.safetensors"
+
+static Status *read_json(Arena *arena, const char *directory, const char *name, json_t **out) {
+  Bytes bytes;
+  TRY(file_map(arena, path_join(arena, directory, name), false, &bytes));
+  return json_parse(arena, bytes, path_join(arena, directory, name), out);
+}
+
+static bool is_signature(const json_t *json) {
+  const char *format = json_string_value(json_object_get(json, "format"));
+  return format && !strcmp(format, "hlow");
+}
+
+static bool recognises(Arena *arena, const char *directory) {
+  json_t *signature = NULL;
+  hlow_status_free(read_json(arena, directory, SAVED_SIGNATURE, &signature));
+  return is_signature(signature);
+}
+
+static bool owns(Arena *arena, const char *directory, const char *name) {
+  (void)arena, (void)directory;
+  static const char *const names[] = {SAVED_SIGNATURE, TEXT, WEIGHTS, GRAPH, SAMPLES};
+  for (int i = 0; i < COUNT_OF(names); i++)
+    if (!strcmp(name, names[i])) return true;
+  return false;
+}
+
+const DirectoryFormat HLOW_DIRECTORY = {recognises, owns};
+
+static Status *checksum(Arena *arena, const char *directory, const char *name, json_int_t *out) {
+  Bytes bytes;
+  TRY(file_map(arena, path_join(arena, directory, name), false, &bytes));
+  *out = (json_int_t)crc32_z(0, (const Bytef *)bytes.data, bytes.size);
+  file_release_pages(bytes);
+  return NULL;
+}
+
+// ---- Writing
+
+static Status *add_checksum(Arena *arena, const char *directory, const char *name, json_t *sums) {
+  json_int_t sum;
+  TRY(checksum(arena, directory, name, &sum));
+  return json_object_set_new(sums, name, json_integer(sum)) ? status_out_of_memory() : NULL;
+}
+
+Status *saved_write(Arena *arena, const Graph *graph, const SavedParts *parts,
+                    const char *directory) {
+  Stores stores = {{arena}, {arena}};
+  Text nodes = {arena}, signature = {arena};
+  json_t *sums = json_keep(arena, json_object());
+  TRY(graph_to_json(arena, graph, parts->with_weights, &stores, &nodes));
+  TRY(hlow_text_save(&nodes, path_join(arena, directory, GRAPH)));
+  TRY(add_checksum(arena, directory, GRAPH, sums));
+  TRY(bundle_save_safetensors(&stores.weights, path_join(arena, directory, WEIGHTS)));
+  TRY(bundle_save_safetensors(&stores.samples, path_join(arena, directory, SAMPLES)));
+  if (parts->text) {
+    TRY(hlow_text_save(parts->text, path_join(arena, directory, TEXT)));
+    TRY(add_checksum(arena, directory, TEXT, sums));
+  }
+  // Otherwise other weights of the same types may be put in their place.
+  if (parts->text && parts->text_has_weights) TRY(add_checksum(arena, directory, WEIGHTS, sums));
+  TRY(text_json(&signature, json_put(json_incref(parts->signature), "crc32", json_incref(sums))));
+  return hlow_text_save(&signature, path_join(arena, directory, SAVED_SIGNATURE));
+}
+
+// ---- Reading
+
+static Status *check_version(const json_t *signature) {
+  json_int_t version = json_integer_value(json_object_get(signature, "version"));
+  if (!is_signature(signature) || version < 1)
+    return status_new(HLOW_INVALID,
+                      SAVED_SIGNATURE " is not the signature of a program that hlow saved");
+  if (version <= SAVED_VERSION) return NULL;
+  return status_new(HLOW_UNSUPPORTED,
+                    "it was saved in version %lld of the format, and hlow " HLOW_VERSION
+                    " reads up to version %d; upgrade hlow",
+                    version, SAVED_VERSION);
+}
+
+static Status *check_unchanged(Arena *arena, const char *directory, const json_t *signature,
+                               const char *name) {
+  const json_t *recorded = json_object_get(json_object_get(signature, "crc32"), name);
+  json_int_t sum;
+  TRY(checksum(arena, directory, name, &sum));
+  if (json_is_integer(recorded) && json_integer_value(recorded) == sum) return NULL;
+  return status_new(HLOW_INVALID,
+                    "%s has changed since the program was saved, so its files no longer agree; "
+                    "restore it, or save the program again",
+                    path_join(arena, directory, name));
+}
+
+static Status *check_files(Arena *arena, const char *directory, const json_t *signature) {
+  const json_t *sums = json_object_get(signature, "crc32");
+  TRY(check_unchanged(arena, directory, signature, GRAPH));
+  if (json_object_get(sums, TEXT) || directory_has(arena, directory, TEXT))
+    TRY(check_unchanged(arena, directory, signature, TEXT));
+  if (json_object_get(sums, WEIGHTS)) TRY(check_unchanged(arena, directory, signature, WEIGHTS));
+  return NULL;
+}
+
+static Status *read_store(Bundle *store, const char *path, Bytes *mapping) {
+  TRY(file_map(store->arena, path, false, mapping));
+  return status_prefix(bundle_read_safetensors(store, *mapping), "%s", path);
+}
+
+Status *saved_read(Graph *graph, Arena *scratch, const char *directory) {
+  json_t *signature, *json;
+  TRY(read_json(scratch, directory, SAVED_SIGNATURE, &signature));
+  TRY(status_prefix(check_version(signature), "%s", directory));
+  TRY(check_files(scratch, directory, signature));
+  TRY(read_json(scratch, directory, GRAPH, &json));
+  Stores stores = {{graph->arena}, {graph->arena}};
+  Bytes weights, samples;
+  TRY(read_store(&stores.weights, path_join(scratch, directory, WEIGHTS), &weights));
+  TRY(read_store(&stores.samples, path_join(scratch, directory, SAMPLES), &samples));
+  return status_prefix(graph_from_json(graph, scratch, json, &stores, weights), "%s", directory);
+}

@@ -1,0 +1,30 @@
+// A graph as JSON, which is what hlow runs when it loads a saved program. Tensors are stored apart.
+//
+//   types        [kind, dtype, shape, strides, offset, number], where a size is a number or a text
+//   values       [name, type]
+//   places       [file, line, source]
+//   weights      {name, role, value, data}
+//   inputs       {name, value, sample}, where a fixed input's value is -1
+//   steps        nodes, each {op, name, args, results, place, module, default_dtype}, and before
+//   its
+//                first use each block, {block, parameters, steps, results}
+//   outputs, write_backs, bounds, guards, trees, torch_version
+//
+// Types, values and places are referred to by position. A tensor is {dtype, shape, key}. An
+// argument is JSON's own, or one of {value}, {float}, {complex}, {dtype}, {block} and {names,
+// items}.
+#pragma once
+
+#include "files/bundle.h"
+#include "saved/saved.h"
+
+typedef struct {
+  Bundle weights, samples;
+} Stores;
+
+// Adds the graph's tensors to `stores`. Without `with_weights`, those are saved as having no data.
+Status *graph_to_json(Arena *arena, const Graph *graph, bool with_weights, Stores *stores,
+                      Text *out);
+// `mapping` is where the weights' file lies. All of the stores' data outlives the graph.
+Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores,
+                        Bytes mapping);

@@ -1,0 +1,250 @@
+// Writes a graph in the form that graph_json.h describes.
+#include "saved/graph_json.h"
+
+const char *const KIND_NAMES[] = {"none", "tensor", "int", "float", "bool", "string"};
+const char *const ROLE_NAMES[] = {"parameter", "buffer", "constant"};
+
+// The distinct items of one kind.
+typedef struct {
+  json_t *items;
+  Map positions;
+} Table;
+
+typedef struct {
+  Arena *arena;
+  const Graph *graph;
+  Table types, places;
+  bool *written;  // By block.
+} Writer;
+
+// The position of the item that `key` stands for. `*is_new` asks the caller to append it.
+static json_t *position_in(Table *table, const Text *key, bool *is_new) {
+  size_t **position = (size_t **)map_slot(&table->positions, key->data, key->size);
+  if ((*is_new = !*position))
+    *position = COPY_ARRAY(key->arena, size_t, &(size_t){json_array_size(table->items)}, 1);
+  return json_keep(key->arena, json_integer((json_int_t) * *position));
+}
+
+// ---- Types
+
+static json_t *size_json(Arena *arena, Size size) {
+  return json_keep(arena, size_is_constant(size) ? json_integer(size.value)
+                                                 : json_string(size_text(arena, size)));
+}
+
+static json_t *sizes_json(Arena *arena, const Size *sizes, int count) {
+  json_t *list = json_keep(arena, sizes ? json_array() : json_null());
+  for (int i = 0; sizes && i < count; i++)
+    if (json_array_append(list, size_json(arena, sizes[i]))) return NULL;
+  return list;
+}
+
+// The arena owns what this gives, as it does for the two above.
+static json_t *type_position(Writer *w, const GraphValue *value) {
+  Size head[] = {size_of(value->kind), size_of(value->dtype), size_of(value->rank), value->offset,
+                 value->number};
+  Text key = {w->arena};
+  text_append(&key, (const char *)head, sizeof head);
+  if (value->shape) text_append(&key, (const char *)value->shape, value->rank * sizeof(Size));
+  if (value->strides) text_append(&key, (const char *)value->strides, value->rank * sizeof(Size));
+  bool is_new;
+  json_t *position = position_in(&w->types, &key, &is_new);
+  if (!is_new) return position;
+  json_t *type = json_pack("[s s? O O O O]", KIND_NAMES[value->kind], hlow_dtype_name(value->dtype),
+                           sizes_json(w->arena, value->shape, value->rank),
+                           sizes_json(w->arena, value->strides, value->rank),
+                           size_json(w->arena, value->offset), size_json(w->arena, value->number));
+  return json_array_append_new(w->types.items, type) ? NULL : position;
+}
+
+// ---- Arguments
+
+static json_t *args_json(const hlow_arg *args, size_t count);
+
+static json_t *arg_json(const hlow_arg *arg) {
+  switch (arg->kind) {
+    case HLOW_ARG_NONE:
+      return json_null();
+    case HLOW_ARG_VALUE:
+      return json_pack("{s:i}", "value", arg->value);
+    case HLOW_ARG_INT:
+      return json_integer(arg->integer);
+    case HLOW_ARG_BOOL:
+      return json_boolean(arg->integer);
+    case HLOW_ARG_FLOAT:
+      return json_pack("{s:o}", "float", json_from_float(arg->real));
+    case HLOW_ARG_COMPLEX:
+      return json_pack("{s:[oo]}", "complex", json_from_float(arg->parts[0]),
+                       json_from_float(arg->parts[1]));
+    case HLOW_ARG_STRING:
+      return json_string(arg->string);
+    case HLOW_ARG_DTYPE:
+      return json_pack("{s:s?}", "dtype", hlow_dtype_name(arg->dtype));
+    case HLOW_ARG_BLOCK:
+      return json_pack("{s:i}", "block", arg->block);
+    case HLOW_ARG_LIST:
+      break;
+  }
+  return args_json(arg->list.items, arg->list.count);
+}
+
+static json_t *args_json(const hlow_arg *args, size_t count) {
+  json_t *items = json_array();
+  bool named = false;
+  for (size_t i = 0; i < count; i++) {
+    items = json_push(items, arg_json(&args[i]));
+    named |= args[i].name != NULL;
+  }
+  if (!named) return items;
+  json_t *names = json_array();
+  for (size_t i = 0; i < count; i++) names = json_push(names, json_pack("s?", args[i].name));
+  return json_pack("{s:o, s:o}", "names", names, "items", items);
+}
+
+static json_t *values_json(const hlow_value *values, int count) {
+  json_t *list = json_array();
+  for (int i = 0; i < count; i++) list = json_push(list, json_integer(values[i]));
+  return list;
+}
+
+// ---- Steps. Each function appends to `steps`, and returns false if it lacks the memory.
+
+static bool add_steps(Writer *w, const Block *block, json_t *steps);
+
+static bool add_blocks(Writer *w, const hlow_arg *args, size_t count, json_t *steps) {
+  for (const hlow_arg *arg = args; arg < args + count; arg++) {
+    if (arg->kind == HLOW_ARG_LIST && !add_blocks(w, arg->list.items, arg->list.count, steps))
+      return false;
+    if (arg->kind != HLOW_ARG_BLOCK || w->written[arg->block]) continue;
+    w->written[arg->block] = true;
+    const Block *block = &w->graph->blocks.at[arg->block];
+    json_t *inner = json_keep(w->arena, json_array());
+    if (!add_steps(w, block, inner)) return false;
+    json_t *step = json_pack("{s:i, s:o, s:O, s:o}", "block", arg->block, "parameters",
+                             values_json(block->parameters, block->parameter_count), "steps", inner,
+                             "results", args_json(block->results.at, block->results.count));
+    if (json_array_append_new(steps, step)) return false;
+  }
+  return true;
+}
+
+static bool add_node(Writer *w, const GraphNode *node, json_t *steps) {
+  const Origin *at = &node->origin;
+  Text key = {w->arena};
+  text_printf(&key, "%d %s\n%s", at->line, at->file ? at->file : "", at->source ? at->source : "");
+  bool is_new;
+  json_t *place = position_in(&w->places, &key, &is_new);
+  if (is_new && json_array_append_new(w->places.items,
+                                      json_pack("[s? i s?]", at->file, at->line, at->source)))
+    return false;
+  json_t *step = json_pack("{s:s, s:s*, s:o, s:o, s:O, s:s*, s:s*}", "op", at->op, "name", at->node,
+                           "args", args_json(node->args, node->arg_count), "results",
+                           values_json(node->results, node->result_count), "place", place, "module",
+                           at->module, "default_dtype", hlow_dtype_name(node->default_dtype));
+  return !json_array_append_new(steps, step);
+}
+
+static bool add_steps(Writer *w, const Block *block, json_t *steps) {
+  for (int i = 0; i < block->nodes.count; i++) {
+    const GraphNode *node = &block->nodes.at[i];
+    if (!add_blocks(w, node->args, node->arg_count, steps) || !add_node(w, node, steps))
+      return false;
+  }
+  return add_blocks(w, block->results.at, block->results.count, steps);
+}
+
+// ---- Weights and inputs
+
+const char **saved_weight_keys(Arena *arena, const Graph *graph) {
+  const char **keys = NEW_ARRAY(arena, const char *, graph->weights.count);
+  Map taken = {arena};
+  *map_slot_string(&taken, "__metadata__") = keys;
+  for (int i = 0; i < graph->weights.count; i++) {
+    const Weight *weight = &graph->weights.at[i];
+    keys[i] = weight->tied_to == i ? weight->port.name : keys[weight->tied_to];
+    while (weight->tied_to == i && map_get_string(&taken, keys[i]))
+      keys[i] = arena_printf(arena, "%s#%d", keys[i], i);
+    *map_slot_string(&taken, keys[i]) = keys;
+  }
+  return keys;
+}
+
+static bool has_data(const hlow_tensor *t) { return t->data || !host_numel(t); }
+
+static json_t *tensor_json(const hlow_tensor *t, const char *key) {
+  return json_pack("{s:s, s:o, s:s?}", "dtype", hlow_dtype_name(t->dtype), "shape",
+                   json_from_shape(t), "key", key);
+}
+
+static bool add_weights(const Writer *w, bool with_data, Bundle *store, json_t *list) {
+  const char **keys = saved_weight_keys(w->arena, w->graph);
+  for (int i = 0; i < w->graph->weights.count; i++) {
+    const Weight *weight = &w->graph->weights.at[i];
+    const hlow_port *port = &weight->port;
+    const char *key = with_data && has_data(&port->sample->tensor) ? keys[i] : NULL;
+    if (key && weight->tied_to == i)
+      VEC_PUSH(w->arena, store->entries, (BundleEntry){key, *port->sample});
+    json_t *json =
+        json_pack("{s:s, s:s, s:i, s:o}", "name", port->name, "role", ROLE_NAMES[port->role],
+                  "value", weight->value, "data", tensor_json(&port->sample->tensor, key));
+    if (json_array_append_new(list, json)) return false;
+  }
+  return true;
+}
+
+static json_t *sample_json(const Writer *w, int index, Bundle *store) {
+  const hlow_datum *sample = w->graph->inputs.at[index].port.sample;
+  if (!sample || (sample->kind == HLOW_KIND_TENSOR && !has_data(&sample->tensor)))
+    return json_null();
+  if (sample->kind != HLOW_KIND_TENSOR)
+    return json_pack("{s:s, s:o}", "kind", KIND_NAMES[sample->kind], "is", json_from_datum(sample));
+  const char *key = arena_printf(w->arena, "in_%d", index);
+  VEC_PUSH(w->arena, store->entries, (BundleEntry){key, *sample});
+  return json_pack("{s:s, s:o}", "kind", "tensor", "is", tensor_json(&sample->tensor, key));
+}
+
+// ---- The whole
+
+static json_t *new_list(json_t *root, const char *key) {
+  json_t *list = json_array();
+  return json_object_set_new(root, key, list) ? NULL : list;
+}
+
+static bool add_lists(Writer *w, Stores *stores, json_t *root) {
+  const Graph *g = w->graph;
+  json_t *bounds = new_list(root, "bounds"), *guards = new_list(root, "guards");
+  json_t *values = new_list(root, "values"), *inputs = new_list(root, "inputs");
+  json_t *write_backs = new_list(root, "write_backs");
+  int failures = !write_backs || !inputs || !values || !guards || !bounds;
+  for (const Bound *b = g->bounds.at; b < g->bounds.at + g->bounds.count; b++)
+    failures |= json_array_append_new(
+        bounds, json_pack("[s I I]", size_text(w->arena, b->size), (json_int_t)b->range.min,
+                          (json_int_t)b->range.max));
+  for (int i = 0; i < g->guards.count; i++)
+    failures |= json_array_append_new(guards, json_string(g->guards.at[i]));
+  for (const GraphValue *v = g->values.at; v < g->values.at + g->values.count; v++)
+    failures |= json_array_append_new(values, json_pack("[s O]", v->name, type_position(w, v)));
+  for (int i = 0; i < g->inputs.count; i++)
+    failures |= json_array_append_new(
+        inputs, json_pack("{s:s, s:i, s:o}", "name", g->inputs.at[i].port.name, "value",
+                          g->inputs.at[i].value, "sample", sample_json(w, i, &stores->samples)));
+  for (const WriteBack *b = g->write_backs.at; b < g->write_backs.at + g->write_backs.count; b++)
+    failures |= json_array_append_new(write_backs, json_pack("[i i]", b->target, b->source));
+  return !failures;
+}
+
+Status *graph_to_json(Arena *arena, const Graph *graph, bool with_weights, Stores *stores,
+                      Text *out) {
+  const Block *program = &graph->blocks.at[0];
+  json_t *root = json_keep(
+      arena, json_pack("{s:s?, s:[s? s?], s:o}", "torch_version", graph->torch_version, "trees",
+                       graph->trees[HLOW_INPUTS], graph->trees[HLOW_OUTPUTS], "outputs",
+                       args_json(program->results.at, program->results.count)));
+  Writer w = {arena, graph, .written = NEW_ARRAY(arena, bool, graph->blocks.count)};
+  w.types = (Table){new_list(root, "types"), {arena}};
+  w.places = (Table){new_list(root, "places"), {arena}};
+  bool whole = add_lists(&w, stores, root) &&
+               add_weights(&w, with_weights, &stores->weights, new_list(root, "weights")) &&
+               add_steps(&w, program, new_list(root, "steps"));
+  return text_json_compact(out, whole ? json_incref(root) : NULL);
+}

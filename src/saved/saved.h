@@ -1,0 +1,54 @@
+// Programs saved as directories, in hlow's format and in torch_xla's.
+//
+// Readers fill and finish a new graph. Writers fill an empty directory. The caller guards the
+// arenas.
+#pragma once
+
+#include "base/directory.h"
+#include "base/text.h"
+#include "files/json.h"
+#include "graph/graph.h"
+
+// ---- hlow's format
+
+// Raise it with any change that an older reader would misread, and keep reading the older ones.
+enum { SAVED_VERSION = 1 };
+#define SAVED_SIGNATURE "signature.json"
+
+extern const DirectoryFormat HLOW_DIRECTORY;
+extern const char *const KIND_NAMES[HLOW_KIND_STRING + 1];
+extern const char *const ROLE_NAMES[HLOW_ROLE_CONSTANT + 1];
+
+typedef struct {
+  const Text *text;   // May be NULL.
+  json_t *signature;  // It gains the files' checksums.
+  bool with_weights;
+  bool text_has_weights;
+} SavedParts;
+
+Status *saved_write(Arena *arena, const Graph *graph, const SavedParts *parts,
+                    const char *directory);
+Status *saved_read(Graph *graph, Arena *scratch, const char *directory);
+// The name under which each weight is stored: its own, unless it is tied or that is taken.
+const char **saved_weight_keys(Arena *arena, const Graph *graph);
+
+// ---- torch_xla's format
+
+extern const DirectoryFormat TORCH_XLA_DIRECTORY;
+
+// An argument or a result of @main.
+typedef struct {
+  hlow_tensor type;       // At the sample's sizes. Only a weight has data.
+  uint32_t dynamic_dims;  // A bit for each.
+  int input, weight;      // Which it is in the graph, or -1. With neither, it is a constant.
+} XlaPort;
+
+typedef struct {
+  VEC(XlaPort) arguments, results;
+  Bytes artifact, text;  // The text may be empty.
+  bool with_weights;
+} XlaParts;
+
+Status *torch_xla_write(Arena *arena, const Graph *graph, const XlaParts *parts,
+                        const char *directory);
+Status *torch_xla_read(Graph *graph, Arena *scratch, const char *directory);
