@@ -22,6 +22,8 @@ _libraries: list[torch.library.Library] = []  # Their kernels last as long as th
 class _Module(types.ModuleType):
     """torch.hlow, which is to the device what torch.cuda is to a GPU."""
 
+    _initialized = True  # Without it, a checkpoint does not restore the random state.
+
     def is_available(self) -> bool:
         return True
 
@@ -87,6 +89,15 @@ def _add_factories(library: torch.library.Library) -> None:
     library.impl(copy_from, functools.partial(kernel, copy_from), "PrivateUse1")
 
 
+def _add_control_flow() -> None:
+    """torch.cond and its kin run as in eager PyTorch, reading their conditions."""
+    from hlow._device.tensor import Tensor
+
+    for op in torch._ops._higher_order_ops.values():
+        if kernel := op.py_kernels.get(torch._C.DispatchKey.CompositeExplicitAutograd):
+            op.py_impl(Tensor)(kernel)
+
+
 @functools.cache
 def register() -> torch.device:
     taken = torch._C._get_privateuse1_backend_name()
@@ -105,6 +116,8 @@ def register() -> torch.device:
     aten, everything = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     _libraries.extend((aten, everything))
     _add_factories(aten)
+    _add_control_flow()
+    aten.impl("_has_compatible_shallow_copy_type", special.can_take_data, "AutogradPrivateUse1")
     autocast.register(aten, everything, _overloads([*filter(_core.op_autocast, _core.list_ops())]))
     # The device is now PyTorch's accelerator, and its hooks in Python cannot provide these two.
     aten.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")

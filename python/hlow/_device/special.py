@@ -107,7 +107,8 @@ def _itself(tensor: Tensor) -> Tensor:
 
 
 @_handles(aten._has_compatible_shallow_copy_type.default)
-def _can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
+def can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
+    """Module.cpu() then assigns to each parameter's data, and does not make a new one."""
     return isinstance(tensor, Tensor)
 
 

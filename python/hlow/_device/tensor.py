@@ -10,12 +10,14 @@ from typing import Any, ClassVar
 
 import torch
 from torch._ops import OpOverload
+from torch._subclasses import FakeTensor
 
 from hlow import _torch
 from hlow._device import numbers
 from hlow._device.sizes import Type
 from hlow._device.trace import current
 from hlow._device.values import Value
+from hlow._error import Error
 
 Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
 
@@ -45,12 +47,31 @@ class Tensor(torch.Tensor):
 
     # With these two, Module.to() keeps each parameter the object that it was, and tied ones tied.
 
-    def __tensor_flatten__(self) -> tuple[list[str], None]:
-        return [], None
+    def __tensor_flatten__(self) -> tuple[list[str], torch.dtype]:
+        return ["_storage_identity"], self.dtype
 
     @staticmethod
-    def __tensor_unflatten__(*_: Any) -> Tensor:
-        raise NotImplementedError
+    def __tensor_unflatten__(
+        inner: dict[str, Any], dtype: torch.dtype, shape: Any, strides: Any
+    ) -> torch.Tensor:
+        """Dynamo comes here, and is given a fake tensor with nothing of ours about it."""
+        identity = inner["_storage_identity"]
+        if not isinstance(identity, FakeTensor):
+            raise Error("only torch.compile can trace tensors on the hlow device", "unsupported")
+        shell = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        return (
+            shell
+            if isinstance(shell, FakeTensor)
+            else FakeTensor(identity.fake_mode, shell, DEVICE)
+        )
+
+    @property
+    def _storage_identity(self) -> torch.Tensor:
+        """By it, libraries that save checkpoints tell which tensors share memory."""
+        root = self._value.root()
+        if root.identity is None:
+            root.identity = torch.empty(1, dtype=torch.uint8, device="cpu")
+        return root.identity
 
     @property
     def data(self) -> torch.Tensor:

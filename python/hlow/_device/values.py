@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import torch
+
     from hlow import _core
     from hlow._device.programs import Node
     from hlow._device.sizes import Type
@@ -43,6 +45,7 @@ class Value:
     buffer: _core.Buffer | None = None
     changed = -1  # The latest step of the current trace to make or write the root.
     error: Error | None = None  # Why the root was never computed.
+    identity: torch.Tensor | None = None
 
     def __init__(self, type: Type) -> None:
         self.type = type
