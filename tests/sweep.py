@@ -202,7 +202,7 @@ def main():
     for job in itertools.chain(kept, run_all(todo, options.jobs)):
         verdict, detail = job.verdict()
         if verdict not in ("absent", "pass"):
-            print(f"{verdict:8}{job.name} {job.dtype} {job.way}: {detail[:600]}", flush=True)
+            print(f"{verdict:12}{job.name} {job.dtype} {job.way}: {detail[:600]}", flush=True)
     summarise(jobs)
     return any(job.verdict()[0] in ("wrong", "crash") for job in jobs)
 

@@ -82,7 +82,8 @@ def compiled(op, samples, invariants, backend="hlow"):
         return [function(*args, **kwargs) for args, kwargs in calls]
 
     torch.compiler.reset()
-    results = torch.compile(run_all, backend=backend, fullgraph=True, dynamic=False)(calls)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        results = torch.compile(run_all, backend=backend, fullgraph=True, dynamic=False)(calls)
     return gradients(results, groups, invariants)
 
 
@@ -128,7 +129,8 @@ def worst(case, samples, differentiate):
 def judge_gradients(name, dtype, way, count):
     """The worst verdict of `count` samples, and what was said of the first that got it."""
     op = OPS[name]
-    case = Case(f"the gradient of {name}", dtype, tolerances(op))
+    # A gradient sums terms of both signs, where two orders of summation are equally good.
+    case = Case(f"the gradient of {name}", dtype, tolerances(op), slack=4)
     # Random OpInfos reseed the generator, which Dynamo cannot trace.
     unseeded = mock.patch.object(common_methods_invocations, "wrapper_set_seed", without_seed)
     with warnings.catch_warnings(action="ignore"), unseeded:

@@ -58,6 +58,7 @@ class Case:
     overrides: dict  # By dtype: (rtol, atol)
     archives: list = dataclasses.field(default_factory=list)  # (file name, samples)
     unexported: int = 0
+    slack: int = 1  # "nearer" allows this many times the error of eager.
 
     def tolerance(self, dtype):
         rtol, atol = map(max, default_tolerances(dtype), self.overrides.get(dtype, (0, 0)))
@@ -84,7 +85,9 @@ def is_nearer(case, actual, expected, precise):
     ours, eagers = (
         (x.to(precise.dtype) - precise).abs().nan_to_num(0, 0) for x in (actual, expected)
     )
-    allowed = (tolerance["atol"] + tolerance["rtol"] * precise.abs()).clamp(min=eagers.max())
+    allowed = (tolerance["atol"] + tolerance["rtol"] * precise.abs()).clamp(
+        min=case.slack * eagers.max()
+    )
     return bool((agrees | (ours <= allowed)).all())
 
 

@@ -15,6 +15,7 @@ from functorch.compile import min_cut_rematerialization_partition
 from torch import fx
 from torch._decomp import decomposition_table
 from torch._dynamo.backends.common import aot_autograd
+from torch._higher_order_ops.flex_attention import flex_attention, sdpa_dense
 from torch._ops import OpOverload
 from torch.utils.checkpoint import CheckpointPolicy
 
@@ -36,6 +37,15 @@ def _decompositions() -> dict[OpOverload, Callable[..., Any]]:
         for op, function in decomposition_table.items()
         if isinstance(op, OpOverload) and not _core.op_supported(str(op))
     }
+
+
+def _expand_flex_attention(module: fx.GraphModule) -> None:
+    """PyTorch's plain form of it is traced instead, which also gives its gradient."""
+    for each in module.modules():
+        if isinstance(each, fx.GraphModule):
+            for node in each.graph.find_nodes(op="call_function", target=flex_attention):
+                node.target = sdpa_dense
+                each.recompile()
 
 
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
@@ -74,6 +84,7 @@ def backend(
     chosen = Options.read(mode, options or {}, examples)
     compiled: Callable[..., Any] = module.forward  # The device records it like any other code.
     if not _is_on_device(module):
+        _expand_flex_attention(module)
         compiled = aot_autograd(
             inference_compiler=_compiler(chosen),
             fw_compiler=_compiler(dataclasses.replace(chosen, weights=None)),

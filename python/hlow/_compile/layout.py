@@ -36,6 +36,32 @@ def memory_order(example: Any) -> Order | None:
     return sorted(range(example.dim()), key=lambda dim: (-strides[dim], dim not in long))
 
 
+def fills_storage(example: torch.Tensor) -> bool:
+    """Whether its elements start at the storage's first, and leave no gaps."""
+    dims = sorted(zip(map(_typical, example.stride()), map(_typical, example.shape), strict=True))
+    count = 1
+    for stride, size in dims:
+        if size != 1 and stride != count:
+            return any(size == 0 for _, size in dims)
+        count *= size
+    return _typical(example.storage_offset()) == 0
+
+
+def has_fixed_gaps(example: Any) -> bool:
+    """Whether a result is worth the copy that `with_gaps` takes."""
+    if not isinstance(example, torch.Tensor) or fills_storage(example):
+        return False
+    sizes = (*example.shape, *example.stride(), example.storage_offset())
+    return all(isinstance(size, int) for size in sizes) and 0 not in example.stride()
+
+
+def with_gaps(tensor: torch.Tensor, strides: Sequence[int], offset: int) -> torch.Tensor:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
+    return (
+        tensor.new_zeros(offset + last + 1).as_strided_(tensor.shape, strides, offset).copy_(tensor)
+    )
+
+
 def inverse(order: Order) -> Order:
     return sorted(range(len(order)), key=order.__getitem__)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
+from torch._ops import OperatorBase, OpOverload
 from torch.utils import _pytree
 
 from hlow import _core, _fx
@@ -68,8 +68,12 @@ def calls_in(module: fx.GraphModule, node: fx.Node) -> Iterator[fx.Node]:
 
 def operator_of(node: fx.Node) -> str:
     """The name of the operator that does the work, which some higher-order ones only wrap."""
-    wrapped = [arg for arg in node.args[:2] if isinstance(arg, OpOverload)]
+    wrapped = [arg for arg in node.args[:2] if isinstance(arg, OperatorBase)]
     return _fx.operator_name(wrapped[0] if wrapped else node.target)
+
+
+def is_print(node: fx.Node) -> bool:
+    return operator_of(node) in ("aten._print.default", "higher_order.print")
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

@@ -52,6 +52,11 @@ class _Program:
                 result = _permuted(self._graph, result, order)
                 self._restore.append((index, layout.inverse(order)))
             self._graph.output(result)
+        self._gaps = [
+            (index, each.stride(), each.storage_offset())
+            for index, each in enumerate(examples)
+            if layout.has_fixed_gaps(each)
+        ]
         self._elsewhere = [
             (index, each.device)
             for index, each in enumerate(examples)
@@ -126,6 +131,8 @@ class _Program:
             layout.permute_in_place(results[index], order)
         for index, device in self._elsewhere:
             results[index] = results[index].to(device)
+        for index, strides, offset in self._gaps:
+            results[index] = layout.with_gaps(results[index], strides, offset)
         return results
 
     def _run(self, data: list[_core.Datum]) -> list[Any]:

@@ -20,7 +20,7 @@ import torch
 from torch import fx
 
 from hlow import _metrics
-from hlow._compile import nodes
+from hlow._compile import layout, nodes
 from hlow._compile.options import Options
 from hlow._compile.segment import Refusal, Segment
 
@@ -36,6 +36,7 @@ def _bypass_tokens(graph: fx.Graph) -> None:
             if user.target is operator.getitem and user.args[1] == 0:
                 user.replace_all_uses_with(node.all_input_nodes[0])
                 graph.erase_node(user)
+        node.update_arg(0, None)
 
 
 def _copy(graph: fx.Graph, node: fx.Node, copies: dict[fx.Node, fx.Node]) -> fx.Node:
@@ -50,7 +51,7 @@ class _Splitter:
         self._module = module
         self._options = options
         self._refused = refused
-        self._steps: list[fx.Node | list[fx.Node]] = []  # A list is a segment's nodes.
+        self._steps: list[fx.Node | None] = []  # PyTorch's nodes in order, and None for a segment.
         self._owner: dict[fx.Node, int] = {}  # Nodes that are absent are made where needed.
         self._fallbacks: dict[fx.Node, str] = {}
         for node in module.graph.nodes:
@@ -62,40 +63,41 @@ class _Splitter:
         source = nodes.producer(node)
         if source is not node:
             if source in self._owner:
-                self._assign(node, self._owner[source])
+                self._owner[node] = self._owner[source]
         elif node.op == "get_attr":
             # A literal can be part of a program. Any other tensor may change between calls.
             literal = all(user.target is aten.lift_fresh_copy.default for user in node.users)
             if not literal and not isinstance(nodes.attribute(self._module, node), fx.GraphModule):
-                self._assign(node, _PYTORCH)
-        elif node.op != "call_function" or nodes.is_write(node) or self._is_for_pytorch(node):
-            self._assign(node, _PYTORCH)
+                self._owner[node] = _PYTORCH
+        elif node.op != "call_function" or nodes.is_write(node) or nodes.is_print(node):
+            self._give_pytorch(node)
         elif missing := self._missing_operator(node):
             if nodes.tensors_around(node):  # Arithmetic on Python numbers is Python's own work.
                 self._fallbacks[node] = missing
-            self._assign(node, _PYTORCH)
+            self._give_pytorch(node)
+        elif node.target is aten.as_strided.default:
+            self._place_as_strided(node)
         elif not nodes.is_view(node):
-            if not self._steps or not isinstance(self._steps[-1], list):
-                self._steps.append([])
-            self._assign(node, len(self._steps) - 1)
+            self._give_hlow(node)
 
-    def _assign(self, node: fx.Node, owner: int) -> None:
-        self._owner[node] = owner
-        step = self._steps[owner] if owner != _PYTORCH else None
-        if isinstance(step, list):
-            step.append(node)
-        elif (node.op != "get_attr" and nodes.producer(node) is node and not nodes.is_view(node)) or node in self._fallbacks:
-            self._steps.append(node)
+    def _place_as_strided(self, node: fx.Node) -> None:
+        """It sees the whole storage, of which only a tensor's own elements cross."""
+        base = node
+        while base not in self._owner and base.all_input_nodes:
+            base = base.all_input_nodes[0]
+        if self._owner.get(base) == _PYTORCH:
+            self._owner[node] = _PYTORCH
+        elif not layout.fills_storage(nodes.example(base)):
+            self._give_hlow(node)
 
-    def _is_for_pytorch(self, node: fx.Node) -> bool:
-        if node.target is aten.as_strided.default:
-            # It may reach elements of an input's storage that are not the input's.
-            return self._owner.get(self._base(node)) == _PYTORCH
-        return nodes.operator_of(node) == str(aten._print.default)
+    def _give_pytorch(self, node: fx.Node) -> None:
+        self._owner[node] = _PYTORCH
+        self._steps.append(node)
 
-    def _base(self, node: fx.Node) -> fx.Node:
-        node = node.all_input_nodes[0]
-        return node if node in self._owner or not node.all_input_nodes else self._base(node)
+    def _give_hlow(self, node: fx.Node) -> None:
+        if not self._steps or self._steps[-1] is not None:
+            self._steps.append(None)
+        self._owner[node] = len(self._steps) - 1
 
     def _missing_operator(self, node: fx.Node) -> str | None:
         calls = nodes.calls_in(self._module, node)
@@ -138,9 +140,10 @@ class _Splitter:
                     graph.call_function(_metrics.note_fallback, (self._fallbacks[step],))
                 _copy(graph, step, copies)
                 continue
-            inputs, outputs = list(needs[number]), [node for node in step if node in handed]
+            body = [node for node, owner in self._owner.items() if owner == number]
+            inputs, outputs = list(needs[number]), [node for node in body if node in handed]
             operands = tuple(_copy(graph, node, copies) for node in inputs)
-            call = graph.call_function(self._segment(step, inputs, outputs), operands)
+            call = graph.call_function(self._segment(body, inputs, outputs), operands)
             for index, node in enumerate(outputs):
                 copies[node] = graph.call_function(operator.getitem, (call, index))
         return fx.GraphModule(self._module, graph).forward

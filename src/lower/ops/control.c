@@ -142,8 +142,8 @@ static Args with_test(Call *c, Args carried, Args extra) {
   return joined(c, (Args){&first, 1}, carried);
 }
 
-// while_loop(test, body, carried, extra)
-static Value while_loop(Call *c) {
+// while_loop(test, body, carried, extra). Gives how many rounds it took.
+static Value run_while(Call *c) {
   Flow flow = {c};
   Args carried = captured(c, "2"), extra = captured(c, "3");
   trial(&flow, "0", joined(c, carried, extra));
@@ -151,12 +151,19 @@ static Value while_loop(Call *c) {
     return invalid(c, "a loop's body must give one result for each carried value");
   Args models = with_test(c, carried, extra);
   Values initial = pack(&flow, models);
+  int rounds = VEC_PUSH(c->b->arena, initial, ir_int(c->b, HLOW_INT64, 0));
   Loop loop = ir_while(initial.at, initial.count);
   ir_do(&loop, loop.state[0]);
   Args now = part(unpack(&flow, models, loop.state), 1, models.count);
   Values next = pack(&flow, with_test(c, run(c, "1", joined(c, now, extra)), extra));
+  VEC_PUSH(c->b->arena, next, ir_offset(loop.state[rounds], 1));
   ir_end_while(&loop, failed(c) ? loop.state : next.at);
   c->results = part(unpack(&flow, models, loop.state), 1, models.count);
+  return loop.state[rounds];
+}
+
+static Value while_loop(Call *c) {
+  run_while(c);
   return no_result(c);
 }
 
@@ -167,16 +174,15 @@ static Args rows_at(Call *c, Args xs, Value index) {
   return rows;
 }
 
-// Runs subgraph 0 on (carry, a row of each of xs, extra), for a new carry and a row of each output.
+// Runs `body` on (carry, a row of each of xs, extra), for a new carry and a row of each output.
 // With `emits_carry` the carry is that row too. Gives the last carry and then the outputs.
-static Args scan_rows(Call *c, Args carry, Args xs, Args extra, bool emits_carry) {
+static Args repeat(Call *c, const char *body, Size length, Args carry, Args xs, Args extra,
+                   bool emits_carry) {
   Flow flow = {c};
-  Size length = xs.count ? tensor_dim(to_alias(c, xs.at), 0) : size_of(0);
   Args first = rows_at(c, xs, ir_int(c->b, HLOW_INT64, 0));
-  Args given = trial(&flow, "0", joined(c, joined(c, carry, first), extra)), models = carry;
+  Args given = trial(&flow, body, joined(c, joined(c, carry, first), extra)), models = carry;
   int skipped = emits_carry ? 0 : carry.count, outputs = given.count - skipped;
-  if (!xs.count || given.count < carry.count)
-    invalid(c, "a scan needs rows, and must give a carry");
+  if (given.count < carry.count) invalid(c, "a scan must give a carry");
   if (failed(c)) return (Args){0};
   for (int i = skipped; i < given.count; i++) {
     const Tensor *row = to_alias(c, &given.at[i]);
@@ -190,7 +196,7 @@ static Args scan_rows(Call *c, Args carry, Args xs, Args extra, bool emits_carry
   Loop loop = ir_for(length, initial.at, initial.count);
   Args state = unpack(&flow, models, loop.state);
   Args now = joined(c, part(state, 0, carry.count), rows_at(c, xs, loop.index));
-  given = run(c, "0", joined(c, now, extra));
+  given = run(c, body, joined(c, now, extra));
   for (int i = 0; i < carry.count && !failed(c); i++) state.at[i] = given.at[i];
   for (int i = 0; i < outputs && !failed(c); i++) {
     Arg *all = &state.at[carry.count + i];
@@ -199,6 +205,28 @@ static Args scan_rows(Call *c, Args carry, Args xs, Args extra, bool emits_carry
   }
   ir_end_for(&loop, pack(&flow, state).at);
   return unpack(&flow, models, loop.state);
+}
+
+static Args scan_rows(Call *c, Args carry, Args xs, Args extra, bool emits_carry) {
+  if (!xs.count) invalid(c, "a scan needs rows");
+  Size length = xs.count ? tensor_dim(to_alias(c, xs.at), 0) : size_of(0);
+  return repeat(c, "0", length, carry, xs, extra, emits_carry);
+}
+
+// What autograd runs: a while_loop that keeps each round's values, or else the first ones. It runs
+// twice with the same random numbers, as their number must be known before they can be stored.
+static Value stacking_while_loop(Call *c) {
+  Pending before = effects_pending(c);
+  Size rounds = size_from(c, run_while(c));
+  Pending after = effects_pending(c);
+  effects_restore(c, (Pending){{after.at[0], after.at[1], before.at[2]}});
+  Args carried = captured(c, "2");
+  Args all = repeat(c, "1", rounds, carried, (Args){0}, captured(c, "3"), true);
+  c->results = (Args){0};
+  for (int i = 0; i < carried.count && !failed(c); i++)
+    result(c, size_is(rounds, 0) ? ir_unsqueeze(value_of(c, &carried.at[i]), 0)
+                                 : to_tensor(c, &all.at[carried.count + i]));
+  return no_result(c);
 }
 
 // scan(combine, initial, xs, extra)
@@ -236,6 +264,7 @@ static Value associative_scan(Call *c) {
 const Op control_ops[] = {
     {"higher_order.cond", cond},
     {"higher_order.while_loop", while_loop},
+    {"higher_order.while_loop_stack_output", stacking_while_loop},
     {"higher_order.scan", scan},
     {"higher_order.map_impl", map},
     {"higher_order.associative_scan", associative_scan},

@@ -182,6 +182,9 @@ static Value distances_backward(Value grad, Value x, Value y, Value lengths, dou
 }
 
 static Value cdist_backward(Call *c) {
+  // With no pairs, PyTorch does not broadcast the batch.
+  if (ir_is_empty(arg_tensor(c, "cdist")) || ir_is_empty(arg_tensor(c, "x1")))
+    return ir_full_like(arg_tensor(c, "x1"), 0);
   return distances_backward(arg_tensor(c, "0"), arg_tensor(c, "x1"), arg_tensor(c, "x2"),
                             arg_tensor(c, "cdist"), arg_float(c, "p"));
 }

@@ -161,17 +161,21 @@ static Value layers(Call *c) {
   return has_cell ? result(c, ir_stack(cs, count, 0)) : no_result(c);
 }
 
-// One direction of one LSTM layer. Its input is time-major whatever `batch_first` says.
-static Value mkldnn_layer(Call *c) {
+// oneDNN's operators take an input, four weights, and the two parts of the state.
+static Weights mkldnn_weights(Call *c) {
   enum { MKLDNN_LSTM = 2 };
   if (arg_int(c, "mode") != MKLDNN_LSTM || arg_list(c, "batch_sizes").count)
-    return unsupported(c, "a oneDNN layer other than an LSTM over sequences of one length");
-  Value x = arg_tensor(c, "input"), h = arg_tensor(c, "hx_"), cell = arg_tensor(c, "cx_");
+    unsupported(c, "a oneDNN layer other than an LSTM over sequences of one length");
   Value none = ir_absent(c->b);
   bool biased = arg_bool(c, "has_biases");
-  Weights w = {arg_tensor(c, "weight0"), arg_tensor(c, "weight1"),
-               biased ? arg_tensor(c, "weight2") : none, biased ? arg_tensor(c, "weight3") : none,
-               none};
+  return (Weights){arg_tensor(c, "1"), arg_tensor(c, "2"), biased ? arg_tensor(c, "3") : none,
+                   biased ? arg_tensor(c, "4") : none, none};
+}
+
+// One direction of one LSTM layer. Its input is time-major whatever `batch_first` says.
+static Value mkldnn_layer(Call *c) {
+  Weights w = mkldnn_weights(c);
+  Value x = arg_tensor(c, "input"), h = arg_tensor(c, "hx_"), cell = arg_tensor(c, "cx_");
   Shape shape = SHAPE(ir_dim(x, 1), arg_size(c, "hidden_size"));
   State state = {ir_reshape(h, shape), ir_reshape(cell, shape)};
   Value y = run_layer(c, &w, x, &state, arg_bool(c, "reverse"));
@@ -254,6 +258,59 @@ static Value fused_gru_cell_backward(Call *c) {
                            bias_gradient(c, from_hidden)));
 }
 
+// ---- The gradient of oneDNN's layer, over tensors in the order in which it visits the steps
+
+static Value in_order(Call *c, Value x) {
+  return arg_bool(c, "reverse") ? ir_reverse(x, AXES(0)) : x;
+}
+
+// The cell before each step, and after the last.
+static Value all_cells(Value sums, Value first) {
+  Size steps = ir_dim(sums, 0);
+  Value blank = ir_broadcast(first, shape_insert(ir_shape(first), 0, size_add(steps, 1)));
+  Loop loop = ir_for(steps, &blank, 1);
+  State next = lstm_step(activated(ir_take(sums, 0, loop.index), ir_dim(first, 1)),
+                         ir_take(loop.state[0], 0, loop.index));
+  Value cells =
+      ir_dynamic_update_dim(loop.state[0], ir_unsqueeze(next.c, 0), 0, ir_offset(loop.index, 1));
+  ir_end_for(&loop, &cells);
+  return loop.state[0];
+}
+
+// Takes the gradient of the last state. Gives that of all sums, and leaves the first state's.
+static Value back_through_time(Value sums, Value cells, Value hidden, Value dy, State *grad) {
+  Size steps = ir_dim(sums, 0);
+  Loop loop = ir_for(steps, VALUES(ir_full_like(sums, 0), grad->h, grad->c));
+  Value t = ir_sub(ir_size(sums.b, HLOW_INT64, size_sub(steps, 1)), loop.index);
+  State now = {ir_add(loop.state[1], ir_take(dy, 0, t)), loop.state[2]};
+  Value row = lstm_step_backward(activated(ir_take(sums, 0, t), ir_dim(cells, 2)),
+                                 ir_take(cells, 0, t), ir_take(cells, 0, ir_offset(t, 1)), &now);
+  ir_end_for(&loop, (Value[]){ir_dynamic_update_dim(loop.state[0], ir_unsqueeze(row, 0), 0, t),
+                              ir_matmul(row, hidden), now.c});
+  *grad = (State){loop.state[1], loop.state[2]};
+  return loop.state[0];
+}
+
+// The workspace is empty, so the gates are computed again from the outputs. Gradients are float32.
+static Value mkldnn_layer_backward(Call *c) {
+  c->dtype = c->compute;
+  Weights w = mkldnn_weights(c);
+  Value x = in_order(c, arg_tensor(c, "input")), y = in_order(c, arg_tensor(c, "output"));
+  Value h = arg_tensor(c, "5"), cell = arg_tensor(c, "6");
+  Shape shape = SHAPE(ir_dim(y, 1), ir_dim(y, 2));
+  Value hs = ir_concat(VALUES(ir_unsqueeze(ir_reshape(h, shape), 0), y), 0);
+  hs = ir_narrow(hs, 0, size_of(0), ir_dim(y, 0));
+  Value sums = ir_add(linear(c, x, w.input, w.input_bias), linear(c, hs, w.hidden, w.hidden_bias));
+  Value first = ir_reshape(cell, shape), dy = in_order(c, gradient_or_zeros(c, "grad_output", y));
+  State grad = {gradient_or_zeros(c, "grad_hy", first), gradient_or_zeros(c, "grad_cy", first)};
+  Value ds = back_through_time(sums, all_cells(sums, first), w.hidden, dy, &grad);
+  DotDims all_steps = {.lhs_contract = AXES(0, 1), .rhs_contract = AXES(0, 1)};
+  Value bias = ir_reduce(ds, AXES(0, 1), &SUM);
+  return results(c, VALUES(in_order(c, ir_matmul(ds, w.input)), ir_dot(ds, x, all_steps),
+                           ir_dot(ds, hs, all_steps), bias, bias, ir_reshape(grad.h, ir_shape(h)),
+                           ir_reshape(grad.c, ir_shape(cell))));
+}
+
 const Op recurrent_ops[] = {
     {"aten.rnn_tanh.input", layers, .accepts = INEXACT, .variant = RNN_TANH},
     {"aten.rnn_relu.input", layers, .accepts = FLOATS, .variant = RNN_RELU},
@@ -264,6 +321,8 @@ const Op recurrent_ops[] = {
     {"aten.lstm_cell.default", one_step, .accepts = INEXACT, .variant = LSTM},
     {"aten.gru_cell.default", one_step, .accepts = INEXACT, .variant = GRU},
     {"aten.mkldnn_rnn_layer.default", mkldnn_layer, .accepts = FLOATS, .variant = LSTM},
+    {"aten.mkldnn_rnn_layer_backward.default", mkldnn_layer_backward, PROMOTE_FIRST, FLOATS,
+     "input weight1 weight2 weight3 weight4 hx_ cx_tmp output"},
     {"aten._thnn_fused_lstm_cell.default", fused_lstm_cell, PROMOTE_SAME, FLOATS},
     {"aten._thnn_fused_lstm_cell_backward_impl.default", fused_lstm_cell_backward, PROMOTE_SAME,
      FLOATS},
