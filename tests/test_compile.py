@@ -188,13 +188,23 @@ def test_buckets_bound_the_number_of_programs():
 
 def test_numbers_that_change_compile_nothing():
     def function(x, step, rate):
-        return x * rate + (step + 1) // 2
+        return torch.add(x * rate, x.sin(), alpha=1 - rate) + (step + 1) // 2
 
     run = compiled(function)
     for step in range(2, 7):
         before = compilations()
-        matches_when_compiled(function, randn(3), step, step / 7, run=run)
+        matches_when_compiled(function, leaf(3), step, step / 7, run=run)
         assert step < 4 or compilations() == before
+
+
+def test_a_float_that_decides_a_branch_or_a_size():
+    def function(x, f):
+        y = x.norm(f) if f > 1 else F.dropout(x, f, training=False).clamp(max=f)
+        return y, x[: int(f * 2)], F.layer_norm(x, x.shape, eps=f)
+
+    run = compiled(function)
+    for f in (0.25, 0.5, 0.75, 1.5):
+        matches_when_compiled(function, randn(4), f, run=run)
 
 
 def test_sizes_that_depend_on_data():

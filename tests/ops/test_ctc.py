@@ -21,3 +21,13 @@ JOINED = torch.tensor([1, 1, 2, 3, 3, 0])
 )
 def test_ctc_loss(op, args):
     unexportable_matches_eager(op, randn(6, 4, 5).log_softmax(2), *args)
+
+
+@pytest.mark.parametrize(
+    ("targets", "blank", "zero_infinity"), [(PADDED, 0, False), (JOINED, 4, True)]
+)
+def test_gradient(targets, blank, zero_infinity):
+    args = randn(6, 4, 5).log_softmax(2), targets, INPUTS, LENGTHS
+    saved = aten._ctc_loss(*args, blank, zero_infinity)
+    backward = aten._ctc_loss_backward.default
+    unexportable_matches_eager(backward, randn(4), *args, *saved, blank, zero_infinity)

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from functorch.compile import min_cut_rematerialization_partition
@@ -48,6 +50,16 @@ def _expand_flex_attention(module: fx.GraphModule) -> None:
                 each.recompile()
 
 
+def _floats_left_symbolic() -> AbstractContextManager[Any]:
+    """hlow takes a float as an argument wherever an operator does.
+
+    PyTorch's pass turns floats into tensors for a few operators, and otherwise has Dynamo trace
+    again for each value, such as each learning rate. No setting turns it off for one backend.
+    """
+    name = "torch._functorch._aot_autograd.graph_compile.tensorify_python_scalars"
+    return mock.patch(name, lambda *_: None)
+
+
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     # A checkpoint would replay PyTorch's generator to draw the same numbers again, but hlow's come
     # from one seed for each call. So they are saved.
@@ -85,12 +97,14 @@ def backend(
     compiled: Callable[..., Any] = module.forward  # The device records it like any other code.
     if not _is_on_device(module):
         _expand_flex_attention(module)
-        compiled = aot_autograd(
+        compile_ = aot_autograd(
             inference_compiler=_compiler(chosen),
             fw_compiler=_compiler(dataclasses.replace(chosen, weights=None)),
             partition_fn=_partition,
             decompositions=_decompositions(),
             keep_inference_input_mutations=True,
-        )(module, examples)
+        )
+        with _floats_left_symbolic():
+            compiled = compile_(module, examples)
     explain.note_retracing()
     return compiled

@@ -60,6 +60,14 @@ static Args trial(Flow *flow, const char *subgraph, Args args) {
   return results;
 }
 
+// For the trial of a loop. A constant in its first round may pass a check that later rounds need.
+static Args disguised(Call *c, Args args) {
+  args = joined(c, args, (Args){0});
+  for (Arg *arg = args.at; arg < args.at + args.count; arg++)
+    *arg = like(arg, ir_barrier(value_of(c, arg)));
+  return args;
+}
+
 // The values of `args`, and then the effects so far.
 static Values pack(const Flow *flow, Args args) {
   Call *c = flow->c;
@@ -146,8 +154,9 @@ static Args with_test(Call *c, Args carried, Args extra) {
 static Value run_while(Call *c) {
   Flow flow = {c};
   Args carried = captured(c, "2"), extra = captured(c, "3");
-  trial(&flow, "0", joined(c, carried, extra));
-  if (trial(&flow, "1", joined(c, carried, extra)).count != carried.count)
+  Args any_round = joined(c, disguised(c, carried), extra);
+  trial(&flow, "0", any_round);
+  if (trial(&flow, "1", any_round).count != carried.count)
     return invalid(c, "a loop's body must give one result for each carried value");
   Args models = with_test(c, carried, extra);
   Values initial = pack(&flow, models);
@@ -180,7 +189,8 @@ static Args repeat(Call *c, const char *body, Size length, Args carry, Args xs, 
                    bool emits_carry) {
   Flow flow = {c};
   Args first = rows_at(c, xs, ir_int(c->b, HLOW_INT64, 0));
-  Args given = trial(&flow, body, joined(c, joined(c, carry, first), extra)), models = carry;
+  Args given = trial(&flow, body, joined(c, disguised(c, joined(c, carry, first)), extra)),
+       models = carry;
   int skipped = emits_carry ? 0 : carry.count, outputs = given.count - skipped;
   if (given.count < carry.count) invalid(c, "a scan must give a carry");
   if (failed(c)) return (Args){0};

@@ -157,6 +157,12 @@ static Value with_scalars_in_tensor(Call *c) {
   return renamed(c);
 }
 
+// a * b + c, which Dynamo writes for an optimizer's `alpha` or `value` that is a tensor.
+static Value multiply_add(Call *c) {
+  return aten(c, "aten.addcmul.default",
+              ARGS(*arg_named(c, "2"), *arg_named(c, "0"), *arg_named(c, "1")));
+}
+
 #define OPTIMIZER(names, ...)                               \
   {                                                         \
     names, step, .data = &(const Optimizer) { __VA_ARGS__ } \
@@ -170,6 +176,7 @@ const Op optimizer_ops[] = {
     OPTIMIZER("aten._fused_adamw.default aten._fused_adamw.tensor_lr", adamw, 5),
     {"aten._amp_foreach_non_finite_check_and_unscale.default", unscale},
     {"aten._amp_update_scale.default", update_scale},
+    {"prims.fma.default", multiply_add},
     {"aten._foreach_maximum.Scalar", renamed, .data = "aten._foreach_clamp_min.Scalar"},
     {"aten._foreach_maximum.ScalarList", renamed, .data = "aten._foreach_clamp_min.ScalarList"},
     {"aten._foreach_minimum.Scalar", renamed, .data = "aten._foreach_clamp_max.Scalar"},

@@ -80,6 +80,20 @@ static Tensor *part_of(Call *c, Tensor *t) { return ((const Part *)c->op->data)-
 
 static Value view_part(Call *c) { return result_alias(c, part_of(c, arg_alias(c, "0"))); }
 
+// Inside a loop, an index that depends on data cannot be read to make a view. A copy will do as
+// long as neither tensor is written, which `by_sizes` refuses.
+static Value select_part(Call *c) {
+  Value index = arg_number(c, "index");
+  if (c->b->scope == c->b->top || ir_is(index, IR_CONSTANT) || ir_is(index, IR_SIZE))
+    return view_part(c);
+  Tensor *t = arg_alias(c, "self");
+  int dim = existing_dim(c, t);
+  index = checked_index(c, index, tensor_dim(t, dim), true);
+  Tensor *copy = tensor_dense(ir_take(tensor_read(t), dim, index));
+  t->storage->by_sizes = copy->storage->by_sizes = true;
+  return result_alias(c, copy);
+}
+
 // The copy lies in memory as the original does, which a later as_strided relies on.
 static Value scatter_part(Call *c) {
   Tensor *self = arg_alias(c, "self");
@@ -110,7 +124,7 @@ static Value unfold_backward(Call *c) {
 const Op part_ops[] = {
     {"aten.slice.Tensor", view_part, .data = &SLICE},
     {"aten.narrow.default aten.narrow.Tensor", view_part, .data = &NARROW},
-    {"aten.select.int", view_part, .data = &SELECT},
+    {"aten.select.int", select_part, .data = &SELECT},
     {"aten.diagonal.default aten.linalg_diagonal.default", view_part, .data = &DIAGONAL},
     {"aten.unfold.default", view_part, .data = &UNFOLD},
     {"aten.slice_scatter.default", scatter_part, .data = &SLICE},
