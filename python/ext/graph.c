@@ -200,16 +200,34 @@ static PyObject *get_tree(PyObject *self, PyObject *args) {
   return wrap_string(hlow_graph_tree(handle_pointer(self), side));
 }
 
+static PyObject *describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  hlow_text *text;
+  if (!SUCCEEDED_WITHOUT_GIL(hlow_graph_describe(handle_pointer(self), &text))) return NULL;
+  PyObject *string = wrap_string(hlow_text_data(text));
+  hlow_text_free(text);
+  return string;
+}
+
 static PyMethodDef methods[] = {
-    {"value", add_value, METH_VARARGS},   {"bound", add_bound, METH_VARARGS},
-    {"guard", add_guard, METH_VARARGS},   {"input", add_input, METH_VARARGS},
-    {"weight", add_weight, METH_VARARGS}, {"node", add_node, METH_VARARGS},
-    {"output", add_output, METH_O},       {"write_back", add_write_back, METH_VARARGS},
-    {"set_tree", set_tree, METH_VARARGS}, {"begin_block", begin_block, METH_O},
-    {"end_block", end_block, METH_O},     {"finish", finish, METH_NOARGS},
-    {"ports", get_ports, METH_VARARGS},   {"tree", get_tree, METH_VARARGS},
-    {"lower", graph_lower, METH_O},       {"signature", graph_signature, METH_O},
-    {"save", graph_save, METH_VARARGS},   {0},
+    {"value", add_value, METH_VARARGS},
+    {"bound", add_bound, METH_VARARGS},
+    {"guard", add_guard, METH_VARARGS},
+    {"input", add_input, METH_VARARGS},
+    {"weight", add_weight, METH_VARARGS},
+    {"node", add_node, METH_VARARGS},
+    {"output", add_output, METH_O},
+    {"write_back", add_write_back, METH_VARARGS},
+    {"set_tree", set_tree, METH_VARARGS},
+    {"begin_block", begin_block, METH_O},
+    {"end_block", end_block, METH_O},
+    {"finish", finish, METH_NOARGS},
+    {"ports", get_ports, METH_VARARGS},
+    {"tree", get_tree, METH_VARARGS},
+    {"describe", describe, METH_NOARGS},
+    {"lower", graph_lower, METH_O},
+    {"signature", graph_signature, METH_O},
+    {"save", graph_save, METH_VARARGS},
+    {0},
 };
 
 PyType_Slot graph_slots[] = {{Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, methods}, {0}};

@@ -8,7 +8,7 @@ from hlow._core import VERSION as _VERSION
 from hlow._device import device, stablehlo, sync
 from hlow._error import Error
 from hlow._metrics import metrics
-from hlow._program import Program, export, load
+from hlow._program import Program, export, load, to_jax
 from hlow.check import check
 
 __all__ = [
@@ -22,5 +22,6 @@ __all__ = [
     "metrics",
     "stablehlo",
     "sync",
+    "to_jax",
 ]
 __version__: str = _VERSION

@@ -14,7 +14,6 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
-from torch.utils import _pytree
 
 from hlow import _core, _fx, _torch, _tree
 from hlow._error import Error
@@ -186,8 +185,6 @@ def to_graph(program: ExportedProgram, default_dtype: torch.dtype | None = None)
     inputs = _add_inputs(program, graph, nodes)
     _add_outputs(program, graph, inputs, nodes.convert(program.graph_module, inputs))
     for side, spec in zip((_core.INPUTS, _core.OUTPUTS), program.call_spec, strict=True):
-        # A class that has no serialized name still works here, where Program holds the class.
-        with contextlib.suppress(NotImplementedError, TypeError):
-            graph.set_tree(side, _pytree.treespec_dumps(spec))
+        graph.set_tree(side, _tree.to_json(spec))
     graph.finish()
     return graph

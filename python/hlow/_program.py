@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import torch
     from torch.export import ExportedProgram
 
+    from hlow._jax import JaxFunction
+
 
 @functools.cache
 def _import_torch_arrays() -> ModuleType:
@@ -262,3 +264,19 @@ def export(
     settings = _Settings(plugin, shapes, buckets)
     exported = _export.trace(module, args, kwargs, dynamic_shapes)
     return _load_exported(exported, settings, torch.get_default_dtype())
+
+
+def to_jax(program: Program) -> JaxFunction:
+    """The program, with its weights as they are now, as a function that works under `jax.jit`.
+
+    `f(*args, **kwargs)` gives the outputs. `f.apply(f.state, *args, **kwargs)` takes the weights as
+    an argument, and gives the outputs and the new state.
+    """
+    if not isinstance(program, Program):
+        raise Error(f"hlow.to_jax takes an hlow.Program, not a {type(program).__name__}")
+    try:
+        from hlow._jax import JaxFunction
+    except ImportError as error:
+        message = f"hlow.to_jax needs JAX: pip install 'hlow[jax]' ({error})"
+        raise Error(message, "unsupported") from None
+    return JaxFunction(program)

@@ -5,6 +5,7 @@ archive names.
 """
 
 import collections
+import contextlib
 import enum
 import functools
 import json
@@ -124,11 +125,14 @@ def _pytree() -> Any:
 # ---- Making a tree
 
 
+def _children(spec: Any) -> Any:
+    return spec.children() if hasattr(spec, "children") else spec.children_specs
+
+
 def from_spec(spec: Any) -> Tree:
     if spec.is_leaf():
         return None
-    children = spec.children() if hasattr(spec, "children") else spec.children_specs
-    return _container(spec.type, spec.context, [from_spec(child) for child in children])
+    return _container(spec.type, spec.context, [from_spec(child) for child in _children(spec)])
 
 
 def flat(count: int) -> Container:
@@ -163,13 +167,16 @@ def _from_node(node: dict[str, Any]) -> Tree:
     if name == "collections.defaultdict":
         return _mapping([_key(key) for key in context["dict_context"]], children, dict)
 
-    classes = _pytree().SERIALIZED_TYPE_TO_PYTHON_TYPE if _pytree() else {}
+    registered = _pytree().SUPPORTED_SERIALIZED_TYPES if _pytree() else {}
+    classes = {_serialized_name(kind): kind for kind in registered}
     if name == "collections.namedtuple":
         known = classes.get(context)
+        if not known and len(node.get("fields", ())) == len(children) > 0:
+            known = collections.namedtuple(context.rpartition(".")[2], node["fields"], rename=True)
         return _sequence(tuple, children, known._make if known else tuple)
     if name not in classes:
         return _stand_in(context, children)
-    read = _pytree().SUPPORTED_SERIALIZED_TYPES[classes[name]].from_dumpable_context or json.loads
+    read = registered[classes[name]].from_dumpable_context or json.loads
     return _registered(classes[name], read(context), children)
 
 
@@ -198,3 +205,29 @@ def _stand_in(context: Any, children: list[Tree]) -> Container:
     if named and len(names) == len(children):
         return _mapping(names, children, dict)
     return _sequence(tuple, children, tuple)
+
+
+# ---- Writing a tree
+
+
+def _serialized_name(kind: type) -> str:
+    entry = _pytree().SUPPORTED_SERIALIZED_TYPES.get(kind)
+    if entry and entry.serialized_type_name != _pytree().NO_SERIALIZED_TYPE_NAME_FOUND:
+        return str(entry.serialized_type_name)
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _to_node(spec: Any) -> dict[str, Any]:
+    with contextlib.suppress(NotImplementedError, TypeError):
+        return dict(json.loads(_pytree().treespec_dumps(spec))[1])
+    node = {"type": _serialized_name(spec.type), "children_spec": [*map(_to_node, _children(spec))]}
+    if spec.type is collections.namedtuple:
+        return node | {"context": _serialized_name(spec.context), "fields": spec.context._fields}
+    write = _pytree().SUPPORTED_SERIALIZED_TYPES[spec.type].to_dumpable_context
+    context = write(spec.context) if write else json.dumps(spec.context, default=repr)
+    return node | {"context": context}
+
+
+def to_json(spec: Any) -> str:
+    """As treespec_dumps, but a class with no serialized name goes by its own."""
+    return json.dumps([1, _to_node(spec)])

@@ -37,7 +37,8 @@ static void winner(const Value *a, const Value *b, Value *out, const void *conte
 // The winning element along `dim`, and its position.
 static Value compete(Value x, int dim, const Contest *contest) {
   Value pairs[] = {x, ir_iota(x.b, HLOW_INT64, ir_shape(x), dim)};
-  Value loser[] = {contest->monoid->identity(x.b, ir_dtype(x)), ir_highest(x.b, HLOW_INT64)};
+  Value past_last = ir_int(x.b, HLOW_INT64, size_range(ir_dim(x, dim)).max);
+  Value loser[] = {contest->monoid->identity(x.b, ir_dtype(x)), past_last};
   return ir_reduce_many(pairs, AXES(dim), &(Reducer){2, loser, winner, contest});
 }
 

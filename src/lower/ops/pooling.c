@@ -56,7 +56,9 @@ static void keep_largest(const Value *a, const Value *b, Value *out, const void 
 }
 
 Reducer largest_with_position(Value x) {
-  Value identities[] = {ir_lowest(x.b, ir_dtype(x)), ir_highest(x.b, HLOW_INT64)};
+  // Past every position, and if it can be, small enough for text to hold it in int32.
+  Value nowhere = ir_int(x.b, HLOW_INT64, size_range(size_max(ir_numel(x), 1 << 30)).max);
+  Value identities[] = {ir_lowest(x.b, ir_dtype(x)), nowhere};
   return (Reducer){2, COPY_ARRAY(x.b->arena, Value, identities, 2), keep_largest};
 }
 
