@@ -13,7 +13,7 @@ from typing import Any
 from hlow import _engine
 from hlow._error import Error
 
-Place = tuple[CodeType, int]  # A function of the user's, and a line in its file.
+Place = tuple[CodeType, int]  # A function of the user's, and the offset of an instruction in it.
 
 _syncs = 0
 _fallbacks: collections.Counter[str] = collections.Counter()
@@ -34,25 +34,27 @@ class _Authors(dict[str, str]):
 _authors = _Authors()
 
 
-def caller_and_optimizer() -> tuple[Place | None, bool]:
+def caller_and_optimizer(skipped: int) -> tuple[Place | None, bool]:
     """The user's innermost line that is running, and whether it has called an optimizer."""
-    frame, in_optimizer = sys._getframe(1).f_back, False
+    frame, in_optimizer = sys._getframe(skipped), False
     while frame:
         code = frame.f_code
         if (author := _authors[code.co_filename]) == "user":
-            return (code, frame.f_lineno), in_optimizer
+            return (code, frame.f_lasti), in_optimizer
         in_optimizer |= author == "optimizer"
         frame = frame.f_back
     return None, False
 
 
 def caller() -> Place | None:
-    return caller_and_optimizer()[0]
+    return caller_and_optimizer(2)[0]
 
 
 def located(place: Place) -> tuple[str, int, str]:
     """The file, the line and its text."""
-    file, line = place[0].co_filename, place[1]
+    code, offset = place
+    file = code.co_filename
+    line = next((line for _, end, line in code.co_lines() if offset < end), 0) or 0
     return file, line, linecache.getline(file, line).strip()
 
 

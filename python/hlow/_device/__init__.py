@@ -1,11 +1,11 @@
 """The lazy `hlow` device. Importing this package does not import PyTorch; its modules do.
 
-hooks      tells PyTorch about the device
-tensor     the Tensor subclass, and what each operator does to it
-calls      asks the library what an operator gives
-trace      records operators, and runs them when their results are needed
-programs   turns a trace into a program, and keeps those seen so far
-sizes, numbers   sizes that depend on data, for the library and for PyTorch
+hooks, autocast       tell PyTorch about the device
+tensor, values        the Tensor subclass, and what stands behind one
+dispatch, arguments   what an operator does; `special` and `fallback` have the exceptions
+calls                 asks the library what an operator gives
+trace, job, programs  record operators, and run them when their results are needed
+sizes, numbers        sizes that depend on data, for the library and for PyTorch
 """
 
 from __future__ import annotations

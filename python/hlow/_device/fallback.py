@@ -49,12 +49,12 @@ def run(
     """By PyTorch's decomposition if it has one, and otherwise on the CPU."""
     if is_composite(op):
         return op.decompose(*args, **kwargs)
-    if refusal is None:
-        if op in decomposition_table:
-            if (result := decomposition_table[op](*args, **kwargs)) is not NotImplemented:
-                return result
-        if op.namespace == "aten" and op.has_kernel_for_dispatch_key(_GENERIC):
-            return op._op_dk(_GENERIC, *args, **kwargs)
+    if not refusal and op in decomposition_table:
+        result = decomposition_table[op](*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    if not refusal and op.namespace == "aten" and op.has_kernel_for_dispatch_key(_GENERIC):
+        return op._op_dk(_GENERIC, *args, **kwargs)
     if op.is_view:  # On the CPU it would view a copy.
         raise refusal or Error(f"hlow cannot lower the operator {op}", "unsupported", str(op))
     _metrics.note_fallback(str(op))

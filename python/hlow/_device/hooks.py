@@ -105,8 +105,8 @@ def register() -> torch.device:
         raise Error(f"PyTorch has room for one more device, and '{taken}' has taken it")
     module = _Module("torch.hlow")
     backend_registration._setup_privateuseone_for_python_backend("hlow", module)
-    # Autograd's threads are counted at the first backward(), and one that came earlier has left none
-    # for the device. On the caller's thread, errors also get a line.
+    # Autograd counts its threads at the first backward(), so an earlier one has left none for the
+    # device. On the caller's thread, errors also get a line.
     torch.autograd.set_multithreading_enabled(False)
 
     from hlow._device import autocast, special, tensor

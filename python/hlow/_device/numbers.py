@@ -1,4 +1,4 @@
-"""Sizes that depend on data, as torch.SymInt. Arithmetic stays lazy, and asking for a value syncs."""
+"""Sizes that depend on data, as torch.SymInt. Only asking for a value syncs."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ import torch
 from torch._ops import OpOverload
 
 from hlow import _core
-from hlow._device import dispatch, fallback
+from hlow._device import fallback
 from hlow._device.dispatch import Operator
 from hlow._device.programs import node
 from hlow._device.sizes import Type
@@ -23,7 +23,11 @@ from hlow._error import Error
 aten = torch.ops.aten
 
 _special: dict[OpOverload, Callable[..., Any]] = {}
-_recorded = functools.cache(Operator)
+
+
+@functools.cache
+def _recorded(op: OpOverload) -> Handler:
+    return Operator(op).call
 
 
 def _handles(*ops: OpOverload) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -37,10 +41,8 @@ def _handles(*ops: OpOverload) -> Callable[[Callable[..., Any]], Callable[..., A
 def handler_for(op: OpOverload) -> Handler:
     if function := _special.get(op):
         return lambda args, kwargs: function(*args, **kwargs)
-    if torch.Tag.inplace_view in op.tags:
-        packet = getattr(aten, op._schema.name.removeprefix("aten::").removesuffix("_"), None)
-        if twin := getattr(packet, op._overloadname, None) or getattr(packet, "int", None):
-            return lambda args, kwargs: rebind(args[0], twin(*args, **kwargs)._value)
+    if torch.Tag.inplace_view in op.tags and (view := getattr(aten, op._opname[:-1], None)):
+        return lambda args, kwargs: rebind(args[0], view(*args, **kwargs)._value)
     if _core.op_supported(str(op)):
         return _recorded(op)
     return functools.partial(fallback.run, op)
@@ -153,7 +155,7 @@ def _grow(root: Value, count: int) -> None:
     longer = torch.cat([memory, memory.new_empty(count - old.numel())])._value  # type: ignore[attr-defined]
     current.run()
     root.base, root.buffer = longer, None
-    dispatch.shorten(root)
+    root.shorten()
 
 
 @_handles(aten.resize_.default)

@@ -56,9 +56,12 @@ class Trace:
 
     # ---- Recording
 
-    def begin(self, step: Node) -> None:
-        """Call it before recording each of the user's operators. It ends a trace that is long."""
-        place, in_optimizer = _metrics.caller_and_optimizer()
+    def begin(self, step: Node, skipped: int = 2) -> None:
+        """Call it before recording each of the user's operators. It ends a trace that is long.
+
+        The innermost `skipped` frames are known to be hlow's.
+        """
+        place, in_optimizer = _metrics.caller_and_optimizer(skipped)
         if self._optimizing and not in_optimizer:
             # A training loop that never syncs is cut after every second step of its optimizer.
             if self._optimizing in self._optimizer_steps:
@@ -80,7 +83,9 @@ class Trace:
     ) -> int:
         """Gives the number of the step's first result."""
         epoch = self.epoch
-        numbers = [each.id if each.epoch == epoch else self._enter(each) for each in operands]
+        numbers = []
+        for each in operands:
+            numbers.append(each.id if each.epoch == epoch else self._enter(each))
         self._operands += numbers
         if scalars:
             if self._optimizing or not steady:  # Rates and corrections change with each step.
@@ -115,7 +120,7 @@ class Trace:
 
     def define(self, symbol: Symbol, value: Value, dim: int) -> None:
         size = self._number(node("aten.sym_size.int", OPERAND, dim), [value])
-        # The witness must not refer to its symbol, or only the garbage collector could free the two.
+        # It must not refer to its symbol, or only the garbage collector could free the two.
         shape = Formula(symbol.name, 0, symbol.max, ()), 0
         symbol.witness = self.result(Type(torch.bool, shape, (1, 1)), self.add(_EMPTY_ROWS, [size]))
 

@@ -10,13 +10,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from hlow._device.programs import OPERAND, Node, node
+
 if TYPE_CHECKING:
     import torch
 
     from hlow import _core
-    from hlow._device.programs import Node
     from hlow._device.sizes import Type
     from hlow._error import Error
+
+_DEEPEST = 32  # Views of views.
 
 
 class Recipe:
@@ -54,3 +57,22 @@ class Value:
         while self.base:
             self = self.base
         return self
+
+    def view(self, type: Type, recipe: Recipe, index: int, follows_strides: bool) -> Value:
+        view = Value(type)
+        view.base, view.recipe, view.index, view.depth = self, recipe, index, self.depth + 1
+        view.follows_strides = self.follows_strides and follows_strides
+        if view.depth > _DEEPEST:
+            view.shorten()
+        return view
+
+    def shorten(self) -> None:
+        """Makes it a view of its root, so that a loop such as x = x[1:] builds no endless chain."""
+        root, type = self.root(), self.type
+        if (
+            self.follows_strides
+            and type.dtype == root.type.dtype
+            and not (type.flips or type.symbols)
+        ):
+            step = node("aten.as_strided.default", OPERAND, type.shape, type.strides, type.offset)
+            self.base, self.recipe, self.index, self.depth = root, Recipe(step, [root], ()), 0, 1
