@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from torch._dynamo.utils import get_metrics_context
@@ -13,12 +13,20 @@ from hlow._engine import StrPath, engine
 
 def note_retracing() -> None:
     """Call it while Dynamo compiles a frame. It passes on which of Dynamo's guards failed."""
-    if reason := get_metrics_context()._metrics.get("recompile_reason"):
-        _metrics.note_recompile(f"Dynamo traced the function again: {reason}")
+    context = get_metrics_context()
+    if context.in_progress() and (reason := context._metrics.get("recompile_reason")):
+        _metrics.note_recompile(f"Dynamo traced the function again: {reason.splitlines()[0]}")
 
 
-def _sizes(datum: Any) -> Any:
-    return list(datum[2]) if isinstance(datum, tuple) else datum
+def _difference(previous: list[Any], data: list[Any]) -> str:
+    pairs = list(zip(previous, data, strict=True))
+    for old, new in pairs:
+        if isinstance(new, tuple) and old[2] != new[2]:
+            return f"the shape of a tensor changed from {list(old[2])} to {list(new[2])}"
+    for old, new in pairs:
+        if isinstance(new, int) and old != new:
+            return f"an integer that is used as a size changed from {old} to {new}"
+    return "a size or a setting that the program computes changed"
 
 
 class Watch:
@@ -26,24 +34,16 @@ class Watch:
 
     def __init__(self, plugin: StrPath | None) -> None:
         self._engine = engine(plugin)
-        self._count = 0.0
-        self._previous: Sequence[Any] | None = None
+        self._previous: list[Any] | None = None
 
     def _executables(self) -> float:
         metrics = self._engine.metrics()
         return metrics["compiles"] + metrics["cache_hits"]
 
-    def before_call(self) -> None:
-        self._count = self._executables()
-
-    def after_call(self, data: Sequence[Any]) -> None:
+    def call(self, run: Callable[[list[Any]], list[Any]], data: list[Any]) -> list[Any]:
+        before = self._executables()
+        results = run(data)
         previous, self._previous = self._previous, data
-        if previous is None or self._executables() == self._count:
-            return
-        changes = [
-            f"{'the shape of a tensor' if isinstance(new, tuple) else 'an integer'} changed from "
-            f"{_sizes(old)} to {_sizes(new)}"
-            for old, new in zip(previous, data, strict=True)
-            if not isinstance(new, float) and _sizes(old) != _sizes(new)
-        ]
-        _metrics.note_recompile(changes[0] if changes else "a size that depends on data changed")
+        if previous is not None and self._executables() != before:
+            _metrics.note_recompile(_difference(previous, data))
+        return results

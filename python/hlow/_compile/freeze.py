@@ -22,8 +22,10 @@ class Weights:
     """The parameters and buffers among the inputs of Dynamo's graph."""
 
     def __init__(self, examples: Sequence[Any]) -> None:
+        # A program may write to a buffer, and a tensor made in inference mode would not show it.
+        marked = [each for each in examples if hasattr(each, "_dynamo_static_input_type")]
         self._buffers = weakref.WeakValueDictionary(
-            {id(each): each for each in examples if hasattr(each, "_dynamo_static_input_type")}
+            {id(each): each for each in marked if not each.is_inference()}
         )
 
     def positions(self, args: Sequence[Any]) -> list[int]:

@@ -24,9 +24,10 @@ def example(node: fx.Node) -> Any:
     return node.meta.get("val")
 
 
-def tensors_around(node: fx.Node) -> list[torch.Tensor]:
-    """The examples of its results and operands."""
-    return tensors_in([example(each) for each in (node, *node.all_input_nodes)])
+def examples_around(node: fx.Node) -> list[Any]:
+    """Those of its results and operands."""
+    around = [each for each in (node, *node.all_input_nodes) if each.op != "get_attr"]
+    return _pytree.tree_leaves(list(map(example, around)))
 
 
 def producer(node: fx.Node) -> fx.Node:
@@ -76,9 +77,11 @@ def is_print(node: fx.Node) -> bool:
     return operator_of(node) in ("aten._print.default", "higher_order.print")
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    dense = tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_meta
-    return dense and str(tensor.dtype).removeprefix("torch.") in _core.DTYPES
+def _is_plain(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return value is None or isinstance(value, NUMBERS)
+    dense = value.layout is torch.strided and not value.is_nested and not value.is_meta
+    return dense and str(value.dtype).removeprefix("torch.") in _core.DTYPES
 
 
 def can_lower(node: fx.Node) -> bool:
@@ -86,4 +89,4 @@ def can_lower(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return True
     names = {_fx.operator_name(node.target), operator_of(node)}
-    return all(map(_core.op_supported, names)) and all(map(_is_plain, tensors_around(node)))
+    return all(map(_core.op_supported, names)) and all(map(_is_plain, examples_around(node)))

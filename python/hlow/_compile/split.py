@@ -72,7 +72,8 @@ class _Splitter:
         elif node.op != "call_function" or nodes.is_write(node) or nodes.is_print(node):
             self._give_pytorch(node)
         elif missing := self._missing_operator(node):
-            if nodes.tensors_around(node):  # Arithmetic on Python numbers is Python's own work.
+            # Arithmetic on Python numbers is Python's own work.
+            if nodes.tensors_in(nodes.examples_around(node)):
                 self._fallbacks[node] = missing
             self._give_pytorch(node)
         elif node.target is aten.as_strided.default:
