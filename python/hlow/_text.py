@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import warnings
@@ -85,6 +86,8 @@ def save(
         graph.save(path, code, options(**text), not with_text, not with_weights, artifact)
 
     code = choose("format", format, _FORMATS)
+    with contextlib.suppress(OSError):  # Saving then says what is wrong.
+        os.makedirs(os.path.dirname(os.path.abspath(directory)), exist_ok=True)
     if code == _core.FORMAT_TORCH_XLA:
         write(with_text, _artifact_for_torch_xla(graph, text))
         return

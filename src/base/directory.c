@@ -81,16 +81,6 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
 
 static void remove_tree(void *path) { nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }
 
-static Status *make_parents(char *path) {
-  for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-    *slash = '\0';
-    Status *status = mkdir(path, 0777) && errno != EEXIST ? cannot_write(path) : NULL;
-    *slash = '/';
-    if (status) return status;
-  }
-  return NULL;
-}
-
 Status *directory_draft(Arena *arena, const char *path, const DirectoryFormat *format, Draft *out) {
   if (!*path) return status_new(HLOW_INVALID, "the directory's name is empty");
   // Renaming onto a symbolic link would replace the link and not its directory.
@@ -99,7 +89,6 @@ Status *directory_draft(Arena *arena, const char *path, const DirectoryFormat *f
   for (size_t length = strlen(target); length > 1 && target[length - 1] == '/';)
     target[--length] = '\0';
   TRY(check_replaceable(arena, target, format));
-  TRY(make_parents(target));
   static atomic_uint serial;
   char *draft = arena_printf(arena, "%s.%d-%u.part", target, (int)getpid(), serial++);
   if (mkdir(draft, 0777)) return cannot_write(path);

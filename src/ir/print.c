@@ -380,13 +380,6 @@ static void put_body(Printer *p, const Region *region, Values results, const cha
 
 // ---- The module
 
-// A long list has one port on each line.
-static void start_port(const Printer *p, int position, int count) {
-  enum { MOST_ON_A_LINE = 4 };
-  if (position) put(p, ",");
-  put(p, count > MOST_ON_A_LINE ? "\n      " : position ? " " : "");
-}
-
 // The attributes are those by which JAX names ports and XLA finds the memory that it may reuse.
 static void put_port_attributes(const Printer *p, const char *key, const char *name, int alias) {
   if (!name && alias < 0) return;
@@ -406,18 +399,11 @@ static int heir(const Module *module, const Port *argument) {
   return -1;
 }
 
-static bool is_inline(const Printer *p, const Port *argument) {
-  return argument->data && p->options.inline_data;
-}
-
 static void put_arguments(const Printer *p, const Module *module) {
-  int count = 0;
-  for (int i = 0; i < module->arguments.count; i++)
-    count += !is_inline(p, &module->arguments.at[i]);
   for (int i = 0, position = 0; i < module->arguments.count; i++) {
     const Port *argument = &module->arguments.at[i];
-    if (is_inline(p, argument)) continue;
-    start_port(p, position, count);
+    if (argument->data && p->options.inline_data) continue;
+    if (position) put(p, ", ");
     p->numbers[argument->value.id] = -1 - position++;
     put_value(p, argument->value);
     put(p, ": ");
@@ -431,7 +417,7 @@ static void put_arguments(const Printer *p, const Module *module) {
 static void put_results(const Printer *p, const Module *module) {
   for (int i = 0; i < module->results.count; i++) {
     const Port *result = &module->results.at[i];
-    start_port(p, i, module->results.count);
+    if (i) put(p, ", ");
     put_type(p, ir_type(result->value));
     put_port_attributes(p, "jax.result_info", p->options.names ? result->name : NULL, -1);
   }
