@@ -109,10 +109,11 @@ def register() -> torch.device:
     # device. On the caller's thread, errors also get a line.
     torch.autograd.set_multithreading_enabled(False)
 
-    from hlow._device import autocast, special, tensor
+    from hlow._device import autocast, loading, special, tensor
 
     tensor.Tensor._handler_for = special.handler_for
     _add_randomness(module)
+    loading.register()
     aten, everything = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     _libraries.extend((aten, everything))
     _add_factories(aten)
