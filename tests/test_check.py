@@ -109,6 +109,10 @@ def test_cpu_autocast_applies_on_the_device():
     assert hlow.check(product, X).ok
 
 
+def test_topk_may_break_ties_either_way():
+    assert all("tie" in note for note in notes(hlow.check(torch.topk, torch.arange(20) % 3, 5)))
+
+
 def test_only_the_arbitrary_part_goes_uncompared():
     def partly_written(x, error):
         out = torch.empty(2, 4)
@@ -210,6 +214,15 @@ def test_wrong_value(is_saved, tmp_path):
     for stage in (report.stages["device_diff"], report.stages["stablehlo_diff"]):
         assert (stage.cause, stage.origin.source) == ("wrong_value", "signs = tiny.sign()")
     assert report.stages["stablehlo_diff"].origin.node == "sign"
+
+
+def test_names_a_module_of_pytorchs_own():
+    model = nn.Sequential(nn.Tanh(), nn.Hardtanh(-1e-40, 1e-40), nn.Threshold(0, -1), nn.Tanh())
+    report = hlow.check(model, X)
+    failure(report, "..F...F")
+    assert {report.stages[name].origin.module for name in ("device_diff", "stablehlo_diff")} == {
+        "2"
+    }
 
 
 class Counter(nn.Module):

@@ -49,11 +49,16 @@ class Call(Holder):
         return self.held("fn")(*args, **kwargs)
 
 
+def users_name(path: str) -> str:
+    """A path within a Call, without the parts that are ours."""
+    return re.sub(r"held_(fn\b\.?)?", "", path)
+
+
 def _outcome(result: Any, inputs: Sequence[Tensor], state: Iterable[tuple[str, Any]]) -> Outcome:
     results = _pytree.tree_leaves(result)
     named = {f"result {i}": x for i, x in enumerate(results)}
     named |= {f"input {i}": x for i, x in enumerate(inputs)}
-    return named | {"state " + re.sub(r"held_(fn\.)?", "", name): x for name, x in state}
+    return named | {f"state {users_name(name)}": x for name, x in state}
 
 
 class _Detaching(TorchFunctionMode):

@@ -100,7 +100,7 @@ def judge_value(name: str, value: Any, oracle: Oracle, tolerance: Tolerance) -> 
     message = _describe(name, wrong, actual, expected, precise)
     if tolerance:
         return Stage("fail", message, "tolerance")
-    return Stage("pass", f"{message}; against float64, that is rounding")
+    return Stage("pass", f"{message}; against float64, that is rounding or a tie")
 
 
 def judge(outcome: Outcome, oracle: Oracle, tolerance: Tolerance) -> Stage:

@@ -17,18 +17,23 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils import _pytree
 
 from hlow.check import _device, _origin
-from hlow.check._case import Call, Case, Graph, Outcome
+from hlow.check._case import Call, Case, Graph, Outcome, users_name
 from hlow.check._judge import Tolerance, judge_value
 from hlow.check._oracle import Oracle
 from hlow.check._report import Origin
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, graph: Graph | None) -> None:
+    def __init__(self, call: Call) -> None:
         super().__init__()
-        self._graph = graph
+        self._fn = call.held("fn")
+        self._paths = {id(module): users_name(path) for path, module in call.named_modules()}
         self.origins: list[Origin] = []
         self.values: list[Tensor] = []
+
+    def _origin(self, name: str) -> Origin:
+        node = self._fn.node if isinstance(self._fn, Graph) else None
+        return _origin.of_node(node) if node else _origin.here(name, self._paths)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -39,8 +44,7 @@ class _Recorder(TorchFunctionMode):
         writes = result is None and not name.endswith("__get__")
         for value in _pytree.tree_leaves(args if writes else result):
             if isinstance(value, Tensor):
-                node = self._graph and self._graph.node
-                self.origins.append(_origin.of_node(node) if node else _origin.here(name))
+                self.origins.append(self._origin(name))
                 self.values.append(value.clone())
         return result
 
@@ -55,8 +59,7 @@ class _Trace:
 
     def _record(self) -> Callable[..., list[Tensor]]:
         def record(call: Call, *inputs: Tensor) -> list[Tensor]:
-            fn = call.held("fn")
-            with _Recorder(fn if isinstance(fn, Graph) else None) as recorder:
+            with _Recorder(call) as recorder:
                 call(*inputs)
             self.origins = recorder.origins
             values: list[Tensor] = recorder.values

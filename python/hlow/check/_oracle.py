@@ -42,10 +42,21 @@ class _Mode(TorchDispatchMode):
         return True  # Or torch.cond, which compiles its branches, would refuse to run.
 
 
+def _stable_topk(
+    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, ...]:
+    both = x.sort(stable=True, dim=dim, descending=largest)
+    return tuple(each.narrow(dim, 0, k).contiguous() if x.dim() else each for each in both)
+
+
 class _InFloat64(_Mode):
-    """A cast that the program asks for still rounds, as that is part of what it means."""
+    """A cast that the program asks for still rounds, as that is part of what it means.
+
+    topk may break ties in any way, and here it does as hlow does.
+    """
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        func = _stable_topk if func is aten.topk.default else func
         args, kwargs = _pytree.tree_map_only(Tensor, widen, (args, kwargs or {}))
         return _pytree.tree_map_only(Tensor, widen, func(*args, **kwargs))
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
+import linecache
+import operator
 import os
 import re
+import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from torch import fx
 
 from hlow import _fx, _metrics
 from hlow._error import Error
+from hlow.check._case import Call
 from hlow.check._report import Origin
 
 
@@ -26,12 +31,22 @@ def _innermost(
     return Origin(op, node, *users[-1]) if users else Origin(op, node)
 
 
-def here(op: str) -> Origin:
-    place = _metrics.caller()
-    return Origin(op, None, *_metrics.located(place)) if place else Origin(op)
+def here(op: str, paths: Mapping[int, str] | None = None) -> Origin:
+    """Looks no further out than the call under test. `paths` names its modules, by id."""
+    frames, module = [], None
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is Call.forward.__code__:
+            break
+        file = frame.f_code.co_filename
+        frames.append((file, line, linecache.getline(file, line).strip() or None))
+        if paths and not module and frame.f_code.co_name == "forward":
+            module = paths.get(id(frame.f_locals.get("self")))
+    return dataclasses.replace(_innermost(reversed(frames), op, None), module=module or None)
 
 
 def of_node(node: fx.Node) -> Origin:
+    if node.target is operator.getitem and isinstance(node.args[0], fx.Node):
+        return of_node(node.args[0])
     pattern = r'File "(.*)", line (\d+).*(?:\n +(?! |File ")(.*))?'
     frames = re.findall(pattern, node.meta.get("stack_trace") or "")
     op = _fx.operator_name(node.target) if node.op == "call_function" else None

@@ -71,9 +71,11 @@ class Origin:
     file: str | None = None
     line: int | None = None
     source: str | None = None
+    module: str | None = dataclasses.field(default=None, compare=False)  # As "layers.0.norm".
 
     def __str__(self) -> str:
-        parts = self.file and f"{self.file}:{self.line}", self.op, self.node and f"node {self.node}"
+        parts = [self.file and f"{self.file}:{self.line}", self.op]
+        parts += [self.node and f"node {self.node}", self.module and f"module {self.module}"]
         return ", ".join(filter(None, parts)) + (f"\n    {self.source}" if self.source else "")
 
 
