@@ -8,7 +8,6 @@ import types
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import sympy
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
@@ -162,18 +161,6 @@ def _add_outputs(
             graph.output(result)
 
 
-def _add_bounds(program: ExportedProgram, graph: _core.Graph) -> None:
-    def end(bound: Any, unbounded: int) -> int:
-        finite = isinstance(bound, sympy.Integer) and abs(bound) < 2**63
-        return int(bound) if finite else unbounded
-
-    for size, bounds in program.range_constraints.items():
-        if size.is_integer:
-            graph.bound(
-                _fx.formula(size), end(bounds.lower, -(2**63)), end(bounds.upper, 2**63 - 1)
-            )
-
-
 def to_graph(program: ExportedProgram, default_dtype: torch.dtype | None = None) -> _core.Graph:
     graph = _core.new_graph()
     # Guards came with PyTorch 2.9, and decomposing can drop them.
@@ -181,7 +168,7 @@ def to_graph(program: ExportedProgram, default_dtype: torch.dtype | None = None)
         graph.guard(code)
     program = _with_supported_operators(program)
     nodes = _fx.Converter(graph, default_dtype)
-    _add_bounds(program, graph)
+    _fx.add_bounds(graph, program.range_constraints)
     inputs = _add_inputs(program, graph, nodes)
     _add_outputs(program, graph, inputs, nodes.convert(program.graph_module, inputs))
     for side, spec in zip((_core.INPUTS, _core.OUTPUTS), program.call_spec, strict=True):
