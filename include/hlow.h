@@ -299,6 +299,69 @@ HLOW_API hlow_status *hlow_graph_finish(hlow_graph *graph);
 // finished graph gives, whatever results it declares. docs/c-api.md describes the fields.
 HLOW_API hlow_status *hlow_graph_infer(const hlow_graph *graph, hlow_text **out);
 
+// ---- Ranks: replicas in this process, or one process each
+
+// Several groups with one name run its collectives side by side. No rank may be in two of them.
+typedef struct {
+  const char *name;  // As PyTorch's process group has it: "0" for the default group.
+  const int64_t *ranks;
+  size_t size;
+} hlow_group;
+
+typedef enum {
+  HLOW_ALL_REDUCE,
+  HLOW_ALL_GATHER,
+  HLOW_REDUCE_SCATTER,
+  HLOW_ALL_TO_ALL,
+  HLOW_BROADCAST,
+} hlow_collective_kind;
+
+typedef enum {
+  HLOW_SUM,
+  HLOW_PRODUCT,
+  HLOW_MIN,
+  HLOW_MAX,
+  HLOW_BIT_AND,
+  HLOW_BIT_OR,
+  HLOW_BIT_XOR,
+} hlow_reduction;
+
+// One collective, as a running program asks for it. Both tensors are dense and have rank 1. For an
+// all-reduce and a broadcast, `output` starts as a copy of `input`.
+typedef struct {
+  hlow_collective_kind kind;
+  const hlow_group *group;
+  hlow_tensor input, output;
+  hlow_reduction reduction;
+  int root;                        // A broadcast's source, as a position in the group.
+  const int64_t *sent, *received;  // An all-to-all's elements to and from each rank of the group.
+  bool failed;                     // The call has failed, so `input` is worthless to the others.
+} hlow_collective;
+
+// Carries out a collective, on any thread. It returns HLOW_OK; HLOW_RAISED if some rank had failed
+// but the group is still in step; or else HLOW_IO, after which the call asks for no more. With an
+// error it may write a message.
+typedef hlow_code hlow_communicate(void *context, const hlow_collective *collective, char *message,
+                                   size_t message_size);
+
+typedef struct {
+  size_t struct_size;
+  int size;  // The number of ranks. For text, 0 means as many as the graph and the groups name.
+  const hlow_group *groups;
+  size_t group_count;
+  // If this is NULL, every rank is a replica in this process, on a device of its own. Otherwise
+  // this process is `rank`. Its collectives on the CPU plugin go to this function, and on other
+  // plugins need an engine that has an hlow_store.
+  hlow_communicate *communicate;
+  void *context;
+  int rank;
+} hlow_world;
+#define HLOW_WORLD_SIZE HLOW_SIZE_THROUGH(hlow_world, rank)
+
+// Gives a finished graph that is the same, and shares its memory, but belongs to `world`.
+HLOW_API hlow_status *hlow_graph_place(const hlow_graph *graph, const hlow_world *world,
+                                       hlow_graph **out);
+
 // ---- Operators
 
 // Whether hlow lowers an overload, such as "aten.add.Tensor".
@@ -373,6 +436,17 @@ HLOW_API hlow_status *hlow_graph_save(const hlow_graph *graph, const char *direc
 
 typedef struct hlow_engine hlow_engine;
 
+// Keys and values that all ranks share, through which the CUDA plugin's processes find each other.
+// The functions are called on any thread, for as long as the engine lives.
+typedef struct {
+  int rank, size;
+  int device;  // Which of this machine's GPUs is this rank's.
+  void *context;
+  bool (*put)(void *context, const char *key, size_t key_size, const char *value, size_t size);
+  // Gives memory from malloc, or NULL if the key has not come within the time, which may be 0.
+  char *(*get)(void *context, const char *key, size_t key_size, int milliseconds, size_t *size);
+} hlow_store;
+
 typedef struct {
   size_t struct_size;
   // A path, or "cpu", "cuda" or "tpu". NULL means $HLOW_PLUGIN, then "cpu".
@@ -382,11 +456,14 @@ typedef struct {
   const char *search_path;
   // NULL means $HLOW_CACHE_DIR, then hlow in the user's cache directory. "" turns the cache off.
   const char *cache_dir;
+  // May be NULL. With one, opening waits until every rank is opening its engine.
+  const hlow_store *store;
 } hlow_engine_options;
-#define HLOW_ENGINE_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_engine_options, cache_dir)
+#define HLOW_ENGINE_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_engine_options, store)
 
 HLOW_API hlow_status *hlow_engine_open(const hlow_engine_options *options, hlow_engine **out);
-// JSON with the plugin's path, platform and versions, and its devices.
+// JSON with the plugin's path, platform and versions, its devices, and the bytes that each device
+// holds of tensors that are sharded or replicated.
 HLOW_API hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out);
 HLOW_API void hlow_engine_free(hlow_engine *engine);
 
@@ -449,7 +526,8 @@ HLOW_API void hlow_program_free(hlow_program *program);
 // Takes one datum for each input, and gives one result for each output, which the caller frees.
 // Dense tensors aligned to 64 bytes are read in place. Inputs that the program writes to are
 // updated, as in PyTorch. A buffer is updated in its own memory, so no other thread may be using
-// it, and it loses its elements if the plugin fails.
+// it, and it loses its elements if the plugin fails. With several replicas, the arrays hold all the
+// data of the first, then all those of the next, and so on.
 HLOW_API hlow_status *hlow_program_run(hlow_program *program, const hlow_datum *inputs,
                                        size_t input_count, hlow_result **outputs,
                                        size_t output_count);
@@ -470,7 +548,7 @@ HLOW_API void hlow_program_seed(hlow_program *program, uint64_t seed);
 // The steps of the latest call of a program that has the option `profile`, as JSON in Chrome's
 // trace event format, which Perfetto opens. Each event names its operator and its source line.
 HLOW_API hlow_status *hlow_program_profile(hlow_program *program, hlow_text **out);
-// A copy of a weight as it is now.
+// A copy of a weight as it is now. The indices of each replica's weights follow those of the last.
 HLOW_API hlow_status *hlow_program_weight(hlow_program *program, size_t index, hlow_result **out);
 // The program's graph with its weights as they are now, to lower or to save. The caller frees it.
 HLOW_API hlow_status *hlow_program_snapshot(hlow_program *program, hlow_graph **out);

@@ -8,9 +8,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.distributed.tensor  # It registers the last operators of the namespaces below.
 
 OUTPUT = pathlib.Path(__file__).resolve().parent.parent / "src/graph/schemas.inc"
-NAMESPACES = ("aten", "prims")
+NAMESPACES = (
+    *("aten", "prims", "_dtensor"),
+    *("c10d_functional", "_c10d_functional", "_c10d_functional_autograd"),
+)
 Schema = Any  # torch._C.FunctionSchema
 
 

@@ -43,7 +43,7 @@ void scratch_free(Scratch *scratch);
 
 // Python to C. Strings are borrowed from their objects.
 typedef bool Reader(Scratch **scratch, PyObject *object, void *out);
-Reader read_int64, read_string, read_tensor, read_datum;
+Reader read_int64, read_string, read_tensor, read_datum, read_store;
 // Reads a list or a tuple into an array of items of `size` bytes.
 void *read_array(Scratch **scratch, PyObject *sequence, Reader *read, size_t size, size_t *count);
 
@@ -61,4 +61,5 @@ PyObject *graph_lower(PyObject *self, PyObject *options);
 PyObject *graph_signature(PyObject *self, PyObject *options);
 PyObject *graph_save(PyObject *self, PyObject *args);
 PyObject *program_snapshot(PyObject *self, PyObject *unused);
+PyObject *graph_place(PyObject *module, PyObject *args);
 PyObject *engine_open(PyObject *module, PyObject *args);

@@ -139,7 +139,16 @@ static PyObject *metrics(PyObject *self, PyObject *Py_UNUSED(unused)) {
                        TIME(upload_seconds), TIME(download_seconds));
 }
 
+static PyObject *describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  hlow_text *text;
+  if (!succeeded(hlow_engine_describe(handle_pointer(self), &text))) return NULL;
+  PyObject *json = wrap_string(hlow_text_data(text));
+  hlow_text_free(text);
+  return json;
+}
+
 static PyMethodDef engine_methods[] = {
+    {"describe", describe, METH_NOARGS},
     {"program", new_program, METH_VARARGS},
     {"buffer", buffer_new, METH_O},
     {"metrics", metrics, METH_NOARGS},
@@ -152,9 +161,14 @@ PyType_Slot engine_slots[] = {
 PyObject *engine_open(PyObject *Py_UNUSED(module), PyObject *args) {
   hlow_engine_options options = {HLOW_ENGINE_OPTIONS_SIZE};
   hlow_engine *engine;
-  // The GIL is kept: opening changes the environment, which other Python threads may be reading.
-  if (!PyArg_ParseTuple(args, "yy", &options.plugin, &options.search_path) ||
-      !succeeded(hlow_engine_open(&options, &engine)))
-    return NULL;
-  return handle_new(engine_type, engine, release_engine);
+  PyObject *shared;
+  hlow_store store;
+  if (!PyArg_ParseTuple(args, "yyO", &options.plugin, &options.search_path, &shared)) return NULL;
+  if (shared != Py_None && !read_store(NULL, shared, &store)) return NULL;
+  if (shared != Py_None) options.store = &store;
+  // Opening changes the environment, which other Python threads may be reading. So the GIL is kept,
+  // unless the store's callbacks need it.
+  bool opened = options.store ? SUCCEEDED_WITHOUT_GIL(hlow_engine_open(&options, &engine))
+                              : succeeded(hlow_engine_open(&options, &engine));
+  return opened ? handle_new(engine_type, engine, release_engine) : NULL;
 }

@@ -3,6 +3,8 @@
 Importing hlow never imports PyTorch, and running an archive needs only NumPy.
 """
 
+import importlib
+
 from hlow import compat
 from hlow._core import VERSION as _VERSION
 from hlow._device import device, stablehlo, sync
@@ -25,3 +27,9 @@ __all__ = [
     "to_jax",
 ]
 __version__: str = _VERSION
+
+
+def __getattr__(name: str) -> object:
+    if name != "distributed":  # It imports PyTorch, so it waits until it is wanted.
+        raise AttributeError(f"module 'hlow' has no attribute {name!r}")
+    return importlib.import_module("hlow.distributed")

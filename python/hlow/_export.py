@@ -113,6 +113,13 @@ def _add_user_input(graph: _core.Graph, name: str, value: int, samples: list[Any
         graph.input(name, value)
 
 
+def _add_sharding(graph: _core.Graph, value: int, tensor: Any) -> None:
+    """What hlow.distributed.shard left on a tensor before it was traced."""
+    if mark := getattr(tensor, "_hlow_sharding", None):
+        args = [(None, each) for each in (_fx.reference(value), *mark)]
+        graph.node("hlow.shard.default", "shard", args, [], None, _core.NO_DTYPE)
+
+
 def _samples(program: ExportedProgram) -> list[Any]:
     tree = _tree.from_spec(program.call_spec.in_spec)
     with contextlib.suppress(Error):  # They are optional, and can be set to anything.
@@ -130,9 +137,12 @@ def _add_inputs(program: ExportedProgram, graph: _core.Graph, nodes: _fx.Convert
             return spec.arg.value
         value = nodes.declare(placeholder)
         if spec.kind is InputKind.USER_INPUT:
+            sample = samples[0] if samples else None
             _add_user_input(graph, placeholder.name, value, samples)
+            _add_sharding(graph, value, sample)
         elif spec.kind in _ROLES and spec.target:
             nodes.weight(spec.target, _ROLES[spec.kind], value, tensors[spec.target])
+            _add_sharding(graph, value, tensors[spec.target])
         else:
             raise Error(f"{spec.target} is an object, not a tensor", "unsupported")
         return _fx.reference(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
-from hlow import _core, _numpy, _portable, _text, _tree
+from hlow import _core, _numpy, _portable, _text, _tree, _world
 from hlow._engine import StrPath, engine
 from hlow._error import Error, choose
 
@@ -36,6 +37,9 @@ def _default_arrays() -> ModuleType:
     return _import_torch_arrays() if sys.modules.get("torch") else _numpy
 
 
+# An input's index, its array library, the array given, and the one whose memory is passed.
+_Passed = tuple[int, ModuleType, Any, Any]
+
 Shapes = Literal["specialised", "bounded"]
 Buckets = Literal["powers_of_two"] | Sequence[int] | None
 
@@ -45,6 +49,11 @@ class _Settings:
     plugin: StrPath | None = None
     shapes: Shapes = "specialised"
     buckets: Buckets = None
+    replicas: int | None = None
+    groups: _world.Groups | None = None
+
+    def place(self, graph: _core.Graph) -> _core.Graph:
+        return _world.place(graph, self.replicas, self.groups)
 
     def start(self, graph: _core.Graph) -> _core.Program:
         bounded = choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})
@@ -52,7 +61,7 @@ class _Settings:
             powers, sizes = choose("buckets", self.buckets, {"powers_of_two": 1}), []
         else:
             powers, sizes = 0, list(self.buckets or ())
-        return engine(self.plugin).program(graph, bool(bounded), bool(powers), sizes)
+        return engine(self.plugin).program(self.place(graph), bool(bounded), bool(powers), sizes)
 
 
 class Program:
@@ -66,13 +75,15 @@ class Program:
     def __init__(
         self, graph: _core.Graph, inputs: _tree.Tree, outputs: _tree.Tree, settings: _Settings
     ) -> None:
-        self._graph = graph
+        self._graph = settings.place(graph)
+        self._replicas = settings.replicas or 1
         self._inputs = graph.ports(_core.INPUTS)
-        self._output_count = len(graph.ports(_core.OUTPUTS))
+        outputs_each = len(graph.ports(_core.OUTPUTS))
+        self._output_count = outputs_each * self._replicas
         self._outputs = outputs
         self._args, self._kwargs = _split_arguments(inputs)
         counts = _tree.count_leaves(inputs), _tree.count_leaves(outputs)
-        if counts != (len(self._inputs), self._output_count):
+        if counts != (len(self._inputs), outputs_each):
             raise Error("the program's signature does not match its inputs and outputs")
         self._is_flat = not self._kwargs.children and not any(self._args.children)
 
@@ -85,15 +96,45 @@ class Program:
 
         Results are torch tensors if PyTorch is imported and no argument is a NumPy array.
         """
+        if self._replicas > 1:
+            raise Error(f"the program has {self._replicas} replicas; use its call_replicas()")
+        data: list[_core.Datum] = []
+        passed: list[_Passed] = []
+        results_as = self._take(args, kwargs, data, passed)
+        return _tree.unflatten(self._outputs, iter(self._call(data, passed, results_as)))
+
+    def call_replicas(
+        self, args: Sequence[tuple[Any, ...]], kwargs: Sequence[Mapping[str, Any]] | None = None
+    ) -> list[Any]:
+        """Runs all replicas at once. It takes each one's arguments, and gives each one's result."""
+        keywords = [{}] * len(args) if kwargs is None else kwargs
+        if {len(args), len(keywords)} != {self._replicas} or not all(
+            isinstance(each, tuple | list) for each in args
+        ):
+            raise Error(f"expected a tuple of arguments for each of {self._replicas} replicas")
+        data: list[_core.Datum] = []
+        passed: list[_Passed] = []
+        libraries = [
+            self._take(tuple(each), dict(named), data, passed)
+            for each, named in zip(args, keywords, strict=True)
+        ]
+        results = iter(self._call(data, passed, _numpy if _numpy in libraries else libraries[0]))
+        return [_tree.unflatten(self._outputs, results) for _ in args]
+
+    def _take(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        data: list[_core.Datum],
+        passed: list[_Passed],
+    ) -> ModuleType:
+        """Adds one replica's inputs to the two lists. Gives the library for its results."""
         leaves: Sequence[Any] = args
         if kwargs or not self._is_flat or len(args) != len(self._inputs):
             leaves = _tree.flatten(self._args, args, "args")
             leaves += _tree.flatten(self._kwargs, kwargs, "kwargs")
 
         results_as = _default_arrays()
-        data: list[_core.Datum] = []
-        # By input: its array library, and the array whose memory is passed, which may be a copy.
-        passed: dict[int, tuple[ModuleType, Any]] = {}
         for index, leaf in enumerate(leaves):
             try:
                 arrays = _library_of(leaf, self._inputs[index][1])
@@ -104,19 +145,22 @@ class Program:
                     results_as, leaf = _numpy, np.asarray(leaf)
                 if index in self._written:
                     arrays.check_writable(leaves[index])
-                passed[index] = arrays, (leaf := arrays.readable(leaf))
+                passed.append((index, arrays, leaves[index], leaf := arrays.readable(leaf)))
                 data.append(arrays.describe(leaf))
             except Error as error:
                 raise Error(f"input {self._inputs[index][0]}: {error}", error.code) from None
+        return results_as
 
+    def _call(
+        self, data: list[_core.Datum], passed: list[_Passed], results_as: ModuleType
+    ) -> list[Any]:
         try:
             results = self._run(data)
         finally:  # As in PyTorch, the writes that came before an error stay.
-            for index in self._written.intersection(passed) if self._written else ():
-                arrays, written = passed[index]
-                arrays.finish_write(leaves[index], written)
-        wrapped = [results_as.wrap(*each) if type(each) is tuple else each for each in results]
-        return _tree.unflatten(self._outputs, iter(wrapped))
+            for index, arrays, given, written in passed if self._written else ():
+                if index in self._written:
+                    arrays.finish_write(given, written)
+        return [results_as.wrap(*each) if type(each) is tuple else each for each in results]
 
     def _run(self, data: list[_core.Datum]) -> list[_core.TensorResult | _core.Scalar]:
         if self._seed_lock is None or _default_arrays() is _numpy:
@@ -125,11 +169,14 @@ class Program:
             self._program.seed(_default_arrays().draw_seed())
             return self._program.run(data, self._output_count)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, replica: int = 0) -> dict[str, Any]:
         """Copies of the parameters and of all buffers, persistent or not, as they are now."""
+        if not 0 <= replica < self._replicas:
+            raise Error(f"the program has no replica {replica}")
+        weights = self._graph.ports(_core.WEIGHTS)
         return {
             name: _default_arrays().wrap(*self._program.weight(index))
-            for index, (name, _, role) in enumerate(self._graph.ports(_core.WEIGHTS))
+            for index, (name, _, role) in enumerate(weights, replica * len(weights))
             if role != _core.ROLE_CONSTANT
         }
 
@@ -224,6 +271,8 @@ def load(
     plugin: StrPath | None = None,
     shapes: Shapes = "specialised",
     buckets: Buckets = None,
+    replicas: int | None = None,
+    groups: _world.Groups | None = None,
 ) -> Program:
     """Loads a .pt2 file or a saved directory, or takes a snapshot of an ExportedProgram.
 
@@ -233,8 +282,11 @@ def load(
     Sizes that vary are compiled for as they come. With shapes="bounded" they are padded to their
     upper bounds instead, so that one executable serves them all, or only as far as the next of
     `buckets`.
+
+    With `replicas`, the program runs on that many devices of this process, and `groups` gives the
+    ranks of the process groups that its collectives name. Without, they go to torch.distributed.
     """
-    settings = _Settings(plugin, shapes, buckets)
+    settings = _Settings(plugin, shapes, buckets, replicas, groups)
     if isinstance(source, str | bytes | os.PathLike):
         return _load_archive(source, settings)
     exporter = sys.modules.get("torch.export")
@@ -246,6 +298,14 @@ def load(
     return _load_exported(source, settings)
 
 
+def _tracing_collectives() -> contextlib.AbstractContextManager[None]:
+    if not _world.distributed():
+        return contextlib.nullcontext()
+    from hlow import _permute
+
+    return _permute.whole_permutations()
+
+
 def export(
     module: Callable[..., Any],
     args: tuple[Any, ...],
@@ -255,14 +315,17 @@ def export(
     plugin: StrPath | None = None,
     shapes: Shapes = "specialised",
     buckets: Buckets = None,
+    replicas: int | None = None,
+    groups: _world.Groups | None = None,
 ) -> Program:
     """Exports a module or a function with `torch.export.export`, and loads the result."""
     import torch
 
     from hlow import _export
 
-    settings = _Settings(plugin, shapes, buckets)
-    exported = _export.trace(module, args, kwargs, dynamic_shapes)
+    settings = _Settings(plugin, shapes, buckets, replicas, groups)
+    with _tracing_collectives():
+        exported = _export.trace(module, args, kwargs, dynamic_shapes)
     return _load_exported(exported, settings, torch.get_default_dtype())
 
 

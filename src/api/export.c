@@ -78,6 +78,7 @@ Status *export_new(Arena *arena, const Graph *graph, const hlow_lower_options *o
   if (dynamic) pass_dynamic(module, lowered->has_data_symbols);
   if (out->options.outputs_only) TRY(keep_only_outputs(graph, module, !dynamic));
   pass_narrow(module);
+  pass_partition(module);
   name_results(graph, module);
   return ir_take_status(module->b);
 }

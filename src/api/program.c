@@ -10,6 +10,25 @@ void program_report(const Program *program, const char *step) {
 static void release_engine(void *engine) { hlow_engine_free(engine); }
 static void release_graph(void *graph) { hlow_graph_free(graph); }
 
+static Status *join_world(Program *program) {
+  const hlow_world *world = &program->graph->world;
+  int size = graph_world_size(program->graph);
+  if (!world->size && size > 1)
+    return status_new(HLOW_INVALID,
+                      "the program's collectives need at least %d ranks; say how many replicas "
+                      "there are, as in --replicas %d, or in Python set up torch.distributed",
+                      size, size);
+  program->replicas = world->communicate ? 1 : size;
+  if (program->replicas > 1 && program->graph->foreign)
+    return status_new(HLOW_UNSUPPORTED,
+                      "a program from torch_xla's directory cannot have replicas");
+  if (program->replicas > MOST_DEVICES)
+    return status_new(HLOW_UNSUPPORTED, "a process can have at most %d replicas", MOST_DEVICES);
+  if (world->communicate && engine_is_host(program->engine))
+    TRY(exchange_register(program->engine));
+  return NULL;
+}
+
 // The arena releases things latest first, so buffers go before the memory that they borrow.
 static Status *create(Arena *arena, Engine *engine, const Graph *graph,
                       const hlow_program_options *options, Program **out) {
@@ -17,7 +36,8 @@ static Status *create(Arena *arena, Engine *engine, const Graph *graph,
   arena_defer(arena, release_graph, (Graph *)graph_retain(graph));
   arena_defer(arena, release_engine, engine_retain(engine));
   Program *program = NEW(arena, Program);
-  *program = (Program){arena, PTHREAD_MUTEX_INITIALIZER, engine, graph, .packed = {arena}};
+  *program = (Program){arena, PTHREAD_MUTEX_INITIALIZER, engine,
+                       graph, .spread = {arena},         .packed = {arena}};
   TRY(options_read(options, &program->options, sizeof program->options));
   hlow_program_options *known = &program->options;
   known->buckets = COPY_ARRAY(arena, int64_t, known->buckets, known->bucket_count);
@@ -28,6 +48,7 @@ static Status *create(Arena *arena, Engine *engine, const Graph *graph,
   program->weights = buffers_new(arena, graph->weights.count);
   program->effects = (Effects){NEW_ARRAY(arena, bool, graph->inputs.count),
                                NEW_ARRAY(arena, bool, graph->weights.count)};
+  TRY(join_world(program));
   TRY(lower_effects(graph, &program->effects));
   TRY(graph_require_data(graph));
   for (int i = 0; i < graph->weights.count; i++)
@@ -76,22 +97,26 @@ Status *program_require_state(const Program *program) {
                     "the program lost its buffers when the plugin failed; load it again");
 }
 
-Status *program_copy_weight(Program *program, int index, hlow_result **out) {
+Status *program_copy_weight(Program *program, int index, int replica, hlow_result **out) {
   hlow_datum datum = *program->graph->weights.at[index].port.sample;
   if (program->effects.written_weights[index]) TRY(program_require_state(program));
   if (program->effects.written_weights[index] && program->weights[index]) {
     datum.tensor.strides = NULL;
-    TRY(buffer_read(program->weights[index], &datum.tensor.data));
+    Buffer *state = program->weights[index];
+    TRY(buffer_read(program->replicas > 1 ? buffer_part(state, replica) : state,
+                    &datum.tensor.data));
   }
   return result_copy(&datum, out);
 }
 
 hlow_status *hlow_program_weight(hlow_program *program, size_t index, hlow_result **out) {
   *out = NULL;
-  if (index >= (size_t)program->graph->weights.count)
+  size_t count = program->graph->weights.count;
+  if (index >= count * program->replicas)
     return status_new(HLOW_INVALID, "there is no weight %zu", index);
   pthread_mutex_lock(&program->lock);
-  Status *status = program_copy_weight(program, program->graph->weights.at[index].tied_to, out);
+  Status *status = program_copy_weight(program, program->graph->weights.at[index % count].tied_to,
+                                       (int)(index / count), out);
   pthread_mutex_unlock(&program->lock);
   return status;
 }

@@ -13,7 +13,8 @@ typedef struct {
   int index;
   hlow_tensor type;  // Without data.
   int dim;
-  Buffer *constant;  // An argument that is the same in every call.
+  Buffer *constant;          // An argument that is the same in every call.
+  const Sharding *sharding;  // NULL on one device, and for what each replica has its own of.
 } Slot;
 
 typedef struct Profile Profile;
@@ -26,6 +27,8 @@ typedef struct Variant {
   Bytes key;
   const char **inputs;  // Each in words, to explain why a later call needs another variant.
 
+  Engine *engine;          // For its grid.
+  int device_count;        // In this process.
   Executable *executable;  // NULL if there is nothing to compute.
   VEC(Slot) arguments, results;
   bool wants_size;
@@ -47,9 +50,11 @@ typedef struct hlow_program {
   bool has_state;   // It writes to some weight.
   bool lost_state;  // The plugin failed after taking the weights that the program writes to.
   bool uses_kernels;
-  bool pads;  // Its inputs' sizes vary, and are padded to their bounds or to buckets.
+  int replicas;  // In this process.
+  bool pads;     // Its inputs' sizes vary, and are padded to their bounds or to buckets.
 
   Buffer **weights;   // Uploaded when first needed.
+  Map spread;         // Frozen weights on several devices, which variants share.
   Map packed;         // Weights prepared for kernels, which variants share.
   Variant *variants;  // The most recently used first.
   uint64_t seed, draws;
@@ -58,7 +63,7 @@ typedef struct hlow_program {
 void program_report(const Program *program, const char *step);
 Status *program_require_state(const Program *program);
 // Call it with the lock held, for a weight that is not tied to an earlier one.
-Status *program_copy_weight(Program *program, int index, hlow_result **out);
+Status *program_copy_weight(Program *program, int index, int replica, hlow_result **out);
 
 // ---- foreign.c
 
@@ -85,12 +90,17 @@ void explain_variant(const Program *program, const Request *request, Variant *v)
 
 // ---- weights.c
 
-Status *weight_buffer(Program *program, int index, Buffer **out);
+// These two put a weight where the slot wants it, on `engine`: a frozen one, and one that is
+// written.
+Status *weight_frozen(Program *program, Engine *engine, const Slot *slot, Buffer **out);
+Status *weight_state(Program *program, Engine *engine, const Slot *slot, Buffer **out);
+// Replaces `*buffer`, which must outlive `owner`, by one that lies as the slot says.
+Status *weight_share(Engine *engine, const Slot *slot, Arena *owner, Buffer **buffer);
 // Does the preparations, and gives a buffer for each. Those that `program` does not keep belong to
 // `owner`. The caller guards `program->arena`.
 Status *weights_prepare(Program *program, const Preparations *work, Arena *owner, Buffer **out);
 // Prints a module for executable_compile.
-Status *compile_module(Program *program, const Module *module, bool counted, Executable **out);
+Status *compile_module(Engine *engine, const Module *module, bool counted, Executable **out);
 // Places for buffers. Whatever they hold when the arena is freed is freed with it.
 Buffer **buffers_new(Arena *arena, int count);
 
@@ -98,6 +108,10 @@ Buffer **buffers_new(Arena *arena, int count);
 
 Status *profile_add(const Program *program, Module *module, Variant *v);
 void profile_record(Profile *profile, const int64_t *readings);
+
+// ---- exchange.c
+
+Status *exchange_register(Engine *engine);
 
 // ---- padding.c
 

@@ -17,7 +17,7 @@ static Status *take_snapshot(Arena *arena, Program *program, Graph **out) {
     weights[i].port.sample = weights[weights[i].tied_to].port.sample;
     if (weights[i].tied_to != i || !program->effects.written_weights[i]) continue;
     hlow_result *now;
-    TRY(program_copy_weight(program, i, &now));
+    TRY(program_copy_weight(program, i, 0, &now));
     arena_defer(arena, release_result, now);
     weights[i].port.sample = hlow_result_datum(now);
   }

@@ -14,20 +14,32 @@ void variant_release(Variant *variant) {
 
 // ---- What calls need to know once the IR is gone
 
-static Slot slot_of(Arena *arena, const Port *port) {
-  int64_t *shape = NEW_ARRAY(arena, int64_t, ir_rank(port->value));
+// Replicas start with the same weights.
+static const Sharding *sharding_of(Variant *v, const Port *port) {
+  if (port->sharding) return COPY_ARRAY(v->arena, Sharding, port->sharding, 1);
+  if (v->device_count == 1 || (port->kind != PORT_WEIGHT && port->kind != PORT_PREPARED))
+    return NULL;
+  Sharding everywhere = sharding_replicated(v->device_count);
+  return COPY_ARRAY(v->arena, Sharding, &everywhere, 1);
+}
+
+static Slot slot_of(Variant *v, const Port *port) {
+  int64_t *shape = NEW_ARRAY(v->arena, int64_t, ir_rank(port->value));
   for (int d = 0; d < ir_rank(port->value); d++) shape[d] = ir_dim(port->value, d).value;
-  return (Slot){
-      port->kind, port->index, {ir_dtype(port->value), ir_rank(port->value), shape}, port->dim};
+  return (Slot){port->kind,
+                port->index,
+                {ir_dtype(port->value), ir_rank(port->value), shape},
+                port->dim,
+                .sharding = sharding_of(v, port)};
 }
 
 static void keep_description(Variant *v, const Graph *graph, const Lowered *lowered) {
   Arena *arena = v->arena;
   const Module *module = &lowered->module;
   for (int i = 0; i < module->arguments.count; i++)
-    VEC_PUSH(arena, v->arguments, slot_of(arena, &module->arguments.at[i]));
+    VEC_PUSH(arena, v->arguments, slot_of(v, &module->arguments.at[i]));
   for (int i = 0; i < module->results.count; i++)
-    VEC_PUSH(arena, v->results, slot_of(arena, &module->results.at[i]));
+    VEC_PUSH(arena, v->results, slot_of(v, &module->results.at[i]));
   for (int i = 0; i < lowered->checks.count; i++) {
     const Check *check = &lowered->checks.at[i];
     VEC_PUSH(arena, v->checks, (Check){arena_strdup(arena, check->message), check->origin});
@@ -76,6 +88,7 @@ static Status *donate_written(const Program *program, hlow_buffer *const *buffer
 static Status *lower_to_static(const Program *program, Request request, Arena *scratch,
                                Lowered *out) {
   request.data_symbols = !request.known_size_count;
+  request.plugin_communicates = !engine_is_host(program->engine);
   Status *status = lower(scratch, program->graph, &request, out);
   if (out->has_data_symbols) {
     bool pads =
@@ -90,6 +103,42 @@ static Status *lower_to_static(const Program *program, Request request, Arena *s
   return status;
 }
 
+// A buffer that is sharded makes the program so, whether or not it has marks of its own.
+static Status *choose_devices(const Program *program, hlow_buffer *const *buffers, Module *module,
+                              Variant *v) {
+  for (int i = 0; buffers && i < module->arguments.count; i++) {
+    Port *port = &module->arguments.at[i];
+    if (port->kind == PORT_INPUT && buffers[port->index])
+      port->sharding = buffer_sharding(buffers[port->index]->held);
+  }
+  pass_partition(module);
+  TRY(ir_take_status(module->b));
+  Grid grid = {program->replicas, module->meshes.count ? module->meshes.at[0]->device_count : 1};
+  if (grid.replicas > 1 && grid.partitions > 1)
+    return status_new(HLOW_UNSUPPORTED, "a program that is sharded cannot also have replicas");
+  for (int i = 0; grid.partitions > 1 && i < module->arguments.count; i++)
+    if (module->arguments.at[i].kind == PORT_EXCHANGE)
+      return status_new(HLOW_UNSUPPORTED, "one program cannot have both sharding and collectives");
+  if (module->replicas > grid.replicas) grid = (Grid){module->replicas, 1, true};
+  module->replicas = grid.replicas;
+  v->device_count = grid_local_devices(grid);
+  return engine_for_grid(program->engine, grid, &v->engine);
+}
+
+static Status *prepare_constants(Program *program, const Preparations *work, Variant *v) {
+  Buffer **prepared = NEW_ARRAY(work->once.b->arena, Buffer *, work->items.count);
+  TRY(weights_prepare(program, work, v->arena, prepared));
+  for (Slot *slot = v->arguments.at; slot < v->arguments.at + v->arguments.count; slot++) {
+    if (slot->kind == PORT_PREPARED) {
+      slot->constant = prepared[slot->index];
+      TRY(weight_share(v->engine, slot, v->arena, &slot->constant));
+    }
+    if (slot->kind == PORT_WEIGHT && !program->effects.written_weights[slot->index])
+      TRY(weight_frozen(program, v->engine, slot, &slot->constant));
+  }
+  return NULL;
+}
+
 static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
   explain_variant(program, &kind->request, v);
   program_report(program, "lowering");
@@ -97,10 +146,13 @@ static Status *build(Program *program, const CallKind *kind, Arena *scratch, Var
   Lowered lowered;
   TRY(lower_to_static(program, kind->request, scratch, &lowered));
   Module *module = &lowered.module;
-  if (program->uses_kernels) cpu_rewrite(module);
+  TRY(choose_devices(program, kind->buffers, module, v));
+  // XLA cannot partition a kernel's call or work done ahead, and would gather their operands.
+  bool is_sharded = module->meshes.count;
+  if (program->uses_kernels && !is_sharded) cpu_rewrite(module);
   pass_expand(module);
   pass_protect(module);
-  Preparations work = pass_split_preparation(module);
+  Preparations work = is_sharded ? (Preparations){{module->b}} : pass_split_preparation(module);
   pass_prune_arguments(module);
   if (program->options.profile) TRY(profile_add(program, module, v));
   TRY(ir_take_status(module->b));
@@ -111,16 +163,10 @@ static Status *build(Program *program, const CallKind *kind, Arena *scratch, Var
 
   // The compiler's memory is given back before the weights take theirs.
   program_report(program, "compiling");
-  TRY(compile_module(program, module, true, &v->executable));
+  TRY(program->graph->foreign ? foreign_compile(program, module, &v->executable)
+                              : compile_module(v->engine, module, true, &v->executable));
   program_report(program, "preparing weights");
-  Buffer **prepared = NEW_ARRAY(scratch, Buffer *, work.items.count);
-  TRY(weights_prepare(program, &work, v->arena, prepared));
-  for (Slot *slot = v->arguments.at; slot < v->arguments.at + v->arguments.count; slot++) {
-    if (slot->kind == PORT_PREPARED) slot->constant = prepared[slot->index];
-    if (slot->kind == PORT_WEIGHT && !program->effects.written_weights[slot->index])
-      TRY(weight_buffer(program, slot->index, &slot->constant));
-  }
-  return NULL;
+  return prepare_constants(program, &work, v);
 }
 
 static Status *build_guarded(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {

@@ -29,22 +29,64 @@ static void release_pages(const Program *program, int index) {
   if (weight->mapped) file_release_pages(weight->source);
 }
 
-Status *weight_buffer(Program *program, int index, Buffer **out) {
+static const hlow_tensor *stored_weight(const Program *program, int index) {
+  return &program->graph->weights.at[index].port.sample->tensor;
+}
+
+// A frozen weight on the first device.
+static Status *weight_buffer(Program *program, int index, Buffer **out) {
   if (!program->weights[index]) {
-    BufferMode mode = program->effects.written_weights[index] ? BUFFER_COPY : BUFFER_BORROW;
-    const hlow_tensor *stored = &program->graph->weights.at[index].port.sample->tensor;
-    TRY(buffer_upload(program->engine, stored, mode, &program->weights[index]));
+    TRY(buffer_upload(program->engine, stored_weight(program, index), BUFFER_BORROW,
+                      &program->weights[index]));
     release_pages(program, index);
   }
   *out = program->weights[index];
   return NULL;
 }
 
-Status *compile_module(Program *program, const Module *module, bool counted, Executable **out) {
-  if (program->graph->foreign) return foreign_compile(program, module, out);
+Status *weight_frozen(Program *program, Engine *engine, const Slot *slot, Buffer **out) {
+  if (!slot->sharding) return weight_buffer(program, slot->index, out);
+  struct {
+    int index;
+    Sharding sharding;
+  } key = {slot->index, *slot->sharding};
+  if ((*out = map_get(&program->spread, &key, sizeof key))) return NULL;
+  Buffer **holder = buffers_new(program->arena, 1);
+  TRY(buffer_spread(engine, slot->sharding, stored_weight(program, slot->index), BUFFER_BORROW,
+                    holder));
+  release_pages(program, slot->index);
+  *out = *map_slot(&program->spread, &key, sizeof key) = *holder;
+  return NULL;
+}
+
+// Variants may want it in different places, as when only some calls have sharded inputs.
+Status *weight_state(Program *program, Engine *engine, const Slot *slot, Buffer **out) {
+  Buffer *old = *out = program->weights[slot->index];
+  if (old && buffer_lies_on(old, engine, 0, slot->sharding)) return NULL;
+  hlow_tensor tensor = old ? slot->type : *stored_weight(program, slot->index);
+  if (old) TRY(buffer_read(old, &tensor.data));
+  TRY(slot->sharding ? buffer_spread(engine, slot->sharding, &tensor, BUFFER_COPY, out)
+                     : buffer_upload(engine, &tensor, BUFFER_COPY, out));
+  buffer_free(old);
+  program->weights[slot->index] = *out;
+  release_pages(program, slot->index);
+  return NULL;
+}
+
+Status *weight_share(Engine *engine, const Slot *slot, Arena *owner, Buffer **buffer) {
+  if (!slot->sharding) return NULL;
+  hlow_tensor tensor = slot->type;
+  Buffer **holder = buffers_new(owner, 1);
+  TRY(buffer_read(*buffer, &tensor.data));
+  TRY(buffer_spread(engine, slot->sharding, &tensor, BUFFER_BORROW, holder));
+  *buffer = *holder;
+  return NULL;
+}
+
+Status *compile_module(Engine *engine, const Module *module, bool counted, Executable **out) {
   Text text = {.arena = module->b->arena};
   TRY(ir_print(module, (PrintOptions){0}, &text));
-  return executable_compile(program->engine, text_string(&text), text.size, counted, out);
+  return executable_compile(engine, text_string(&text), text.size, counted, out);
 }
 
 // ---- The computed part
@@ -55,7 +97,7 @@ static Status *run_once(Program *program, const Module *once, Buffer **results) 
   for (int i = 0; i < once->arguments.count; i++)
     TRY(weight_buffer(program, once->arguments.at[i].index, &arguments[i]));
   Executable *executable;
-  TRY(compile_module(program, once, false, &executable));
+  TRY(compile_module(program->engine, once, false, &executable));
   Status *status =
       executable_run(executable, arguments, once->arguments.count, results, once->results.count);
   executable_free(executable);

@@ -23,6 +23,7 @@ typedef struct {
   hlow_shapes shapes;
   bool without_locations;
   hlow_program_options program;  // As far as it says how to pad.
+  hlow_world world;
 } Options;
 
 typedef struct {
@@ -82,9 +83,24 @@ typedef struct {
   int bundle_count;
 } Inputs;
 
-// Fills the inputs from the operands that follow the model, or from the archive's samples.
-Inputs inputs_gather(const hlow_graph *graph, char **operands, int count);
+// Fills the inputs from the operands that follow the model, or from the archive's samples. A tensor
+// with one more dimension than its input has a row for each replica.
+Inputs inputs_gather(const hlow_graph *graph, char **operands, int count, int replica,
+                     int replicas);
+// Whether the operands have enough data for every input that needs some.
+bool inputs_suffice(const hlow_graph *graph, char **operands, int count);
 void inputs_free(Inputs *inputs);
+
+// ---- replicas.c
+
+// Reads the model, and places it in the world that the options describe.
+hlow_graph *read_model(const Options *options);
+// One replica's share of the operands that follow the model.
+Inputs replica_inputs(const hlow_graph *graph, const Options *options, int replica, int replicas);
+// The results of several replicas, `stride` apart, as one tensor with a row for each. Free its
+// data.
+hlow_datum stack_results(const char *name, hlow_result *const *results, size_t stride, int replicas,
+                         int64_t shape[HLOW_MAX_RANK + 1]);
 
 // ---- values.c
 
@@ -116,9 +132,11 @@ typedef struct {
   hlow_graph *graph;
   hlow_engine *engine;
   hlow_program *program;
-  Inputs inputs;
+  int replicas;
+  Inputs *inputs;         // By replica.
+  hlow_datum *data;       // Those of each replica in turn, as are the results.
   hlow_result **results;  // Those of the last call.
-  size_t result_count;
+  size_t data_count, result_count;
 } Session;
 
 hlow_engine *open_engine(const Options *options);

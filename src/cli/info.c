@@ -183,9 +183,8 @@ static void print_description(const char *path, json_t *json) {
 }
 
 void command_info(const Options *options) {
-  hlow_graph *graph;
+  hlow_graph *graph = read_model(options);
   hlow_text *text;
-  must(hlow_graph_read(options->operands[0], &graph));
   must(hlow_graph_describe(graph, &text));
   if (options->json) {
     print_text(text);

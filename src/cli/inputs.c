@@ -179,7 +179,7 @@ static void fill_from_archive(Binding *b, size_t index) {
   copy_input(&b->inputs, index);
 }
 
-Inputs inputs_gather(const hlow_graph *graph, char **operands, int count) {
+static Binding read_operands(const hlow_graph *graph, char **operands, int count) {
   size_t input_count = hlow_graph_port_count(graph, HLOW_INPUTS);
   Binding b = {graph,
                {allocate(input_count, sizeof(hlow_datum)), input_count,
@@ -189,19 +189,49 @@ Inputs inputs_gather(const hlow_graph *graph, char **operands, int count) {
   for (int i = 0; i < count; i++) named[i] = take_named(&b, operands[i]);
   for (int i = 0; i < count; i++)
     if (!named[i]) take_unnamed(&b, operands[i]);
-  place_waiting(&b);
-  for (size_t i = 0; i < input_count; i++) {
-    if (b.filled[i])
-      conform_input(&b.inputs, i, port(&b, i));
-    else
-      fill_from_archive(&b, i);
-  }
-  if (b.stray.name)
-    print_warning("ignoring %s in %s, which is no input", b.stray.name, b.stray.file);
   free(named);
+  return b;
+}
+
+static void take_row(hlow_datum *datum, const hlow_port *input, int replica, int replicas) {
+  hlow_tensor *t = &datum->tensor;
+  if (replicas == 1 || datum->kind != HLOW_KIND_TENSOR || t->rank != input->rank + 1) return;
+  if (t->shape[0] != replicas)
+    fail("input '%s' has %lld rows, but there are %d replicas", input->name, (long long)t->shape[0],
+         replicas);
+  int64_t stride = t->strides ? *t->strides++ : element_count(t) / replicas;
+  t->data = (char *)t->data + replica * stride * (int64_t)hlow_dtype_size(t->dtype);
+  t->shape++;
+  t->rank--;
+}
+
+Inputs inputs_gather(const hlow_graph *graph, char **operands, int count, int replica,
+                     int replicas) {
+  Binding b = read_operands(graph, operands, count);
+  place_waiting(&b);
+  for (size_t i = 0; i < b.inputs.count; i++) {
+    if (b.filled[i]) {
+      take_row(&b.inputs.data[i], port(&b, i), replica, replicas);
+      conform_input(&b.inputs, i, port(&b, i));
+    } else {
+      fill_from_archive(&b, i);
+    }
+  }
+  if (b.stray.name && !replica)
+    print_warning("ignoring %s in %s, which is no input", b.stray.name, b.stray.file);
   free(b.filled);
   free(b.waiting);
   return b.inputs;
+}
+
+bool inputs_suffice(const hlow_graph *graph, char **operands, int count) {
+  Binding b = read_operands(graph, operands, count);
+  size_t open = 0;
+  for (size_t i = 0; i < b.inputs.count; i++) open += !b.filled[i] && !port(&b, i)->fixed;
+  free(b.filled);
+  free(b.waiting);
+  inputs_free(&b.inputs);
+  return b.waiting_count >= open;
 }
 
 void inputs_free(Inputs *inputs) {

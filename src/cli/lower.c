@@ -24,11 +24,10 @@ static void write_text(const hlow_graph *graph, const hlow_lower_options *how, c
 }
 
 void command_lower(const Options *options) {
-  hlow_graph *graph;
   hlow_lower_options how = {HLOW_LOWER_OPTIONS_SIZE, options->weights, options->shapes,
                             .without_locations = options->without_locations};
   progress("lowering");
-  must(hlow_graph_read(options->operands[0], &graph));
+  hlow_graph *graph = read_model(options);
   if (options->output && names_directory(options->output))
     must(hlow_graph_save(graph, options->output,
                          &(hlow_save_options){HLOW_SAVE_OPTIONS_SIZE, .lowering = &how}));

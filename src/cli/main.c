@@ -7,26 +7,28 @@
 
 #include "cli/cli.h"
 
-#define INPUT_HELP                                                                     \
-  "Each INPUT is one of these. With none, the archive's sample inputs are used.\n"     \
-  "  x.npy, x.pt               fills the next input, or the next several\n"            \
-  "  all.npz, all.safetensors  fills inputs by their names, or as in_0, in_1, ...\n"   \
-  "  NAME=x.npy                fills the input of that name; `hlow info` lists them\n" \
-  "  NAME=3, NAME=2.5, NAME=true\n"
+#define INPUT_HELP                                                                      \
+  "Each INPUT is one of these. With none, the archive's sample inputs are used.\n"      \
+  "  x.npy, x.pt               fills the next input, or the next several\n"             \
+  "  all.npz, all.safetensors  fills inputs by their names, or as in_0, in_1, ...\n"    \
+  "  NAME=x.npy                fills the input of that name; `hlow info` lists them\n"  \
+  "  NAME=3, NAME=2.5, NAME=true\n"                                                     \
+  "With --replicas, give the inputs of each in turn, tensors with a row for each, or\n" \
+  "inputs that all share. Saved results have a row for each.\n"
 
 static const Command commands[] = {
     {"run", command_run, "Run a model and summarise its results", "MODEL.pt2 [INPUT...]", 1,
-     INT_MAX, "opsPB",
+     INT_MAX, "opsPBNG",
      INPUT_HELP "\nThe output file is a .npz that holds out_0, out_1, ... in pytree order.\n"},
-    {"lower", command_lower, "Write a model as StableHLO", "MODEL.pt2", 1, 1, "oWSL",
+    {"lower", command_lower, "Write a model as StableHLO", "MODEL.pt2", 1, 1, "oWSLNG",
      "Without -o, the text goes to standard output. It goes to a file if PATH is one, or ends in\n"
      ".mlir, .stablehlo or .txt. Any other PATH becomes a directory with the text, its signature\n"
      "and the weights, which every command takes in place of MODEL.pt2. No plugin is needed.\n"},
     {"info", command_info,
      "Show a model's signature, weights, operators and all that is unsupported", "MODEL.pt2", 1, 1,
-     "j"},
+     "jNG"},
     {"bench", command_bench, "Time loading a model, its first call and its later calls",
-     "MODEL.pt2 [INPUT...]", 1, INT_MAX, "jnpsPBRo", INPUT_HELP},
+     "MODEL.pt2 [INPUT...]", 1, INT_MAX, "jnpsPBRoNG", INPUT_HELP},
     {"ops", command_ops, "List the supported operators", "", 0, 0, "j"},
     {"devices", command_devices, "Show the plugin and its devices", "", 0, 0, "jp"},
     {"cache", command_cache, "Show the compilation cache, or clear it", "[clear]", 0, 1, "j",

@@ -7,7 +7,7 @@
 
 #include "cli/cli.h"
 
-enum { MAX_CALLS = 10000000, MAX_BUCKETS = 256 };
+enum { MAX_CALLS = 10000000, MAX_BUCKETS = 256, MAX_RANKS = 65536 };
 
 // Commands name these by letter. Only -o and -h can be typed that way.
 static const struct {
@@ -29,6 +29,10 @@ static const struct {
      "show the time by operator and by source line; with -o,\nwrite a trace for Perfetto"},
     {'p', "plugin", "NAME|PATH",
      "cpu, cuda, tpu or a PJRT plugin's path\n(default: $HLOW_PLUGIN, then cpu)"},
+    {'N', "replicas", "N", "the number of ranks, each on a device of its own"},
+    {'G', "group", "NAME=0,1",
+     "the ranks of a process group that collectives name; repeat\nit for other groups, or for "
+     "others of the same name"},
     {'s', "seed", "N", "seed the model's random numbers (default: 0)"},
     {'h', "help", NULL, "show this help"},
 };
@@ -99,6 +103,20 @@ static void parse_buckets(const Command *command, char *given, hlow_program_opti
   }
 }
 
+// The memory lasts as long as the process.
+static void parse_group(const Command *command, char *given, hlow_world *world) {
+  static hlow_group *groups;
+  char *list = strrchr(given, '=');
+  if (!list) fail_usage(command->name, "--group takes NAME=0,1, not %s", given);
+  *list++ = 0;
+  int64_t *ranks = allocate(strlen(list) + 1, sizeof *ranks);
+  size_t size = 0;
+  for (char *item; (item = strsep(&list, ","));)
+    ranks[size++] = (int64_t)parse_number(command, "group", item, 0, MAX_RANKS - 1);
+  world->groups = groups = checked(reallocarray(groups, world->group_count + 1, sizeof *groups));
+  groups[world->group_count++] = (hlow_group){given, ranks, size};
+}
+
 static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'h') show_help(command);
   if (letter == 'o') options->output = optarg;
@@ -110,6 +128,9 @@ static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'S') options->shapes = parse_choice(command, 'S', optarg);
   if (letter == 'P') options->program.bounded = parse_choice(command, 'P', optarg);
   if (letter == 'B') parse_buckets(command, optarg, &options->program);
+  if (letter == 'G') parse_group(command, optarg, &options->world);
+  if (letter == 'N')
+    options->world.size = (int)parse_number(command, "replicas", optarg, 1, MAX_RANKS);
   if (letter == 's') options->seed = parse_number(command, "seed", optarg, 0, UINT64_MAX);
   if (letter == 'n') options->calls = (int)parse_number(command, "calls", optarg, 1, MAX_CALLS);
 }

@@ -3,22 +3,41 @@
 
 #include "cli/cli.h"
 
+static const char *output_name(const Session *s, size_t index) {
+  return hlow_graph_port(s->graph, HLOW_OUTPUTS, index)->name;
+}
+
+static void save_results(const Session *s, const char *path) {
+  size_t count = s->result_count / s->replicas;
+  const char **names = allocate(count, sizeof *names);
+  hlow_datum *data = allocate(count, sizeof *data);
+  int64_t(*shapes)[HLOW_MAX_RANK + 1] = allocate(count, sizeof *shapes);
+  for (size_t i = 0; i < count; i++) {
+    names[i] = output_name(s, i);
+    data[i] = s->replicas > 1
+                  ? stack_results(names[i], s->results + i, count, s->replicas, shapes[i])
+                  : *hlow_result_datum(s->results[i]);
+  }
+  must(hlow_npz_save(path, names, data, count));
+  for (size_t i = 0; s->replicas > 1 && i < count; i++)
+    if (data[i].kind == HLOW_KIND_TENSOR) free(data[i].tensor.data);
+  free(shapes);
+  free(data);
+  free(names);
+}
+
 void command_run(const Options *options) {
   Session s = session_open(options);
   session_call(&s);
   progress(NULL);
 
-  const char **names = allocate(s.result_count, sizeof *names);
-  hlow_datum *data = allocate(s.result_count, sizeof *data);
+  size_t count = s.result_count / s.replicas;
   for (size_t i = 0; i < s.result_count; i++) {
-    names[i] = hlow_graph_port(s.graph, HLOW_OUTPUTS, i)->name;
-    data[i] = *hlow_result_datum(s.results[i]);
-    print_summary(names[i], &data[i]);
+    if (s.replicas > 1) print("replica %zu, ", i / count);
+    print_summary(output_name(&s, i % count), hlow_result_datum(s.results[i]));
   }
   // The file comes last, so that no failure follows its replacement.
   finish_output();
-  if (options->output) must(hlow_npz_save(options->output, names, data, s.result_count));
-  free(data);
-  free(names);
+  if (options->output) save_results(&s, options->output);
   session_close(&s);
 }

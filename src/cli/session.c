@@ -15,11 +15,21 @@ static void show_step(void *context, const char *step) {
   progress(step);
 }
 
+static void gather_inputs(Session *s, const Options *options) {
+  s->inputs = allocate(s->replicas, sizeof *s->inputs);
+  s->data = allocate(s->replicas * hlow_graph_port_count(s->graph, HLOW_INPUTS), sizeof *s->data);
+  for (int r = 0; r < s->replicas; r++) {
+    s->inputs[r] = replica_inputs(s->graph, options, r, s->replicas);
+    for (size_t i = 0; i < s->inputs[r].count; i++) s->data[s->data_count++] = s->inputs[r].data[i];
+  }
+}
+
 Session session_open(const Options *options) {
   Session s = {0};
   progress("reading");
-  must(hlow_graph_read(options->operands[0], &s.graph));
-  s.inputs = inputs_gather(s.graph, options->operands + 1, options->operand_count - 1);
+  s.graph = read_model(options);
+  s.replicas = options->world.size ? options->world.size : 1;
+  gather_inputs(&s, options);
   progress("loading the plugin");
   s.engine = open_engine(options);
   hlow_program_options how = options->program;
@@ -27,7 +37,7 @@ Session session_open(const Options *options) {
   how.progress = show_step;
   must(hlow_program_new(s.engine, s.graph, &how, &s.program));
   hlow_program_seed(s.program, options->seed);
-  s.result_count = hlow_graph_port_count(s.graph, HLOW_OUTPUTS);
+  s.result_count = s.replicas * hlow_graph_port_count(s.graph, HLOW_OUTPUTS);
   s.results = allocate(s.result_count, sizeof(hlow_result *));
   return s;
 }
@@ -38,7 +48,7 @@ static void free_results(Session *s) {
 
 void session_call(Session *s) {
   free_results(s);
-  must(hlow_program_run(s->program, s->inputs.data, s->inputs.count, s->results, s->result_count));
+  must(hlow_program_run(s->program, s->data, s->data_count, s->results, s->result_count));
 }
 
 void session_close(Session *s) {
@@ -46,6 +56,8 @@ void session_close(Session *s) {
   free(s->results);
   hlow_program_free(s->program);
   hlow_engine_free(s->engine);
-  inputs_free(&s->inputs);
+  for (int r = 0; r < s->replicas; r++) inputs_free(&s->inputs[r]);
+  free(s->inputs);
+  free(s->data);
   hlow_graph_free(s->graph);
 }

@@ -3,6 +3,7 @@
 // the last field that we need.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -115,3 +116,13 @@ typedef struct FfiCallFrame {
   FfiBuffers args, rets;
   FfiAttributes attrs;
 } FfiCallFrame;
+
+// XLA asks for a handler's version by calling it with an extension. False for any other call.
+static inline bool ffi_answer_metadata(const FfiCallFrame *frame) {
+  const FfiExtension *extension = frame->header.extension_start;
+  if (!extension || extension->type != FFI_EXTENSION_METADATA) return false;
+  FfiMetadata *metadata = ((const FfiMetadataExtension *)extension)->metadata;
+  metadata->api_version = (FfiVersion){{sizeof(FfiVersion)}, FFI_MAJOR_VERSION, FFI_MINOR_VERSION};
+  metadata->traits = 0;
+  return true;
+}

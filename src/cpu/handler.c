@@ -29,17 +29,8 @@ static Pool pool_of(FfiCallFrame *frame) {
 
 // ---- Calls
 
-// XLA asks for a handler's version by calling it with this extension.
-static bool answer_metadata(FfiExtension *extension) {
-  if (!extension || extension->type != FFI_EXTENSION_METADATA) return false;
-  FfiMetadata *metadata = ((FfiMetadataExtension *)extension)->metadata;
-  metadata->api_version = (FfiVersion){{sizeof(FfiVersion)}, FFI_MAJOR_VERSION, FFI_MINOR_VERSION};
-  metadata->traits = 0;
-  return true;
-}
-
 static FfiError *handle(FfiCallFrame *frame) {
-  if (answer_metadata(frame->header.extension_start)) return NULL;
+  if (ffi_answer_metadata(frame)) return NULL;
   const FfiArray *attribute = frame->attrs.attrs[0];
   Parameters parameters = {0};
   memcpy(&parameters, attribute->data, attribute->size * sizeof(int64_t));

@@ -84,9 +84,15 @@ typedef struct hlow_graph {
   const char *torch_version;  // Of the archive. May be NULL.
   const Foreign *foreign;     // NULL in a graph of PyTorch's operators.
 
+  hlow_world world;  // Zeroed, unless hlow_graph_place made the graph.
+
   int open_block;
   Map formulas, traces, weight_identities;  // What has been parsed and added so far.
 } Graph;
+
+enum { MOST_RANKS = 1 << 16 };
+// The number of ranks that the world has, or else that its groups and the nodes imply.
+int graph_world_size(const Graph *graph);
 
 const Graph *graph_retain(const Graph *graph);
 // Records the graph's first error.

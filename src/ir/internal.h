@@ -31,3 +31,9 @@ void ir_combine_binary(const Value *a, const Value *b, Value *out, const void *f
 void ir_print_elements(Text *text, const hlow_tensor *tensor);
 // A quoted string, escaped as MLIR needs.
 void ir_print_string(Text *text, const char *string);
+
+// ---- print_devices.c
+
+void ir_print_opening(Text *text, const Module *module);  // Up to its first function.
+void ir_print_groups(Text *text, Value collective);
+void ir_print_sharding(Text *text, const Module *module, const Sharding *sharding, int rank);

@@ -1,6 +1,7 @@
 // A whole program in the IR: walking it, rewriting it and printing it.
 #pragma once
 
+#include "base/sharding.h"
 #include "base/text.h"
 #include "ir/ops.h"
 
@@ -10,6 +11,7 @@ typedef enum {
   PORT_WEIGHT,      // Weight `index`, or its new contents.
   PORT_PREPARED,    // Item `index` of the work done once on the weights.
   PORT_SEED,        // uint64[2], where random numbers start.
+  PORT_EXCHANGE,    // uint64: the address of what the calls in exchange.h share.
   PORT_OUTPUT,      // The program's output `index`.
   PORT_FAILURE,     // int64[2]: 0 or the number of the first check that failed, and what it saw.
   PORT_SIZE,        // An integer that lowering needs before it can go on.
@@ -27,12 +29,15 @@ typedef struct {
   bool donated;      // An argument whose memory goes to the result of the same kind and index.
   const hlow_tensor *data;  // A weight's stored value.
   int dim;
+  const Sharding *sharding;  // In a module that has meshes.
 } Port;
 
 typedef struct {
   Builder *b;
   VEC(Port) arguments;
   VEC(Port) results;
+  int replicas;              // 0 unless it has collectives of StableHLO's.
+  VEC(const Mesh *) meshes;  // From pass_partition. They all have the same devices.
 } Module;
 
 Values ir_results(const Module *module);

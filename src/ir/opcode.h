@@ -103,6 +103,15 @@ typedef enum {
   IR_WHILE,
   IR_IF,
 
+  // These involve other devices, so they are never frozen. See collective.h.
+  IR_REPLICA_ID,
+  IR_ALL_REDUCE,  // the rows of ReplicaGroups, their width; the same for the next four
+  IR_ALL_GATHER,
+  IR_REDUCE_SCATTER,
+  IR_ALL_TO_ALL,
+  IR_PERMUTE,
+  IR_SHARD,  // detail: the Sharding
+
   // The same as their namesakes, with sizes as operands. Only the printer takes these.
   IR_SIZED_IOTA,
   IR_SIZED_BROADCAST,
@@ -117,4 +126,5 @@ typedef enum {
   IR_OPCODE_COUNT,
 } Opcode;
 
+static inline int ir_involves_devices(Opcode op) { return op >= IR_REPLICA_ID && op <= IR_SHARD; }
 static inline int ir_is_elementwise(Opcode op) { return op >= IR_NEG && op <= IR_CONVERT; }

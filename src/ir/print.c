@@ -8,6 +8,7 @@ typedef struct {
   Builder *b;
   Text *text;
   PrintOptions options;
+  const Module *module;
   int *numbers;  // By id: n for %n, and -1 - n for %argn.
   int next_number, depth;
 } Printer;
@@ -187,7 +188,7 @@ static const char *comparison_type(Value operand) {
 //   $* operands       $T the function type   $R the result type   $B regions
 //   $[ slice ranges   $P3 pairs from lists 3 and 4                $# the length of list 0
 //   $L convolution layouts   $I gather or scatter dimensions      $S slice sizes   $N a call's name
-//   $C a comparison's type
+//   $C a comparison's type   $G replica groups   $H a sharding
 #define SAME_TYPE_FORM(opcode, name, ...) [opcode] = "stablehlo." name " $* : $R",
 #define COMPARE_FORM(opcode, name, ...) [opcode] = "stablehlo.compare " name ", $*, $C : $T",
 static const char *const forms[IR_OPCODE_COUNT] = {
@@ -241,6 +242,18 @@ static const char *const forms[IR_OPCODE_COUNT] = {
     [IR_RANDOM_BITS] = "stablehlo.rng_bit_generator $*, algorithm = THREE_FRY : $T",
     [IR_WHILE] = "\"stablehlo.while\"($*) $B : $T",
     [IR_IF] = "\"stablehlo.if\"($*) $B : $T",
+    [IR_REPLICA_ID] = "stablehlo.replica_id : $R",
+    [IR_ALL_REDUCE] = "\"stablehlo.all_reduce\"($*) <{replica_groups = $G}> $B : $T",
+    [IR_ALL_GATHER] =
+        "\"stablehlo.all_gather\"($*) <{all_gather_dim = 0 : i64, replica_groups = $G}> : $T",
+    [IR_REDUCE_SCATTER] =
+        "\"stablehlo.reduce_scatter\"($*) <{scatter_dimension = 0 : i64, replica_groups = $G}> $B "
+        ": $T",
+    [IR_ALL_TO_ALL] =
+        "\"stablehlo.all_to_all\"($*) <{split_dimension = 0 : i64, concat_dimension = 0 : i64, "
+        "split_count = $1 : i64, replica_groups = $G}> : $T",
+    [IR_PERMUTE] = "\"stablehlo.collective_permute\"($*) <{source_target_pairs = $G}> : $T",
+    [IR_SHARD] = "sdy.sharding_constraint $* $H : $R",
     [IR_EXTENT] = "stablehlo.get_dimension_size $*, dim = $0 : $T",
     [IR_SIZED_IOTA] = "stablehlo.dynamic_iota $*, dim = $0 : $T",
     [IR_SIZED_BROADCAST] = "stablehlo.dynamic_broadcast_in_dim $*, dims = [$0] : $T",
@@ -270,6 +283,8 @@ static const char *put_directive(Printer *p, Value x, const char *code) {
     case 'I': put_index_dims(p, x); break;
     case 'S': put_slice_sizes(p, x); break;
     case 'C': put(p, comparison_type(ir_operand(x, 0))); break;
+    case 'G': ir_print_groups(p->text, x); break;
+    case 'H': ir_print_sharding(p->text, p->module, node->detail, ir_rank(x)); break;
     case 'N': ir_print_string(p->text, node->detail); break;
     default: put_sizes(p, node->attributes[*code - '0'].at, node->attributes[*code - '0'].count);
   }
@@ -381,13 +396,19 @@ static void put_body(Printer *p, const Region *region, Values results, const cha
 // ---- The module
 
 // The attributes are those by which JAX names ports and XLA finds the memory that it may reuse.
-static void put_port_attributes(const Printer *p, const char *key, const char *name, int alias) {
-  if (!name && alias < 0) return;
-  put(p, " {");
-  if (name) text_printf(p->text, "%s = ", key);
-  if (name) ir_print_string(p->text, name);
-  if (alias >= 0) text_printf(p->text, "%stf.aliasing_output = %d : i32", name ? ", " : "", alias);
-  put(p, "}");
+static void put_port_attributes(const Printer *p, const Port *port, const char *key, int alias) {
+  int count = 0;
+  if (p->options.names && port->name) {
+    text_printf(p->text, "%s%s = ", count++ ? ", " : " {", key);
+    ir_print_string(p->text, port->name);
+  }
+  if (port->sharding) {
+    text_printf(p->text, "%ssdy.sharding = #sdy.sharding", count++ ? ", " : " {");
+    ir_print_sharding(p->text, p->module, port->sharding, ir_rank(port->value));
+  }
+  if (alias >= 0)
+    text_printf(p->text, "%stf.aliasing_output = %d : i32", count++ ? ", " : " {", alias);
+  if (count) put(p, "}");
 }
 
 // The result that takes over a donated argument's memory, or -1.
@@ -408,8 +429,7 @@ static void put_arguments(const Printer *p, const Module *module) {
     put_value(p, argument->value);
     put(p, ": ");
     put_type(p, ir_type(argument->value));
-    put_port_attributes(p, "jax.arg_info", p->options.names ? argument->name : NULL,
-                        heir(module, argument));
+    put_port_attributes(p, argument, "jax.arg_info", heir(module, argument));
     put_location(p, &(Origin){.node = argument->name});
   }
 }
@@ -419,7 +439,7 @@ static void put_results(const Printer *p, const Module *module) {
     const Port *result = &module->results.at[i];
     if (i) put(p, ", ");
     put_type(p, ir_type(result->value));
-    put_port_attributes(p, "jax.result_info", p->options.names ? result->name : NULL, -1);
+    put_port_attributes(p, result, "jax.result_info", -1);
   }
 }
 
@@ -441,9 +461,10 @@ static void put_inline_arguments(Printer *p, const Module *module) {
 Status *ir_print(const Module *module, PrintOptions options, Text *text) {
   Builder *b = module->b;
   if (b->status) return ir_take_status(b);
-  Printer p = {b, text, options, NEW_ARRAY(b->arena, int, b->nodes.count), .depth = 1};
+  Printer p = {b, text, options, module, NEW_ARRAY(b->arena, int, b->nodes.count), .depth = 1};
   Values results = ir_results(module);
-  put(&p, "module @hlow {\n  func.func public @main(");
+  ir_print_opening(text, module);
+  put(&p, "  func.func public @main(");
   put_arguments(&p, module);
   put(&p, ") -> (");
   put_results(&p, module);

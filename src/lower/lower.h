@@ -22,6 +22,7 @@ typedef struct {
   SymbolSizes limits;  // Upper bounds for symbols, tighter than the graph's.
   // A size that depends on data becomes a symbol, if it has a bound, and is not asked for.
   bool data_symbols;
+  bool plugin_communicates;  // It reaches the other processes itself, without the world's function.
 } Request;
 
 // Something that must hold when the program runs. Check number n is item n - 1.

@@ -34,7 +34,11 @@ typedef struct Lowering {
   Map checked;                    // The ids of conditions.
   Map sizes_read;                 // From a value's id to a Size.
   Value wanted_size;
-  bool odd_strides;  // Some input has strides that vary and are not row-major.
+  int world_size;        // 0 until it is needed.
+  int collective_count;  // See collective.h.
+  int shared_failure;    // The id of the last `failure` that all replicas know of.
+  Value exchange;        // PORT_EXCHANGE, or zeroed.
+  bool odd_strides;      // Some input has strides that vary and are not row-major.
 
   // A survey reports problems and goes on. Once it has had to guess a size, a rule's refusal proves
   // nothing, and only missing rules are reported.

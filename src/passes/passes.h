@@ -23,6 +23,9 @@ void pass_dynamic(Module *module, bool give_shapes);
 // Computes in int32 whatever int64 work provably fits. Arguments and results keep their types.
 void pass_narrow(Module *module);
 
+// If any value or argument is sharded, lists the meshes and gives every port a sharding.
+void pass_partition(Module *module);
+
 // Removes the arguments that no result needs.
 void pass_prune_arguments(Module *module);
 

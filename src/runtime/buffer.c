@@ -30,19 +30,21 @@ const PJRT_Buffer_Type element_types[DTYPE_COUNT] = {
 // The address of every empty tensor.
 static alignas(TENSOR_ALIGNMENT) char nothing[TENSOR_ALIGNMENT];
 
-Status *buffer_adopt(Engine *engine, PJRT_Buffer *handle, bool ready, Buffer **out) {
+Status *buffer_adopt(Engine *engine, int device, PJRT_Buffer *handle, bool ready, Buffer **out) {
   *out = malloc(sizeof **out);
   if (!*out) {
     PJRT_RELEASE(engine->api, Buffer_Destroy, .buffer = handle);
     return status_out_of_memory();
   }
-  **out = (Buffer){engine_retain(engine), handle, ready};
+  **out = (Buffer){engine_retain(engine), handle, ready, .device = device};
   return NULL;
 }
 
 void buffer_free(Buffer *buffer) {
   if (!buffer) return;
-  if (!engine_was_forked())
+  if (buffer->spread)
+    spread_free(buffer->engine, buffer->spread);
+  else if (!engine_was_forked())
     PJRT_RELEASE(buffer->engine->api, Buffer_Destroy, .buffer = buffer->handle);
   hlow_engine_free(buffer->engine);
   free(buffer->copy);
@@ -50,6 +52,11 @@ void buffer_free(Buffer *buffer) {
 }
 
 Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode, Buffer **out) {
+  return buffer_upload_to(engine, 0, tensor, mode, out);
+}
+
+Status *buffer_upload_to(Engine *engine, int device, const hlow_tensor *tensor, BufferMode mode,
+                         Buffer **out) {
   *out = NULL;
   TRY(engine_check_process());
   const void *data = host_numel(tensor) ? tensor->data : nothing;
@@ -62,7 +69,7 @@ Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode
 
   // A copy is asked for outright. Left to decide, the plugin would make it after we have returned.
   PJRT_ARGS(Client_BufferFromHostBuffer, upload, .client = engine->client,
-            .device = engine->devices[0], .data = data, .type = element_types[tensor->dtype],
+            .device = engine->devices[device], .data = data, .type = element_types[tensor->dtype],
             .dims = tensor->shape, .num_dims = tensor->rank,
             .byte_strides = dense ? NULL : byte_strides,
             .num_byte_strides = dense ? 0 : tensor->rank,
@@ -72,7 +79,7 @@ Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode
   TRY(PJRT_CALL(engine->api, Client_BufferFromHostBuffer, upload));
   if (!shared) engine_account(engine, WORK_UPLOAD, 1, start);
   PJRT_RELEASE(engine->api, Event_Destroy, .event = upload.done_with_host_buffer);
-  return buffer_adopt(engine, upload.buffer, shared, out);
+  return buffer_adopt(engine, device, upload.buffer, shared, out);
 }
 
 static Status *read_in_place(const Buffer *buffer, void **data) {
@@ -118,12 +125,14 @@ static Status *download(const Buffer *buffer, void **data) {
 Status *buffer_read(Buffer *buffer, void **data) {
   *data = NULL;
   TRY(engine_check_process());
-  if (buffer->engine->is_host) return read_in_place(buffer, data);
+  if (buffer->spread && !buffer_sharding(buffer)->split_count) buffer = buffer_part(buffer, 0);
+  if (buffer->engine->is_host && !buffer->spread) return read_in_place(buffer, data);
   if (!buffer->copy) {
     void *copy = NULL, *none = NULL;
     int64_t start = clock_nanoseconds();
-    Status *status = download(buffer, &copy);
-    engine_account(buffer->engine, WORK_DOWNLOAD, 1, start);
+    Status *status =
+        buffer->spread ? spread_assemble(buffer->spread, &copy) : download(buffer, &copy);
+    if (!buffer->spread) engine_account(buffer->engine, WORK_DOWNLOAD, 1, start);
     if (status || !atomic_compare_exchange_strong(&buffer->copy, &none, copy)) free(copy);
     TRY(status);
   }

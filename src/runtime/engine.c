@@ -52,33 +52,6 @@ static Status *load_plugin(Engine *engine) {
                        engine->path);
 }
 
-// A plugin refuses options that it does not know, and tells its platform only once it has a client,
-// so this goes by the file's name. It gives an option with no name if none applies.
-static PJRT_NamedValue client_option(const char *path) {
-  const char *file = strrchr(path, '/');
-  // By default there are four devices, and at least as many threads, even on two cores.
-  if (strstr(file, "cpu"))
-    return (PJRT_NamedValue){
-        .name = "cpu_device_count", .type = PJRT_NamedValue_kInt64, .int64_value = 1};
-  // By default three quarters of the GPU's memory are taken at once.
-  if (strstr(file, "cuda"))
-    return (PJRT_NamedValue){
-        .name = "preallocate", .type = PJRT_NamedValue_kBool, .bool_value = false};
-  return (PJRT_NamedValue){0};
-}
-
-static Status *create_client(Engine *engine) {
-  PJRT_NamedValue option = client_option(engine->path);
-  option.struct_size = PJRT_NamedValue_STRUCT_SIZE;
-  option.name_size = option.name ? strlen(option.name) : 0;
-  option.value_size = 1;
-  PJRT_ARGS(Client_Create, create, .create_options = &option, .num_options = option.name ? 1 : 0);
-  TRY(status_prefix(PJRT_CALL(engine->api, Client_Create, create), "cannot start %s",
-                    engine->path));
-  engine->client = create.client;
-  return NULL;
-}
-
 // XLA's logging has no switch but this variable, which it reads as it starts.
 static Status *start_quietly(Engine *engine) {
   static const char level[] = "TF_CPP_MIN_LOG_LEVEL";
@@ -86,9 +59,9 @@ static Status *start_quietly(Engine *engine) {
   pthread_mutex_lock(&start_lock);
   bool silence = !getenv(level);
   if (silence) setenv(level, "3", false);
-  Status *status = load_plugin(engine);
+  Status *status = engine->api ? NULL : load_plugin(engine);
   if (!status) pthread_once(&once, watch_forks);
-  if (!status) status = create_client(engine);
+  if (!status) status = client_create(engine, grid_local_devices(engine->grid));
   if (silence) unsetenv(level);
   pthread_mutex_unlock(&start_lock);
   return status;
@@ -112,21 +85,37 @@ static Status *inspect_client(Engine *engine) {
 
 static void destroy_client(void *object) {
   const Engine *engine = object;
-  if (engine->client && !forked)
+  if (engine->owns_client && !forked)
     PJRT_RELEASE(engine->api, Client_Destroy, .client = engine->client);
+}
+
+Status *engine_start(Engine *engine, bool new_client) {
+  arena_defer(engine->arena, destroy_client, engine);
+  if (new_client) TRY(start_quietly(engine));
+  TRY(inspect_client(engine));
+  return engine_choose_target(engine);
+}
+
+static Status *check_store(const hlow_store *store) {
+  if (store->rank >= 0 && store->rank < store->size && store->device >= 0 && store->put &&
+      store->get)
+    return NULL;
+  return status_new(HLOW_INVALID,
+                    "a store needs a rank below its size, a device and two functions");
 }
 
 static Status *open_in(Arena *arena, const hlow_engine_options *options, Engine **out) {
   if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
   Engine *engine = NEW(arena, Engine);
-  engine->arena = arena;
-  engine->references = 1;
-  arena_defer(arena, destroy_client, engine);
+  *engine = (Engine){arena, engine, .grid = {1, 1}, .references = 1,
+                     .devices_lock = PTHREAD_MUTEX_INITIALIZER};
+  if (options->store) {
+    TRY(check_store(options->store));
+    engine->store = *options->store;
+  }
   TRY(cache_init(arena, options->cache_dir, &engine->cache));
   TRY(plugin_locate(arena, options->plugin, options->search_path, &engine->path));
-  TRY(start_quietly(engine));
-  TRY(inspect_client(engine));
-  TRY(engine_choose_target(engine));
+  TRY(engine_start(engine, true));
   *out = engine;
   return NULL;
 }
@@ -143,12 +132,18 @@ hlow_status *hlow_engine_open(const hlow_engine_options *given, hlow_engine **ou
 }
 
 Engine *engine_retain(Engine *engine) {
-  atomic_fetch_add_explicit(&engine->references, 1, memory_order_relaxed);
+  atomic_fetch_add_explicit(&engine->root->references, 1, memory_order_relaxed);
   return engine;
 }
 
 void hlow_engine_free(hlow_engine *engine) {
-  if (engine && --engine->references == 0) arena_free(engine->arena);
+  if (!engine || --engine->root->references > 0) return;
+  Engine *root = engine->root;
+  for (Engine *derived = root->next, *next; derived; derived = next) {
+    next = derived->next;
+    arena_free(derived->arena);
+  }
+  arena_free(root->arena);
 }
 
 // ---- An open engine
@@ -205,6 +200,19 @@ static const char *stablehlo_version(Arena *arena, const PJRT_Api *api) {
 
 static void release_json(void *json) { json_decref(json); }
 
+// Up to the last device that holds anything.
+static json_t *describe_spread_bytes(const Engine *engine) {
+  int count = MOST_DEVICES;
+  while (count && !engine->spread_bytes[count - 1]) count--;
+  json_t *list = json_array();
+  for (int i = 0; i < count; i++) {
+    if (!json_array_append_new(list, json_integer(engine->spread_bytes[i]))) continue;
+    json_decref(list);
+    return NULL;
+  }
+  return list;
+}
+
 static Status *describe(Text *text, const void *context) {
   const Engine *engine = context;
   Arena *arena = text->arena;
@@ -221,9 +229,10 @@ static Status *describe(Text *text, const void *context) {
   const char *pjrt = arena_printf(arena, "%d.%d", api->major_version, api->minor_version);
   const char *stablehlo = stablehlo_version(arena, engine->api);
   return text_json(
-      text, json_pack("{s:o?, s:s, s:s, s:s, s:s?, s:O}", "plugin", json_string(engine->path),
+      text, json_pack("{s:o?, s:s, s:s, s:s, s:s?, s:O, s:o}", "plugin", json_string(engine->path),
                       "platform", engine->platform, "platform_version", engine->platform_version,
-                      "pjrt_version", pjrt, "stablehlo_version", stablehlo, "devices", devices));
+                      "pjrt_version", pjrt, "stablehlo_version", stablehlo, "devices", devices,
+                      "device_bytes", describe_spread_bytes(engine)));
 }
 
 hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out) {

@@ -1,32 +1,49 @@
 // The insides of engines and buffers, for the files of the runtime alone.
 #pragma once
 
+#include <pthread.h>
+
 #include "runtime/cache.h"
 #include "runtime/pjrt.h"
 #include "runtime/runtime.h"
 
 struct hlow_engine {
   Arena *arena;  // Holds the engine. Nothing is added to it once the engine is open.
+  // The one that was opened, which may be this. It has the references, the totals and the lock, and
+  // starts the list of those for other grids.
+  Engine *root, *next;
+  Grid grid;
   atomic_int references;
+  // Held while several devices run, as two programs could each wait for a device that the other
+  // has.
+  pthread_mutex_t devices_lock;
   const char *path, *platform, *platform_version;
   bool is_host;
 
   const PJRT_Api *api;
   PJRT_Client *client;
-  PJRT_Device *const *devices;  // Programs run on the first.
+  bool owns_client;
+  hlow_store store;
+  bool is_joined;               // Its client spans the processes of the store.
+  PJRT_Device *const *devices;  // Programs run on the first few.
   size_t device_count;
 
   Bytes compile_options, target;
   Cache cache;
 
   _Atomic int64_t counts[WORK_KINDS], nanoseconds[WORK_KINDS];
+  _Atomic int64_t spread_bytes[MOST_DEVICES];
 };
+
+typedef struct Spread Spread;
 
 struct Buffer {
   Engine *engine;
   PJRT_Buffer *handle;
   bool ready;            // Known to need no waiting.
   _Atomic(void *) copy;  // The elements on the host, once they have been read from elsewhere.
+  int device;
+  Spread *spread;  // If not NULL, this has the parts, and there is no handle.
 };
 
 extern const PJRT_Buffer_Type element_types[];  // By dtype.
@@ -34,7 +51,14 @@ Status *results_check(const PJRT_Api *api, PJRT_Executable *executable, const hl
                       int count);
 
 // Takes over `handle`, even on failure.
-Status *buffer_adopt(Engine *engine, PJRT_Buffer *handle, bool ready, Buffer **out);
+Status *buffer_adopt(Engine *engine, int device, PJRT_Buffer *handle, bool ready, Buffer **out);
+// The caller frees `*data`, even on failure.
+Status *spread_assemble(const Spread *spread, void **data);
+void spread_free(Engine *engine, Spread *spread);
+
+// Completes an engine that has its plugin, and unless `new_client`, its client.
+Status *engine_start(Engine *engine, bool new_client);
+Status *client_create(Engine *engine, int host_devices);
 
 // The child of a fork() lacks the plugin's threads, so any call to it could wait for ever. There,
 // what was made before is never given back to the plugin, and all else fails.

@@ -130,49 +130,66 @@ Status *executable_check_results(const Executable *executable, const hlow_tensor
 // ---- Running
 
 // `handles` holds the arguments, and has room for the results after them.
-static Status *execute(const Executable *executable, PJRT_Buffer **handles, int argument_count,
-                       Buffer **results) {
+static Status *execute(const Executable *executable, int devices, PJRT_Buffer **handles,
+                       int argument_count, Buffer **results) {
   Engine *engine = executable->engine;
-  PJRT_Buffer *const *inputs = handles;
-  PJRT_Buffer **outputs = handles + argument_count;
-  PJRT_Event *done = NULL;
+  size_t result_count = executable->result_count;
+  PJRT_Buffer *const *inputs[MOST_DEVICES];
+  PJRT_Buffer **outputs[MOST_DEVICES], **all_outputs = handles + (size_t)devices * argument_count;
+  PJRT_Event *done[MOST_DEVICES];
+  for (int d = 0; d < devices; d++) {
+    inputs[d] = handles + (size_t)d * argument_count;
+    outputs[d] = all_outputs + d * result_count;
+    done[d] = NULL;
+  }
   PJRT_ExecuteOptions options = {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
   PJRT_ARGS(LoadedExecutable_Execute, run, .executable = executable->loaded, .options = &options,
-            .argument_lists = &inputs, .num_devices = 1, .num_args = argument_count,
-            .output_lists = &outputs, .device_complete_events = &done);
+            .argument_lists = inputs, .num_devices = devices, .num_args = argument_count,
+            .output_lists = outputs, .device_complete_events = done);
   TRY(PJRT_CALL(engine->api, LoadedExecutable_Execute, run));
 
-  // What fails after the launch shows only on the event, and still leaves outputs to destroy.
-  Status *status = pjrt_await(engine->api, done);
-  for (size_t i = 0; i < executable->result_count; i++) {
+  // What fails after the launch shows only on the events, and still leaves outputs to destroy.
+  Status *status = NULL;
+  for (int d = 0; d < devices; d++) {
+    Status *problem = pjrt_await(engine->api, done[d]);
     if (status)
-      PJRT_RELEASE(engine->api, Buffer_Destroy, .buffer = outputs[i]);
+      hlow_status_free(problem);
     else
-      status = buffer_adopt(engine, outputs[i], true, &results[i]);
+      status = problem;
+  }
+  for (size_t i = 0; i < devices * result_count; i++) {
+    if (status)
+      PJRT_RELEASE(engine->api, Buffer_Destroy, .buffer = all_outputs[i]);
+    else
+      status = buffer_adopt(engine, (int)(i / result_count), all_outputs[i], true, &results[i]);
   }
   return status;
 }
 
 Status *executable_run(Executable *executable, Buffer *const *arguments, int argument_count,
                        Buffer **results, int result_count) {
-  for (int i = 0; i < result_count; i++) results[i] = NULL;
+  Engine *engine = executable->engine;
+  int devices = grid_local_devices(engine->grid);
+  for (int i = 0; i < devices * result_count; i++) results[i] = NULL;
   TRY(engine_check_process());
   if ((size_t)result_count != executable->result_count)
     return status_new(HLOW_INTERNAL, "the executable has %zu results, not %d",
                       executable->result_count, result_count);
 
   PJRT_Buffer *few[512];
-  int count = argument_count + result_count;
+  int count = devices * (argument_count + result_count);
   PJRT_Buffer **handles = count <= COUNT_OF(few) ? few : calloc(count, sizeof few[0]);
   if (!handles) return status_out_of_memory();
-  for (int i = 0; i < argument_count; i++) handles[i] = arguments[i]->handle;
+  for (int i = 0; i < devices * argument_count; i++) handles[i] = arguments[i]->handle;
 
   int64_t start = clock_nanoseconds();
-  Status *status = execute(executable, handles, argument_count, results);
-  engine_account(executable->engine, WORK_EXECUTE, executable->counted, start);
+  if (engine != engine->root) pthread_mutex_lock(&engine->root->devices_lock);
+  Status *status = execute(executable, devices, handles, argument_count, results);
+  if (engine != engine->root) pthread_mutex_unlock(&engine->root->devices_lock);
+  engine_account(engine, WORK_EXECUTE, executable->counted, start);
 
   if (handles != few) free(handles);
-  for (int i = 0; status && i < result_count; i++) {
+  for (int i = 0; status && i < devices * result_count; i++) {
     buffer_free(results[i]);
     results[i] = NULL;
   }

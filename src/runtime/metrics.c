@@ -11,8 +11,8 @@ int64_t clock_nanoseconds(void) {
 }
 
 void engine_account(Engine *engine, Work work, int count, int64_t start) {
-  engine->counts[work] += count;
-  engine->nanoseconds[work] += clock_nanoseconds() - start;
+  engine->root->counts[work] += count;
+  engine->root->nanoseconds[work] += clock_nanoseconds() - start;
 }
 
 static double seconds(const Engine *engine, Work work) {

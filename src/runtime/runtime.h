@@ -2,6 +2,7 @@
 // threads. Buffers and executables keep their engine alive.
 #pragma once
 
+#include "base/sharding.h"
 #include "base/status.h"
 
 typedef hlow_engine Engine;
@@ -16,6 +17,16 @@ struct FfiCallFrame;
 struct FfiError;
 Status *engine_register(Engine *engine, const char *name,
                         struct FfiError *(*handler)(struct FfiCallFrame *frame));
+
+// The devices that one executable runs on.
+typedef struct {
+  int replicas, partitions;
+  bool spans_processes;  // This process has only one of the replicas.
+} Grid;
+int grid_local_devices(Grid grid);
+// An engine that compiles for the grid and has its devices. It lives as long as `root`, which is
+// also what retaining it retains.
+Status *engine_for_grid(Engine *root, Grid grid, Engine **out);
 
 typedef enum {
   WORK_LOWER,
@@ -37,17 +48,33 @@ typedef enum {
 
 // `tensor` may have any strides, negative ones too.
 Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode, Buffer **out);
+Status *buffer_upload_to(Engine *engine, int device, const hlow_tensor *tensor, BufferMode mode,
+                         Buffer **out);
 // The elements, dense, row-major, aligned and writable, for as long as the buffer lives. They are
-// the buffer's own memory on the host and a copy elsewhere. Never NULL, even when there are none.
+// the buffer's own memory on the host, and a copy if it is elsewhere or split. Never NULL, even
+// when there are none.
 Status *buffer_read(Buffer *buffer, void **data);
 void buffer_free(Buffer *buffer);
 
-// Compiles StableHLO text for one device, or loads the result from the cache. One that is not
-// `counted`, as it only serves another, adds to the engine's times but not to its counts.
+// A buffer may consist of a part on each device of a mesh.
+Status *buffer_spread(Engine *engine, const Sharding *sharding, const hlow_tensor *tensor,
+                      BufferMode mode, Buffer **out);
+// Takes over the parts, even on failure. `type` is that of the whole.
+Status *buffer_join(const Sharding *sharding, const hlow_tensor *type, Buffer *const *parts,
+                    Buffer **out);
+const Sharding *buffer_sharding(const Buffer *buffer);  // NULL for one on a single device,
+Buffer *buffer_part(Buffer *buffer, int device);        // which is its own part.
+// Whether it is on the engine's devices as `sharding` says, or if that is NULL, on `device`.
+bool buffer_lies_on(const Buffer *buffer, const Engine *engine, int device,
+                    const Sharding *sharding);
+
+// Compiles StableHLO text for the engine's grid, or loads the result from the cache. One that is
+// not `counted`, as it only serves another, adds to the engine's times but not to its counts.
 Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
                            Executable **out);
 // Runs to completion. The caller has checked the arguments' types, and still frees those that were
-// donated. On failure there are no results.
+// donated. On failure there are no results. The counts are those of one device, and the arrays hold
+// those of each of the grid's devices in turn.
 Status *executable_run(Executable *executable, Buffer *const *arguments, int argument_count,
                        Buffer **results, int result_count);
 void executable_free(Executable *executable);

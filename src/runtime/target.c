@@ -11,6 +11,7 @@
 
 enum { BUILD_OPTIONS = 3, OPTION_OVERRIDES = 7 };                   // CompileOptionsProto
 enum { DEVICE_ORDINAL = 1, NUM_REPLICAS = 4, NUM_PARTITIONS = 5 };  // ExecutableBuildOptionsProto
+enum { USE_SPMD_PARTITIONING = 6, USE_SHARDY_PARTITIONER = 19 };
 enum { MAP_KEY = 1, MAP_VALUE = 2 };
 enum { BOOL_FIELD = 2 };  // OptionOverrideProto
 
@@ -41,8 +42,12 @@ static void turn_off(Text *options, const char *flag) {
 static Bytes compile_options(const Engine *engine) {
   Text build = {.arena = engine->arena}, options = {.arena = engine->arena};
   put_int(&build, DEVICE_ORDINAL, -1);
-  put_int(&build, NUM_REPLICAS, 1);
-  put_int(&build, NUM_PARTITIONS, 1);
+  put_int(&build, NUM_REPLICAS, engine->grid.replicas);
+  put_int(&build, NUM_PARTITIONS, engine->grid.partitions);
+  if (engine->grid.partitions > 1) {
+    put_int(&build, USE_SPMD_PARTITIONING, true);
+    put_int(&build, USE_SHARDY_PARTITIONER, true);
+  }
   put_bytes(&options, BUILD_OPTIONS, build.data, build.size);
   // Otherwise a bfloat16 product that is converted to float32 is never rounded.
   turn_off(&options, "xla_allow_excess_precision");
@@ -98,6 +103,9 @@ Status *engine_choose_target(Engine *engine) {
   int id;
   TRY(device_identify(engine->arena, engine, 0, &device, &id));
   text_printf(&target, "%s\n", device);
+  // An executable remembers its devices, and among processes their numbers differ.
+  const hlow_store *store = &engine->root->store;
+  if (engine->root->is_joined) text_printf(&target, "rank %d of %d\n", store->rank, store->size);
   // Without these, an entry might have been made for something else.
   if (!add_plugin(&target, engine) || (engine->is_host && !add_processor(&target)))
     engine->cache.directory = NULL;

@@ -2,11 +2,12 @@
 //
 // Failed checks and the state of random numbers must pass through a region like any other value. So
 // each subgraph is first lowered on trial, which shows whether it has such effects, and its types.
-#include "lower/rule.h"
+#include "lower/collective.h"
 
 typedef struct {
   Call *c;
-  bool threaded;  // The effects follow the program's own values in each state and result.
+  bool threaded;      // The effects follow the program's own values in each state and result.
+  bool communicates;  // A subgraph has a collective that every replica must reach.
 } Flow;
 
 static Args joined(Call *c, Args a, Args b) {
@@ -53,10 +54,12 @@ static Args run(Call *c, const char *subgraph, Args args) {
 static Args trial(Flow *flow, const char *subgraph, Args args) {
   Call *c = flow->c;
   Pending before = effects_pending(c);
+  int collectives = collective_count(c);
   ir_open(c->b, false);
   Args results = run(c, subgraph, args);
   ir_close(c->b, NULL, 0);
-  flow->threaded |= effects_restore(c, before);
+  flow->communicates |= collective_count(c) != collectives;
+  flow->threaded |= effects_restore(c, before) || flow->communicates;
   return results;
 }
 
@@ -131,6 +134,7 @@ static Value cond(Call *c) {
     c->results = run(c, constant_from(c, size_from(c, predicate)) ? "1" : "2", operands);
     return no_result(c);
   }
+  if (flow.communicates) predicate = agreed_condition(c, predicate);
   Region *then = branch(&flow, "1", operands), *otherwise = branch(&flow, "2", operands);
   if (!then->results.count) return no_result(c);
   Value chosen = ir_if(predicate, then, otherwise);
@@ -143,9 +147,11 @@ static Value cond(Call *c) {
 // ---- Loops
 
 // Whether to go on, and then the carried values. A failed check ends the loop.
-static Args with_test(Call *c, Args carried, Args extra) {
+static Args with_test(const Flow *flow, Args carried, Args extra) {
+  Call *c = flow->c;
   Args test = run(c, "0", joined(c, carried, extra));
   Value go_on = test.count == 1 ? truth(c, test.at) : invalid(c, "a loop needs one condition");
+  if (flow->communicates) go_on = agreed_condition(c, go_on);
   Arg first = as_number(ir_and(go_on, effects_all_passed(c)));
   return joined(c, (Args){&first, 1}, carried);
 }
@@ -158,13 +164,13 @@ static Value run_while(Call *c) {
   trial(&flow, "0", any_round);
   if (trial(&flow, "1", any_round).count != carried.count)
     return invalid(c, "a loop's body must give one result for each carried value");
-  Args models = with_test(c, carried, extra);
+  Args models = with_test(&flow, carried, extra);
   Values initial = pack(&flow, models);
   int rounds = VEC_PUSH(c->b->arena, initial, ir_int(c->b, HLOW_INT64, 0));
   Loop loop = ir_while(initial.at, initial.count);
   ir_do(&loop, loop.state[0]);
   Args now = part(unpack(&flow, models, loop.state), 1, models.count);
-  Values next = pack(&flow, with_test(c, run(c, "1", joined(c, now, extra)), extra));
+  Values next = pack(&flow, with_test(&flow, run(c, "1", joined(c, now, extra)), extra));
   VEC_PUSH(c->b->arena, next, ir_offset(loop.state[rounds], 1));
   ir_end_while(&loop, failed(c) ? loop.state : next.at);
   c->results = part(unpack(&flow, models, loop.state), 1, models.count);

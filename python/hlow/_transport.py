@@ -1,0 +1,186 @@
+"""Hands a running program's collectives to torch.distributed. The extension calls these functions.
+
+Each is one call to the process group, so the other ranks may as well be running eager PyTorch.
+
+A rank whose call has failed must neither leave the others waiting nor feed them rubbish. It puts a
+notice in the group's store, where a rank looks once it has waited a while. When all know, it joins
+the collective after all, which keeps the group in step, and every rank raises.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import time
+import weakref
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from hlow import _torch
+
+PATIENCE = 20.0  # Seconds for which a rank that has failed waits for the others to notice.
+_POLL = timedelta(seconds=0.25)
+
+# In the order of hlow_collective_kind and hlow_reduction.
+_KINDS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast")
+_REDUCTIONS = ("SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
+
+_counters: weakref.WeakKeyDictionary[dist.ProcessGroup, Iterator[int]] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass
+class _Collective:
+    kind: str
+    group: Any
+    input: torch.Tensor
+    output: torch.Tensor
+    reduction: Any
+    root: int
+    sent: list[int]
+    received: list[int]
+
+    def start(self) -> Any:
+        group, source, target = self.group, self.input, self.output
+        if self.kind == "all_reduce":
+            return group.allreduce([target], self._with_reduction(dist.AllreduceOptions()))
+        if self.kind == "reduce_scatter":
+            options = self._with_reduction(dist.ReduceScatterOptions())
+            return group._reduce_scatter_base(target, source, options)
+        if self.kind == "all_gather":
+            return group._allgather_base(target, source)
+        if self.kind == "all_to_all":
+            return group.alltoall_base(target, source, self.received, self.sent)
+        rooted = dist.BroadcastOptions()
+        rooted.rootRank = self.root
+        return group.broadcast([target], rooted)
+
+    def _with_reduction(self, options: Any) -> Any:
+        options.reduceOp = self.reduction
+        return options
+
+    def contributes(self) -> bool:
+        return self.kind != "broadcast" or self.root == self.group.rank()
+
+
+class _Notice:
+    """That some rank failed before one particular collective."""
+
+    def __init__(self, collective: _Collective) -> None:
+        self._group = collective.group
+        number = next(_counters.setdefault(self._group, itertools.count()))
+        # A rank that left a loop early is at another collective, and must not join this one.
+        size = 0 if collective.sent else collective.input.nbytes
+        self._key = f"hlow/failed/{number}/{collective.kind}/{size}"
+        self.failed_rank: int | None = None
+
+    def _count(self, more: int) -> int:
+        """How many ranks know."""
+        return int(self._group.get_group_store().add(f"{self._key}/known", more))
+
+    def post(self) -> bool:
+        """Tells whether all ranks have seen it in time."""
+        self.failed_rank = dist.get_rank()
+        self._group.get_group_store().set(self._key, str(self.failed_rank))
+        deadline, known = time.monotonic() + PATIENCE, self._count(1)
+        while known < self._group.size() and time.monotonic() < deadline:
+            time.sleep(_POLL.total_seconds() / 5)
+            known = self._count(0)
+        return bool(known >= self._group.size())
+
+    def look(self) -> None:
+        store = self._group.get_group_store()
+        if self.failed_rank is None and store.check([self._key]):
+            self.failed_rank = int(store.get(self._key))
+            self._count(1)
+
+
+def _finish(work: Any, notice: _Notice) -> None:
+    """The memory is the program's, so nothing may end this while the work is still using it."""
+    try:
+        while not work.is_completed():
+            try:
+                work.wait(_POLL)
+                return
+            except RuntimeError:  # The time is up, or the work has failed.
+                if not work.is_completed():
+                    notice.look()
+    finally:
+        work.wait()
+
+
+def _tensor(memory: memoryview, dtype: torch.dtype) -> torch.Tensor:
+    if not memory.nbytes:
+        return torch.empty(0, dtype=dtype, device="cpu")
+    return torch.frombuffer(memory, dtype=dtype)
+
+
+def _group(name: str, ranks: tuple[int, ...]) -> Any:
+    group = dist.distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]
+    if tuple(dist.get_process_group_ranks(group)) != ranks:
+        raise RuntimeError("its ranks have changed since the program was made")
+    return group
+
+
+def communicate(
+    kind: int,
+    name: str,
+    ranks: tuple[int, ...],
+    dtype_code: int,
+    source: memoryview,
+    target: memoryview,
+    reduction: int,
+    root: int,
+    sent: tuple[int, ...],
+    received: tuple[int, ...],
+    failed: bool,
+) -> tuple[bool, str | None]:
+    """Gives whether the group is still in step, and what went wrong if anything did."""
+    dtype = _torch.dtype_of(dtype_code)
+    # Gloo knows few dtypes, and only a reduction needs to know.
+    wire = dtype.to_real() if "reduce" in _KINDS[kind] else torch.uint8
+    what = f"{_KINDS[kind]} in the process group '{name}'"
+    try:
+        collective = _Collective(
+            _KINDS[kind],
+            _group(name, ranks),
+            _tensor(source, wire),
+            _tensor(target, wire),
+            getattr(dist.ReduceOp, _REDUCTIONS[reduction]),
+            root,
+            [count * dtype.itemsize for count in sent],
+            [count * dtype.itemsize for count in received],
+        )
+        notice = _Notice(collective)
+        if failed and collective.contributes() and not notice.post():
+            return False, f"{what} was abandoned"
+        _finish(collective.start(), notice)
+    except Exception as error:
+        return False, f"{what} failed: {error}"
+    if notice.failed_rank is not None:
+        return True, f"rank {notice.failed_rank} failed before the {what}"
+    return True, None
+
+
+# ---- PJRT's keys, which may be any bytes
+
+
+def _key(key: bytes) -> str:
+    return f"hlow/pjrt/{key.hex()}"
+
+
+def put(store: dist.Store, key: bytes, value: bytes) -> None:
+    store.set(_key(key), value)  # type: ignore[arg-type]
+
+
+def get(store: dist.Store, key: bytes, milliseconds: int) -> bytes | None:
+    """It polls, as a store that waits keeps the plugin's other threads from putting their keys."""
+    deadline = time.monotonic() + milliseconds / 1000
+    while not store.check([_key(key)]):
+        if time.monotonic() >= deadline:
+            return None
+        time.sleep(0.01)
+    return store.get(_key(key))

@@ -1,0 +1,172 @@
+// A call's inputs: checking them, and bringing them to where an executable wants its arguments.
+#include <string.h>
+
+#include "api/run.h"
+
+static const char *input_name(const Run *run, int index) {
+  return run->program->graph->inputs.at[index].port.name;
+}
+
+// ---- Checking inputs
+
+static Status *take_buffer(Run *run, int index) {
+  int count = run->program->graph->inputs.count;
+  hlow_buffer *buffer = run->inputs[index].buffer;
+  TRY(resident_require(buffer, run->program->engine));
+  if (!run->buffers) {
+    run->buffers = NEW_ARRAY(run->arena, hlow_buffer *, count);
+    run->inputs = COPY_ARRAY(run->arena, hlow_datum, run->inputs, count);
+  }
+  run->buffers[index] = buffer;
+  ((hlow_datum *)run->inputs)[index] = (hlow_datum){HLOW_KIND_TENSOR, .tensor = buffer->type};
+  return NULL;
+}
+
+// Adds what lowering may depend on. Types and sizes are checked there, once for each key.
+static Status *add_to_key(Run *run, int index) {
+  if (run->inputs[index].kind == HLOW_KIND_BUFFER) TRY(take_buffer(run, index));
+  const hlow_datum *input = &run->inputs[index];
+  const hlow_tensor *t = &input->tensor;
+  KEY_ADD(run, input->kind);
+  if (input->kind == HLOW_KIND_TENSOR) {
+    TRY(host_validate(t));
+    if (!t->data && host_numel(t) && !input_buffer(run, index))
+      return status_new(HLOW_INVALID, "the tensor has no data");
+    KEY_ADD(run, t->dtype);
+    KEY_ADD(run, t->rank);
+    for (int d = 0; d < t->rank; d++) KEY_ADD(run, t->shape[d]);
+  }
+  if (input->kind == HLOW_KIND_INT || input->kind == HLOW_KIND_BOOL) KEY_ADD(run, input->integer);
+  if (input->kind == HLOW_KIND_FLOAT && run->program->graph->inputs.at[index].port.fixed)
+    KEY_ADD(run, input->real);
+  if (input->kind == HLOW_KIND_STRING)
+    text_append(&run->key, input->string, strlen(input->string) + 1);
+  return NULL;
+}
+
+static void add_place_to_key(Run *run, const hlow_buffer *buffer) {
+  const Sharding *sharding = buffer ? buffer_sharding(buffer->held) : NULL;
+  uint64_t hash = sharding ? sharding_hash(sharding) : 0;
+  text_add(&run->key, sharding ? "s" : buffer ? "b" : "h");
+  if (sharding) KEY_ADD(run, hash);
+}
+
+Status *run_take_inputs(Run *run) {
+  const Graph *graph = run->program->graph;
+  for (int i = 0; i < graph->inputs.count; i++)
+    TRY(status_prefix(add_to_key(run, i), "input '%s'", input_name(run, i)));
+  if (run->program->pads) {
+    TRY(padding_limits(run->arena, run->program, run->inputs, &run->limits));
+    run->key.size = 0;
+    for (int i = 0; i < run->limits.count; i++) KEY_ADD(run, run->limits.at[i].size);
+  }
+  for (int i = 0; run->buffers && i < graph->inputs.count; i++)
+    add_place_to_key(run, run->buffers[i]);
+  return NULL;
+}
+
+static bool inputs_overlap(const Run *run, int a, const Run *other, int b) {
+  if (input_buffer(run, a) || input_buffer(other, b))
+    return input_buffer(run, a) == input_buffer(other, b);
+  return other->inputs[b].kind == HLOW_KIND_TENSOR &&
+         bytes_overlap(host_span(&run->inputs[a].tensor), host_span(&other->inputs[b].tensor));
+}
+
+// The program was lowered for inputs that are apart, and would miss a write through another.
+static Status *check_written(const Run *runs, const Run *run, int index) {
+  const hlow_tensor *t = &run->inputs[index].tensor;
+  for (int d = 0; t->strides && d < t->rank && host_numel(t); d++)
+    if (t->shape[d] > 1 && !t->strides[d])
+      return status_new(HLOW_INVALID,
+                        "the program writes to input '%s', whose elements share memory; clone it",
+                        input_name(run, index));
+  for (const Run *other = runs; other < runs + run->program->replicas; other++)
+    for (int k = 0; k < run->program->graph->inputs.count; k++)
+      if ((other != run || k != index) && inputs_overlap(run, index, other, k))
+        return status_new(
+            HLOW_UNSUPPORTED,
+            "the program writes to input '%s', which overlaps input '%s'%s; clone one",
+            input_name(run, index), input_name(run, k), other == run ? "" : " of another replica");
+  return NULL;
+}
+
+static Status *check_strides(const Run *run, int index, const int64_t *recorded) {
+  const hlow_tensor *t = &run->inputs[index].tensor;
+  int64_t strides[HLOW_MAX_RANK];
+  host_strides(t, strides);
+  int64_t dense[HLOW_MAX_RANK];
+  host_strides(&(hlow_tensor){t->dtype, t->rank, t->shape}, dense);
+  if (!recorded) recorded = dense;
+  for (int d = 0; d < t->rank && host_numel(t); d++)
+    if (t->shape[d] > 1 && strides[d] != recorded[d])
+      return status_new(
+          HLOW_UNSUPPORTED,
+          "the program depends on how input '%s' lies in memory: it was exported with "
+          "strides %s, but got %s",
+          input_name(run, index), shape_text(run->arena, shape_of(recorded, t->rank)),
+          shape_text(run->arena, shape_of(strides, t->rank)));
+  return NULL;
+}
+
+static Status *check_memory(const Run *runs, const Run *run, const Variant *v) {
+  for (int i = 0; i < run->program->graph->inputs.count; i++) {
+    if (run->inputs[i].kind != HLOW_KIND_TENSOR) continue;
+    if (run->program->effects.written_inputs[i]) TRY(check_written(runs, run, i));
+    // A buffer has no layout of its own, so it can take the recorded one.
+    if (v->input_strides && !input_buffer(run, i)) TRY(check_strides(run, i, v->input_strides[i]));
+  }
+  return NULL;
+}
+
+Status *run_check_memory(const Run *runs, const Variant *v) {
+  for (int r = 0; r < runs->program->replicas; r++) TRY(check_memory(runs, &runs[r], v));
+  return NULL;
+}
+
+// ---- Arguments
+
+static Status *upload(const Run *run, const Variant *v, const Slot *slot, const hlow_tensor *tensor,
+                      BufferMode mode, Buffer **out) {
+  return slot->sharding ? buffer_spread(v->engine, slot->sharding, tensor, mode, out)
+                        : buffer_upload_to(v->engine, run->replica, tensor, mode, out);
+}
+
+// One that is padded or placed otherwise than the executable expects goes by way of the host.
+static Status *buffer_argument(Run *run, const Variant *v, const Slot *slot, Buffer **temporary,
+                               Buffer **out) {
+  const hlow_buffer *buffer = run->buffers[slot->index];
+  *out = buffer->held;
+  if (host_same_shape(&buffer->padded, &slot->type) &&
+      buffer_lies_on(buffer->held, v->engine, run->replica, slot->sharding))
+    return NULL;
+  int64_t strides[HLOW_MAX_RANK];
+  hlow_tensor tensor;
+  TRY(resident_view(buffer, strides, &tensor));
+  tensor = padding_add(run->arena, &tensor, &slot->type);
+  TRY(upload(run, v, slot, &tensor, BUFFER_COPY, temporary));
+  *out = *temporary;
+  return NULL;
+}
+
+Status *run_argument(Run *run, const Variant *v, const Slot *slot, Buffer **temporary,
+                     Buffer **out) {
+  if ((*out = slot->constant)) return NULL;
+  if (slot->kind == PORT_WEIGHT) return weight_state(run->program, v->engine, slot, out);
+  if (slot->kind == PORT_INPUT && input_buffer(run, slot->index))
+    return buffer_argument(run, v, slot, temporary, out);
+  if (slot->kind == PORT_EXCHANGE) exchange_prepare(run, v);
+  hlow_tensor tensor = slot->type;
+  if (slot->kind == PORT_SEED)
+    tensor.data = run->seed;
+  else if (slot->kind == PORT_EXCHANGE)
+    tensor.data = (void *)&run->exchange;
+  else if (slot->kind == PORT_EXTENT)  // The low half of an int64.
+    tensor.data = (void *)&run->inputs[slot->index].tensor.shape[slot->dim];
+  else if (run->inputs[slot->index].kind == HLOW_KIND_TENSOR)
+    tensor = padding_add(run->arena, &run->inputs[slot->index].tensor, &slot->type);
+  else
+    tensor.data = (void *)&run->inputs[slot->index].real;
+  TRY(upload(run, v, slot, &tensor, BUFFER_BORROW, temporary));
+  *out = *temporary;
+  return NULL;
+}
