@@ -329,6 +329,17 @@ def test_changes_of_shape_in_place():
     same_on_device(function, randn(2, 3))
 
 
+def test_out_is_resized_inside_composites_and_to_sizes_from_data():
+    def function(x):
+        outs = [torch.empty(0), torch.empty(0), torch.empty(0, dtype=torch.complex64)]
+        torch.matmul(x, x[0], out=outs[0])
+        torch.masked_select(x, x > 0, out=outs[1])
+        torch.fft.ihfft2(x, out=outs[2])
+        return outs
+
+    same_on_device(function, randn(2, 3, 3))
+
+
 def test_conjugates():
     def function(x):
         flipped = x.conj()

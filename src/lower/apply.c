@@ -109,7 +109,11 @@ static void store(Call *c, Tensor *destination, Value value, bool may_resize) {
   if (!can_cast(ir_dtype(value), dtype))
     invalid(c, "a result of dtype %s cannot be stored in a tensor of dtype %s",
             hlow_dtype_name(ir_dtype(value)), hlow_dtype_name(dtype));
-  if (may_resize && shape_eq(ir_shape(value), tensor_shape(destination)) == NO) {
+  Truth fits = shape_eq(ir_shape(value), tensor_shape(destination));
+  // An empty `out` asks to be resized, also to a size that depends on data.
+  if (fits == UNKNOWN && (c->lowering->inferring || shape_is_empty(tensor_shape(destination))))
+    fits = NO;
+  if (may_resize && fits == NO) {
     Args resized =
         apply(c, "aten.resize_.default", ARGS(as_alias(destination), as_shape(c, ir_shape(value))));
     if (resized.count) destination = resized.at[0].tensor;

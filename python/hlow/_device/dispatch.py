@@ -187,7 +187,7 @@ class Operator:
         else:
             values = [each._value for each in self._run_now(arguments)]
         for out, value in zip(_pytree.tree_leaves(outs), values, strict=True):
-            rebind(out, value)
+            rebind(out, wrap(value))
         return self._destinations(args, kwargs)
 
 
@@ -207,5 +207,5 @@ def _with_known_sizes(arg: Any) -> Any:
     if isinstance(arg, Tensor) and arg._value.type.symbols:
         value: Value = arg._value
         value.type = current.concrete(value.type)
-        rebind(arg, value)
+        rebind(arg, arg)
     return arg

@@ -42,7 +42,7 @@ def handler_for(op: OpOverload) -> Handler:
     if function := _special.get(op):
         return lambda args, kwargs: function(*args, **kwargs)
     if torch.Tag.inplace_view in op.tags and (view := getattr(aten, op._opname[:-1], None)):
-        return lambda args, kwargs: rebind(args[0], view(*args, **kwargs)._value)
+        return lambda args, kwargs: rebind(args[0], view(*args, **kwargs))
     if _core.op_supported(str(op)):
         return _recorded(op)
     return functools.partial(fallback.run, op)
@@ -135,12 +135,12 @@ def _is_set_to(a: torch.Tensor, b: torch.Tensor) -> bool:
 def _set(tensor: torch.Tensor, source: torch.Tensor) -> Tensor:
     if not isinstance(tensor, Tensor) or not isinstance(source, Tensor):
         raise Error(f"a tensor on {tensor.device} cannot be set to one on {source.device}")
-    return rebind(tensor, source._value)
+    return rebind(tensor, source)
 
 
 @_handles(aten.set_.default)
 def _clear(tensor: Tensor) -> Tensor:
-    return rebind(tensor, tensor.new_empty(0)._value)  # type: ignore[attr-defined]
+    return rebind(tensor, tensor.new_empty(0))
 
 
 @_handles(aten.set_.source_Storage, aten.set_.source_Storage_storage_offset)
@@ -167,10 +167,10 @@ def _resize(tensor: Tensor, size: list[int], memory_format: Any = None) -> Tenso
     root, end = tensor._value.root(), tensor.storage_offset() + layout.numel()
     capacity = math.prod(current.concrete(root.type).shape)  # type: ignore[arg-type]
     if not capacity:
-        return rebind(tensor, tensor.new_empty_strided(size, layout.stride())._value)  # type: ignore[attr-defined]
+        return rebind(tensor, tensor.new_empty_strided(size, layout.stride()))
     if end > capacity:
         _grow(root, end)
-    return rebind(tensor, tensor.as_strided(size, layout.stride())._value)  # type: ignore[attr-defined]
+    return rebind(tensor, tensor.as_strided(size, layout.stride()))
 
 
 @_handles(aten.resize_as_.default)

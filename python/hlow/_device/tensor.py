@@ -80,7 +80,7 @@ class Tensor(torch.Tensor):
     @data.setter
     def data(self, other: torch.Tensor) -> None:
         if isinstance(other, Tensor):
-            rebind(self, other._value)
+            rebind(self, other)
             return
         # Module.cpu() comes here, and this tensor must stop being one of ours.
         plain = other.detach().requires_grad_(self.requires_grad)
@@ -154,17 +154,23 @@ def wrap(value: Value) -> Tensor:
 
 
 def wrap_view(value: Value, base: torch.Tensor) -> Tensor:
-    """A view shares its base's version counter, which only tensors made for inference lack."""
+    # A view shares its base's version counter, which only tensors made for inference lack.
     if base.is_inference() == torch.is_inference_mode_enabled():
-        return wrap(value)
-    with torch._C._InferenceMode(base.is_inference()):
-        return wrap(value)
+        view = wrap(value)
+    else:
+        with torch._C._InferenceMode(base.is_inference()):
+            view = wrap(value)
+    # The storage has no memory, but PyTorch tells aliases by it.
+    torch._functionalize_unsafe_set(view, base)
+    return view
 
 
-def rebind(tensor: Tensor, value: Value) -> Tensor:
-    """Makes the tensor stand for another value, with its shape and strides."""
-    _plain_data.__set__(tensor, wrap_view(value, tensor))
-    tensor._value = value
+def rebind(tensor: Tensor, other: Any) -> Tensor:
+    """Makes the tensor an alias of the other, with its shape and strides."""
+    twin = wrap_view(other._value, tensor)
+    torch._functionalize_unsafe_set(twin, other)
+    _plain_data.__set__(tensor, twin)
+    tensor._value = other._value
     return tensor
 
 

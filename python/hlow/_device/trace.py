@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from hlow import _core, _fx, _metrics, _torch
+from hlow import _core, _fx, _metrics, _text, _torch
 from hlow._device import programs, sizes
 from hlow._device.job import Job
 from hlow._device.programs import OPERAND, Input, Node, Recording, node
@@ -204,7 +204,7 @@ class Trace:
                 if value.epoch != self.epoch:
                     self._enter(value)
             graph = programs.to_graph(self._recording(outputs), (), located=True)
-        return graph.lower(_core.WEIGHTS_ARGUMENTS, _core.SHAPES_BOUNDED)
+        return graph.lower(_text.options(shapes="bounded"))
 
     def run(self) -> None:
         with self.lock:
