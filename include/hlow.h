@@ -165,6 +165,8 @@ typedef struct hlow_graph hlow_graph;
 // made from it, is alive.
 HLOW_API hlow_status *hlow_graph_read(const char *path, hlow_graph **out);
 HLOW_API void hlow_graph_free(hlow_graph *graph);
+// Gives the same graph, which then takes one more hlow_graph_free.
+HLOW_API hlow_graph *hlow_graph_retain(hlow_graph *graph);
 
 typedef enum {
   HLOW_ROLE_PARAMETER,
@@ -379,6 +381,53 @@ typedef enum {
 // How torch.autocast("cpu") casts the float operands of an overload.
 HLOW_API hlow_autocast hlow_op_autocast(const char *name);
 
+// ---- Custom operators
+
+// Gives the graph that one call of an operator stands for. `args` are named and in the schema's
+// order. An HLOW_ARG_VALUE among them is an index into `operands`: a tensor, or a number that the
+// program computes. A size that varies has a formula, and equal formulas mean equal sizes.
+//
+// `*body` is a finished graph, which hlow frees. It has one tensor input for each operand, of rank
+// 0 for a number, and may write to them. The function returns NULL, or a message that is copied at
+// once. It is called whenever the program is lowered, on the thread that needs that.
+typedef const char *(*hlow_decomposition)(void *context, const hlow_arg *args, size_t arg_count,
+                                          const hlow_type *operands, size_t operand_count,
+                                          hlow_graph **body);
+
+typedef struct {
+  size_t struct_size;
+  // As PyTorch prints it: "mylib::scale_(Tensor(a!) x, float by=2.) -> ()". An archive lacks this.
+  const char *schema;
+  // The name of a stablehlo.custom_call. If this and `decompose` are NULL, it is the operator's
+  // name, "mylib.scale_.default". With both, text has the call and programs run the decomposition.
+  const char *target;
+  hlow_decomposition decompose;
+  void *context;
+} hlow_custom_op;
+#define HLOW_CUSTOM_OP_SIZE HLOW_SIZE_THROUGH(hlow_custom_op, context)
+
+// Says how to lower an operator. The graph may be finished, but no program may be made from it yet
+// and no other thread may be using it.
+HLOW_API hlow_status *hlow_graph_custom_op(hlow_graph *graph, const hlow_custom_op *op);
+
+// What a custom call gives its handler. Tensors are dense and row-major.
+typedef struct {
+  // The operator's tensors and computed numbers in order, with lists flattened and None left out.
+  const hlow_tensor *operands;
+  size_t operand_count;
+  // To be filled in: what it returns. Then those operands that it writes to, in the same memory.
+  const hlow_tensor *results;
+  size_t result_count;
+  const hlow_arg *attributes;  // Its other arguments, by name. None is left out.
+  size_t attribute_count;
+} hlow_call;
+
+// Returns NULL, or a message that fails the program's call. It may run on several threads at once.
+typedef const char *(*hlow_handler)(void *context, const hlow_call *call);
+
+// NULL if there is none of that name.
+HLOW_API const hlow_arg *hlow_call_attribute(const hlow_call *call, const char *name);
+
 // ---- Lowering
 
 typedef enum { HLOW_WEIGHTS_ARGUMENTS, HLOW_WEIGHTS_INLINE } hlow_weights;
@@ -398,8 +447,14 @@ typedef struct {
   const hlow_datum *inputs;
   bool without_locations;  // Leave out source lines and module paths.
   bool outputs_only;       // Leave out the results that are not the program's outputs.
+  // What stays whole, as stablehlo.composite. NULL or "marked": what the program marks. "all": also
+  // attention, norms, activations and softmax. "aten.gelu,aten.linear": also these operators.
+  // "none": nothing.
+  const char *composites;
+  // Quantize and dequantize with StableHLO's quantized types, and not with plain arithmetic.
+  bool quantized_types;
 } hlow_lower_options;
-#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, outputs_only)
+#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, quantized_types)
 
 // Writes a StableHLO module. It needs no plugin.
 HLOW_API hlow_status *hlow_lower(const hlow_graph *graph, const hlow_lower_options *options,
@@ -466,6 +521,10 @@ HLOW_API hlow_status *hlow_engine_open(const hlow_engine_options *options, hlow_
 // holds of tensors that are sharded or replicated.
 HLOW_API hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out);
 HLOW_API void hlow_engine_free(hlow_engine *engine);
+// Makes `handler` serve the custom calls to `target`, on the CPU plugin. A target has one handler
+// in the whole process, the latest.
+HLOW_API hlow_status *hlow_engine_handle(hlow_engine *engine, const char *target,
+                                         hlow_handler handler, void *context);
 
 typedef struct {
   size_t struct_size;

@@ -62,4 +62,5 @@ PyObject *graph_signature(PyObject *self, PyObject *options);
 PyObject *graph_save(PyObject *self, PyObject *args);
 PyObject *program_snapshot(PyObject *self, PyObject *unused);
 PyObject *graph_place(PyObject *module, PyObject *args);
+PyObject *graph_custom_op(PyObject *module, PyObject *args);
 PyObject *engine_open(PyObject *module, PyObject *args);

@@ -4,13 +4,14 @@
 static bool read_options(Scratch **scratch, PyObject *graph, PyObject *object,
                          hlow_lower_options *options) {
   PyObject *inputs;
-  int without_locations, outputs_only;
+  int without_locations, outputs_only, quantized_types;
   *options = (hlow_lower_options){HLOW_LOWER_OPTIONS_SIZE};
-  if (!PyArg_ParseTuple(object, "iiOpp", &options->weights, &options->shapes, &inputs,
-                        &without_locations, &outputs_only))
+  if (!PyArg_ParseTuple(object, "iiOppsp", &options->weights, &options->shapes, &inputs,
+                        &without_locations, &outputs_only, &options->composites, &quantized_types))
     return false;
   options->without_locations = without_locations;
   options->outputs_only = outputs_only;
+  options->quantized_types = quantized_types;
   if (inputs == Py_None) return true;
   size_t count;
   options->inputs = read_array(scratch, inputs, read_datum, sizeof(hlow_datum), &count);

@@ -93,6 +93,7 @@ static PyMethodDef functions[] = {
     {"new_graph", graph_new, METH_NOARGS},
     {"read_graph", graph_read, METH_VARARGS},
     {"place", graph_place, METH_VARARGS},
+    {"custom_op", graph_custom_op, METH_VARARGS},
     {"open_engine", engine_open, METH_VARARGS},
     {"op_supported", op_supported, METH_VARARGS},
     {"op_autocast", op_autocast, METH_VARARGS},

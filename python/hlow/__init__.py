@@ -4,9 +4,11 @@ Importing hlow never imports PyTorch, and running an archive needs only NumPy.
 """
 
 import importlib
+import typing
 
 from hlow import compat
 from hlow._core import VERSION as _VERSION
+from hlow._custom import register_custom_call, register_decomposition
 from hlow._device import device, stablehlo, sync
 from hlow._error import Error
 from hlow._metrics import metrics
@@ -22,14 +24,22 @@ __all__ = [
     "export",
     "load",
     "metrics",
+    "register_custom_call",
+    "register_decomposition",
     "stablehlo",
     "sync",
     "to_jax",
 ]
 __version__: str = _VERSION
 
+if typing.TYPE_CHECKING:
+    from hlow._composite import composite as composite
+
 
 def __getattr__(name: str) -> object:
-    if name != "distributed":  # It imports PyTorch, so it waits until it is wanted.
-        raise AttributeError(f"module 'hlow' has no attribute {name!r}")
-    return importlib.import_module("hlow.distributed")
+    """These import PyTorch, so they wait until they are wanted."""
+    if name == "distributed":
+        return importlib.import_module("hlow.distributed")
+    if name in ("composite",):
+        return getattr(importlib.import_module(f"hlow._{name}"), name)
+    raise AttributeError(f"module 'hlow' has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """hlow.h for Python. Names and constants are the header's, without the prefix."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias, final
 
 VERSION: str
@@ -42,7 +42,9 @@ Type: TypeAlias = tuple[int, int, Sequence[Size], Sequence[Size], Size, Size]
 # A pair is ARG_VALUE, ARG_DTYPE or ARG_BLOCK with its number.
 Arg: TypeAlias = Scalar | complex | tuple[int, int] | list[Arg]
 # The fields of hlow_lower_options.
-LowerOptions: TypeAlias = tuple[int, int, list[Datum] | None, bool, bool]
+LowerOptions: TypeAlias = tuple[int, int, list[Datum] | None, bool, bool, str, bool]
+# Takes a call's arguments and operands, and gives its graph or a message.
+Decomposition: TypeAlias = Callable[[list[Arg], list[Type]], Graph | str]
 
 @final
 class Memory:
@@ -122,6 +124,11 @@ class Engine:
 
 def new_graph() -> Graph: ...
 def read_graph(path: bytes, /) -> Graph: ...
+def custom_op(
+    graph: Graph, schema: str, target: str | None, decomposition: Decomposition | None, /
+) -> None:
+    """Keeps `decomposition` alive for good."""
+
 def place(graph: Graph, size: int, groups: Sequence[tuple[str, list[int]]], rank: int, /) -> Graph:
     """With a rank of -1, all ranks are replicas in this process."""
 

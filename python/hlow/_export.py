@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
 
-from hlow import _core, _fx, _torch, _tree
+from hlow import _core, _custom, _fx, _torch, _tree
 from hlow._error import Error
 
 if TYPE_CHECKING:
@@ -71,7 +71,10 @@ def trace(
 def _unsupported(program: ExportedProgram) -> set[OpOverload]:
     modules = [each for each in program.graph_module.modules() if hasattr(each, "graph")]
     targets = {node.target for module in modules for node in module.graph.nodes}
-    return {op for op in targets if isinstance(op, OpOverload) and not _core.op_supported(str(op))}
+    names = {op: str(op) for op in targets if isinstance(op, OpOverload)}
+    return {
+        op for op, n in names.items() if not (_core.op_supported(n) or _custom.is_registered(n))
+    }
 
 
 def _decompose(program: ExportedProgram, missing: set[OpOverload]) -> ExportedProgram:
@@ -173,6 +176,7 @@ def _add_outputs(
 
 def to_graph(program: ExportedProgram, default_dtype: torch.dtype | None = None) -> _core.Graph:
     graph = _core.new_graph()
+    _custom.declare(graph)
     # Guards came with PyTorch 2.9, and decomposing can drop them.
     for code in getattr(program, "_guards_code", ()):
         graph.guard(code)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
-from hlow import _core, _numpy, _portable, _text, _tree, _world
+from hlow import _core, _custom, _numpy, _portable, _text, _tree, _world
 from hlow._engine import StrPath, engine
 from hlow._error import Error, choose
 
@@ -189,7 +189,9 @@ class Program:
         """The program as StableHLO text. Inline weights are as they are now.
 
         `locations=False` leaves out source lines and module paths. `outputs_only=True` leaves out
-        the new contents of what the program writes to.
+        the new contents of what the program writes to. `composites=True` keeps attention, norms and
+        activations whole, besides what `hlow.composite` marks; it may also list operators, or be
+        False. `quantized_types=True` uses StableHLO's quantized types.
         """
         graph = self._program.snapshot() if weights == "inline" else self._graph
         return graph.lower(_text.options(weights=weights, shapes=shapes, **style))
@@ -247,6 +249,7 @@ def _library_of(leaf: Any, expected_kind: int) -> ModuleType | None:
 
 def _load_archive(path: StrPath, settings: _Settings) -> Program:
     graph = _core.read_graph(os.fsencode(path))
+    _custom.declare(graph)
     inputs, outputs = graph.tree(_core.INPUTS), graph.tree(_core.OUTPUTS)
     return Program(
         graph,

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 from hlow import _core, _portable
@@ -24,6 +25,8 @@ _FORMATS = {"hlow": _core.FORMAT_HLOW, "torch_xla": _core.FORMAT_TORCH_XLA}
 class Style(TypedDict, total=False):
     locations: bool
     outputs_only: bool
+    composites: bool | str | Sequence[str]
+    quantized_types: bool
 
 
 class Options(Style, total=False):
@@ -39,14 +42,20 @@ def options(
     shapes: str = "dynamic",
     locations: bool = True,
     outputs_only: bool = False,
+    composites: bool | str | Sequence[str] = "marked",
+    quantized_types: bool = False,
 ) -> _core.LowerOptions:
     """With `inputs`, the text is made for their sizes."""
+    if isinstance(composites, bool):
+        composites = "all" if composites else "none"
     return (
         choose("weights", weights, _WEIGHTS),
         choose("shapes", shapes, _SHAPES),
         inputs,
         not locations,
         outputs_only,
+        composites if isinstance(composites, str) else ",".join(map(str, composites)),
+        quantized_types,
     )
 
 

@@ -64,6 +64,8 @@ Status *export_new(Arena *arena, const Graph *graph, const hlow_lower_options *o
   hlow_shapes shapes = out->options.shapes;
   bool varies = lower_has_varying_sizes(graph), dynamic = varies && shapes == HLOW_SHAPES_DYNAMIC;
   Request request = {out->options.inputs, .data_symbols = true};
+  request.composites = out->options.composites ? out->options.composites : "marked";
+  request.quantized_types = out->options.quantized_types;
   if (shapes == HLOW_SHAPES_BOUNDED) TRY(lower_require_bounds(graph));
   if (varies && shapes == HLOW_SHAPES_SAMPLE && !request.inputs &&
       !(request.inputs = lower_samples(arena, graph)))
@@ -79,6 +81,7 @@ Status *export_new(Arena *arena, const Graph *graph, const hlow_lower_options *o
   if (out->options.outputs_only) TRY(keep_only_outputs(graph, module, !dynamic));
   pass_narrow(module);
   pass_partition(module);
+  pass_outline(module);
   name_results(graph, module);
   return ir_take_status(module->b);
 }

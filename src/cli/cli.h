@@ -8,7 +8,7 @@
 
 #include "hlow.h"
 
-enum { EXIT_REFUSED = 1, EXIT_USAGE = 2 };
+enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, MAX_CUSTOM_CALLS = 256 };
 
 // ---- main.c and options.c
 
@@ -22,6 +22,10 @@ typedef struct {
   hlow_weights weights;
   hlow_shapes shapes;
   bool without_locations;
+  const char *composites;
+  bool quantized_types;
+  char *custom_calls[MAX_CUSTOM_CALLS];  // Each is SCHEMA or TARGET=SCHEMA.
+  int custom_call_count;
   hlow_program_options program;  // As far as it says how to pad.
   hlow_world world;
 } Options;
@@ -37,6 +41,8 @@ typedef struct {
 
 // `argv` begins with the command's name. For --help, this prints it and exits.
 Options parse_options(const Command *command, int argc, char **argv);
+
+void declare_custom_calls(hlow_graph *graph, const Options *options);  // custom.c
 
 void command_run(const Options *options);
 void command_lower(const Options *options);

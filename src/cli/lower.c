@@ -24,8 +24,12 @@ static void write_text(const hlow_graph *graph, const hlow_lower_options *how, c
 }
 
 void command_lower(const Options *options) {
-  hlow_lower_options how = {HLOW_LOWER_OPTIONS_SIZE, options->weights, options->shapes,
-                            .without_locations = options->without_locations};
+  hlow_lower_options how = {HLOW_LOWER_OPTIONS_SIZE,
+                            options->weights,
+                            options->shapes,
+                            .without_locations = options->without_locations,
+                            .composites = options->composites,
+                            .quantized_types = options->quantized_types};
   progress("lowering");
   hlow_graph *graph = read_model(options);
   if (options->output && names_directory(options->output))

@@ -18,15 +18,15 @@
 
 static const Command commands[] = {
     {"run", command_run, "Run a model and summarise its results", "MODEL.pt2 [INPUT...]", 1,
-     INT_MAX, "opsPBNG",
+     INT_MAX, "opsPBNGX",
      INPUT_HELP "\nThe output file is a .npz that holds out_0, out_1, ... in pytree order.\n"},
-    {"lower", command_lower, "Write a model as StableHLO", "MODEL.pt2", 1, 1, "oWSLNG",
+    {"lower", command_lower, "Write a model as StableHLO", "MODEL.pt2", 1, 1, "oWSLNGCQX",
      "Without -o, the text goes to standard output. It goes to a file if PATH is one, or ends in\n"
      ".mlir, .stablehlo or .txt. Any other PATH becomes a directory with the text, its signature\n"
      "and the weights, which every command takes in place of MODEL.pt2. No plugin is needed.\n"},
     {"info", command_info,
      "Show a model's signature, weights, operators and all that is unsupported", "MODEL.pt2", 1, 1,
-     "jNG"},
+     "jNGX"},
     {"bench", command_bench, "Time loading a model, its first call and its later calls",
      "MODEL.pt2 [INPUT...]", 1, INT_MAX, "jnpsPBRoNG", INPUT_HELP},
     {"ops", command_ops, "List the supported operators", "", 0, 0, "j"},

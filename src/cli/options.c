@@ -20,6 +20,13 @@ static const struct {
      "leave varying sizes unknown (default), pad them to their\nbounds, or fix them at the "
      "samples'"},
     {'L', "strip-locations", NULL, "leave out source lines and module paths"},
+    {'C', "composites", "marked|all|none|OP,OP,...",
+     "keep whole what the model marks (default); also attention,\nnorms, activations and softmax; "
+     "nothing; or also these\noperators, such as aten.gelu"},
+    {'Q', "quantized-types", NULL, "use StableHLO's quantized types"},
+    {'X', "custom-call", "[TARGET=]SCHEMA",
+     "lower a custom operator to a custom_call; SCHEMA is as in\n'mylib::scale(Tensor x, float "
+     "by=2.) -> Tensor'"},
     {'P', "shapes", "specialised|bounded",
      "compile for the inputs' sizes (default), or pad them to\ntheir bounds"},
     {'B', "buckets", "powers_of_two|N,N,...", "pad sizes only as far as the next of these"},
@@ -126,6 +133,11 @@ static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'L') options->without_locations = true;
   if (letter == 'W') options->weights = parse_choice(command, 'W', optarg);
   if (letter == 'S') options->shapes = parse_choice(command, 'S', optarg);
+  if (letter == 'C') options->composites = optarg;
+  if (letter == 'Q') options->quantized_types = true;
+  if (letter == 'X' && options->custom_call_count == MAX_CUSTOM_CALLS)
+    fail_usage(command->name, "there can be at most %d custom calls", MAX_CUSTOM_CALLS);
+  if (letter == 'X') options->custom_calls[options->custom_call_count++] = optarg;
   if (letter == 'P') options->program.bounded = parse_choice(command, 'P', optarg);
   if (letter == 'B') parse_buckets(command, optarg, &options->program);
   if (letter == 'G') parse_group(command, optarg, &options->world);

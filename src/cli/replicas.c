@@ -10,6 +10,7 @@ hlow_graph *read_model(const Options *options) {
   hlow_world world = options->world;
   world.struct_size = HLOW_WORLD_SIZE;
   must(hlow_graph_read(options->operands[0], &read));
+  declare_custom_calls(read, options);
   must(hlow_graph_place(read, &world, &placed));
   hlow_graph_free(read);
   return placed;

@@ -11,8 +11,11 @@ enum {
   FFI_MAJOR_VERSION = 0,
   FFI_MINOR_VERSION = 1,
   FFI_EXTENSION_METADATA = 1,
+  FFI_UNKNOWN = 2,
   FFI_RESOURCE_EXHAUSTED = 8,
 };
+
+enum { FFI_ARRAY = 1, FFI_SCALAR = 3, FFI_STRING = 4 };  // Types of attribute.
 
 typedef struct FfiError FfiError;
 typedef struct FfiContext FfiContext;
@@ -49,7 +52,19 @@ typedef struct {
   FfiHeader header;
   int dtype;
   void *data;
+  int64_t rank;
+  int64_t *dims;
 } FfiBuffer;
+
+typedef struct {
+  int dtype;
+  void *value;
+} FfiScalar;
+
+typedef struct {
+  const char *data;
+  size_t size;
+} FfiString;
 
 typedef struct {
   int dtype;

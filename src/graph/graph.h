@@ -85,6 +85,7 @@ typedef struct hlow_graph {
   const Foreign *foreign;     // NULL in a graph of PyTorch's operators.
 
   hlow_world world;  // Zeroed, unless hlow_graph_place made the graph.
+  const struct CustomOp *custom_ops;  // The latest; see custom.h.
 
   int open_block;
   Map formulas, traces, weight_identities;  // What has been parsed and added so far.

@@ -19,6 +19,8 @@ hlow_status *hlow_graph_new(hlow_graph **out) {
   return NULL;
 }
 
+hlow_graph *hlow_graph_retain(hlow_graph *graph) { return (Graph *)graph_retain(graph); }
+
 void hlow_graph_free(hlow_graph *graph) {
   if (!graph || atomic_fetch_sub(&graph->references, 1) > 1) return;
   hlow_status_free(graph->status);

@@ -31,20 +31,20 @@ static double read_float(Arena *arena, const char *text) {
   return value;
 }
 
-static hlow_arg read_default(Arena *arena, char *text) {
+hlow_arg schema_default(Arena *arena, char *text) {
   if (!strcmp(text, "None")) return (hlow_arg){HLOW_ARG_NONE};
   if (!strcmp(text, "True") || !strcmp(text, "False"))
     return (hlow_arg){HLOW_ARG_BOOL, .integer = *text == 'T'};
   if (dtype_named(text)) return (hlow_arg){HLOW_ARG_DTYPE, .dtype = dtype_named(text)};
-  if (*text == '\'')
+  if (*text == '\'' || *text == '"')
     return (hlow_arg){HLOW_ARG_STRING, .string = arena_strndup(arena, text + 1, strlen(text) - 2)};
   if (*text == '[') {
     VEC(hlow_arg) items = {0};
-    for (char *rest = text, *item; (item = strtok_r(NULL, "[,]", &rest));)
-      VEC_PUSH(arena, items, read_default(arena, item));
+    for (char *rest = text, *item; (item = strtok_r(NULL, "[, ]", &rest));)
+      VEC_PUSH(arena, items, schema_default(arena, item));
     return (hlow_arg){HLOW_ARG_LIST, .list = {items.at, items.count}};
   }
-  if (strpbrk(text, ".e")) return (hlow_arg){HLOW_ARG_FLOAT, .real = read_float(arena, text)};
+  if (strpbrk(text, ".en")) return (hlow_arg){HLOW_ARG_FLOAT, .real = read_float(arena, text)};
   return (hlow_arg){HLOW_ARG_INT, .integer = strtoll(text, NULL, 10)};
 }
 
@@ -63,7 +63,7 @@ Parameters schema_parameters(Arena *arena, const Schema *schema) {
         .is_written = strchr(type, '!'),
         .has_default = equals,
     };
-    if (equals) parameter.default_value = read_default(arena, equals + 1);
+    if (equals) parameter.default_value = schema_default(arena, equals + 1);
     VEC_PUSH(arena, parameters, parameter);
   }
   return parameters;

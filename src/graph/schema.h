@@ -30,5 +30,8 @@ typedef struct {
   hlow_arg default_value;
 } Parameter;
 
+// A default as PyTorch prints it. The text is cut up.
+hlow_arg schema_default(Arena *arena, char *text);
+
 typedef VEC(Parameter) Parameters;
 Parameters schema_parameters(Arena *arena, const Schema *schema);

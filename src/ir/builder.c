@@ -197,6 +197,7 @@ Value ir_emit(Builder *b, Node node) {
   for (int i = 0; i < node.region_count; i++)
     inherit(b, &node, node.regions[i]->captures.at, node.regions[i]->captures.count);
   if (b->status) return ir_poison(b);
+  node.frozen &= node.op != IR_CALL;
   node.scope = node.frozen && !b->scope->isolated ? b->top : b->scope;
 
   write_key(b, &node);

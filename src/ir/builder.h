@@ -23,6 +23,7 @@ typedef VEC(Value) Values;
 typedef struct {
   DType dtype;
   Shape shape;
+  const char *element;  // If not NULL, a quantized type to print instead. Only calls have one.
 } Type;
 
 // A list of integers or formulas. opcode.h says which ones each operation has.

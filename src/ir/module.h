@@ -38,6 +38,7 @@ typedef struct {
   VEC(Port) results;
   int replicas;              // 0 unless it has collectives of StableHLO's.
   VEC(const Mesh *) meshes;  // From pass_partition. They all have the same devices.
+  VEC(const char *) functions;  // The text of those that its composites name.
 } Module;
 
 Values ir_results(const Module *module);
@@ -70,3 +71,5 @@ typedef struct {
 
 // StableHLO text, with the function @main. Composites and preparations must be gone.
 Status *ir_print(const Module *module, PrintOptions options, Text *text);
+// The module as a function, from the parenthesis after its name on. It has no locations.
+void ir_print_function(const Module *module, Text *text);

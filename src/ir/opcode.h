@@ -123,6 +123,8 @@ typedef enum {
   IR_COMPOSITE,    // the composite's own; detail: the Composite
   IR_CUSTOM_CALL,  // parameters; detail: the target's name
   IR_PREPARE,      // parameters; detail: the Preparer
+  IR_MARK,         // an input's position, or none for results; detail: the Boundary. See call.h.
+  IR_CALL,         // detail: its form
   IR_OPCODE_COUNT,
 } Opcode;
 

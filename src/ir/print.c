@@ -46,7 +46,7 @@ static void put_type(const Printer *p, const Type *type) {
     if (size_is_constant(type->shape.dims[d])) text_int(p->text, type->shape.dims[d].value);
     put(p, size_is_constant(type->shape.dims[d]) ? "x" : "?x");
   }
-  put(p, names[type->dtype]);
+  put(p, type->element ? type->element : names[type->dtype]);
   put(p, ">");
 }
 
@@ -369,6 +369,8 @@ static void put_operation(Printer *p, Value x) {
     put_short_reduction(p, x);
   else if (forms[node->op])
     put_form(p, x, forms[node->op]);
+  else if (node->op == IR_CALL)
+    put_form(p, x, node->detail);
   else if (node->op == IR_SIZE)
     put_size(p, node->attributes[0].at[0]);
   else
@@ -458,20 +460,32 @@ static void put_inline_arguments(Printer *p, const Module *module) {
   p->depth--;
 }
 
-Status *ir_print(const Module *module, PrintOptions options, Text *text) {
+static void put_function(const Module *module, PrintOptions options, Text *text) {
   Builder *b = module->b;
-  if (b->status) return ir_take_status(b);
   Printer p = {b, text, options, module, NEW_ARRAY(b->arena, int, b->nodes.count), .depth = 1};
   Values results = ir_results(module);
-  ir_print_opening(text, module);
-  put(&p, "  func.func public @main(");
+  put(&p, "(");
   put_arguments(&p, module);
   put(&p, ") -> (");
   put_results(&p, module);
   put(&p, ") {");
   if (options.inline_data) put_inline_arguments(&p, module);
   put_body(&p, b->top, results, "return");
-  put(&p, "\n}\n");
+}
+
+void ir_print_function(const Module *module, Text *text) {
+  put_function(module, (PrintOptions){0}, text);
+}
+
+Status *ir_print(const Module *module, PrintOptions options, Text *text) {
+  Builder *b = module->b;
+  if (b->status) return ir_take_status(b);
+  ir_print_opening(text, module);
+  text_add(text, "  func.func public @main");
+  put_function(module, options, text);
+  for (int i = 0; i < module->functions.count; i++)
+    text_printf(text, "\n  %s", module->functions.at[i]);
+  text_add(text, "\n}\n");
   b->origin = NULL;
   return ir_take_status(b);
 }

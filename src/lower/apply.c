@@ -1,7 +1,8 @@
 // Applies an operator: binds its arguments, and runs its rule or derives it from its twin's.
 #include <string.h>
 
-#include "lower/lowering.h"
+#include "lower/composite.h"
+#include "lower/custom.h"
 #include "size/layout.h"
 
 typedef struct {
@@ -210,6 +211,17 @@ static void refuse_operator(Lowering *l, const char *name, const Arg *args, int 
   ir_fail(l->b, HLOW_UNSUPPORTED, "hlow cannot lower the operator %s%s", name, advice);
 }
 
+static Args apply_custom(Call c, const CustomOp *op, const Arg *args, const char *const *names,
+                         int count) {
+  c.args = as_list(&c, args, count).list;
+  if (!strcmp(c.name, op->name)) {
+    c.parameters = op->parameters;
+    bind(&c, args, names, count);
+  }
+  if (!failed(&c)) custom_apply(&c, op);
+  return failed(&c) ? (Args){0} : c.results;
+}
+
 Args apply_named(Lowering *l, const char *name, const Arg *args, const char *const *names,
                  int count) {
   static void (*const derive[])(Call *, const Schema *) = {
@@ -217,6 +229,8 @@ Args apply_named(Lowering *l, const char *name, const Arg *args, const char *con
       [DERIVED_OUT] = derive_write,       [DERIVED_COPY] = derive_copy,
       [DERIVED_FOREACH] = derive_foreach,
   };
+  const CustomOp *custom = custom_find(l, name);
+  if (custom) return apply_custom((Call){l->b, l, .name = name}, custom, args, names, count);
   const Operator *found = look_up(l, name);
   if (!found) refuse_operator(l, name, args, count);
   if (!found || l->b->status) return (Args){0};
@@ -229,7 +243,7 @@ Args apply_named(Lowering *l, const char *name, const Arg *args, const char *con
   Autocast outer = l->autocast;
   autocast_args(&c);
   if (found->op)
-    run_rule(&c);
+    composite_apply(&c, run_rule);
   else
     derive[found->schema->derivation](&c, found->schema);
   l->autocast = outer;

@@ -1,5 +1,6 @@
 // Lowers a whole graph: its weights and inputs, its nodes, and then its outputs and writes.
-#include "lower/lowering.h"
+#include "lower/composite.h"
+#include "lower/custom.h"
 #include "size/layout.h"
 
 DType dtype_of_kind(hlow_kind kind) {
@@ -119,7 +120,7 @@ static void add_outputs(Lowering *l) {
 
 // A functional graph has computed every new value from the old ones, so all are read before any is
 // written.
-static void write_back(Lowering *l) {
+void lower_write_backs(Lowering *l) {
   const Graph *graph = l->graph;
   Call c = {l->b, l};
   Value *values = NEW_ARRAY(l->b->arena, Value, graph->write_backs.count);
@@ -180,6 +181,7 @@ Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *reques
                   size_pool_new(arena),
                   .default_dtype = HLOW_FLOAT32};
   l->symbols = l->defined = l->operators = l->checked = l->sizes_read = l->reported = (Map){arena};
+  l->marks = (Map){arena};
   l->failure = l->failure_detail = ir_int(b, HLOW_INT64, 0);
   l->seed = l->random_state = l->wanted_size = ir_absent(b);
   return l;
@@ -188,6 +190,7 @@ Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *reques
 Status *lowering_run(Lowering *l) {
   const Graph *graph = l->graph;
   Builder *b = l->b;
+  composites_check(l);
   if (l->request->inputs) bind_inputs(l, l->request->inputs);
   if (b->status) return ir_take_status(b);
   for (int i = 0; i < graph->weights.count; i++) add_weight(l, i);
@@ -201,7 +204,7 @@ Status *lowering_run(Lowering *l) {
     hlow_status_free(ir_take_status(b));
     add_result(l, l->wanted_size, PORT_SIZE, 0);
   } else if (!b->status) {
-    write_back(l);
+    lower_write_backs(l);
     add_outputs(l);
     add_writes(l);
   }

@@ -23,6 +23,10 @@ typedef struct {
   // A size that depends on data becomes a symbol, if it has a bound, and is not asked for.
   bool data_symbols;
   bool plugin_communicates;  // It reaches the other processes itself, without the world's function.
+
+  // As in hlow_lower_options, but NULL means none. These two leave marks for pass_outline.
+  const char *composites;
+  bool quantized_types;
 } Request;
 
 // Something that must hold when the program runs. Check number n is item n - 1.

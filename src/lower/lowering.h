@@ -29,6 +29,12 @@ typedef struct Lowering {
   Autocast autocast;  // What an operator does to it is undone when the operator returns.
   bool dtypes_misrecorded;  // PyTorch 2.7 records dtypes as if autocast were off.
 
+  const char *composites;  // The request's, separated by spaces. NULL if there are to be none.
+  Map marks;               // The marked composites so far; see ops/mark.c.
+  int wrapper_results;     // How many of the node's last results are not the custom operator's.
+  int decomposing;         // How deeply decompositions nest here.
+  bool dequantizes;        // The module needs ir_expand_dequantized.
+
   Value failure, failure_detail;  // int64 scalars; see PORT_FAILURE.
   Value seed, random_state;       // Absent until something is random.
   Map checked;                    // The ids of conditions.

@@ -176,6 +176,8 @@ static Value composite(const Padded *p) {
                     ir_attribute_int(p->old, 1));
 }
 
+static Value custom_call(const Padded *p) { return cannot_pad(p, "the sizes in a custom call"); }
+
 Value bound_mixing(const Padded *p) {
   static Value (*const rules[IR_OPCODE_COUNT])(const Padded *) = {
       [IR_REDUCE] = reduce,
@@ -185,6 +187,7 @@ Value bound_mixing(const Padded *p) {
       [IR_CONVOLUTION] = convolution,
       [IR_FFT] = fft,
       [IR_COMPOSITE] = composite,
+      [IR_CALL] = custom_call,
   };
   Opcode op = ir_node(p->old)->op;
   return rules[op] ? rules[op](p) : ir_absent(p->old.b);

@@ -6,6 +6,9 @@
 // Replaces every composite by plain operations.
 void pass_expand(Module *module);
 
+// Makes calls of what lies between marks. It is the last pass, as no other knows quantized types.
+void pass_outline(Module *module);
+
 // Keeps XLA's algebraic simplifier from rewrites that hold for real numbers but not for floats.
 void pass_protect(Module *module);
 

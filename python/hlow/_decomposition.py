@@ -1,0 +1,90 @@
+"""Traces a user's decomposition for one call of its operator, when the library asks for that."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from hlow import _core, _export
+from hlow._error import Error
+
+if TYPE_CHECKING:
+    from hlow._core import Arg, Type
+
+_MOST_KEPT = 256
+_DTYPES = {code: getattr(torch, name) for name, code in _core.DTYPES.items()}
+
+
+class Decomposition:
+    def __init__(self, schema: str, function: Callable[..., Any]) -> None:
+        try:
+            self._parameters = torch._C.parse_schema(schema).arguments
+        except RuntimeError as error:
+            raise Error(f"{schema!r} is not a schema: {error}") from None
+        self._function = function
+        self._graphs: dict[str, _core.Graph] = {}
+
+    def __call__(self, args: list[Arg], operands: list[Type]) -> _core.Graph | str:
+        """The graph, or why there is none. Layers that are alike share one."""
+        key = repr((args, operands, torch.get_default_dtype()))
+        if graph := self._graphs.get(key):
+            return graph
+        try:
+            # A new thread is outside whatever modes the program's caller is in, such as autocast.
+            with ThreadPoolExecutor(1) as thread:
+                graph = thread.submit(self._trace, args, operands).result()
+        except Exception as error:
+            return "".join(traceback.format_exception_only(error)).strip()
+        if len(self._graphs) == _MOST_KEPT:
+            self._graphs.clear()
+        self._graphs[key] = graph
+        return graph
+
+    def _call(self, args: list[Arg], operands: list[Type], tensors: Sequence[torch.Tensor]) -> Any:
+        sizes = {
+            size: tensor.shape[d]
+            for operand, tensor in zip(operands, tensors, strict=True)
+            for d, size in enumerate(operand[2])
+            if isinstance(size, str)
+        }
+
+        def convert(arg: Arg) -> Any:
+            if isinstance(arg, list):
+                return [convert(item) for item in arg]
+            if not isinstance(arg, tuple):
+                return arg
+            if arg[0] == _core.ARG_DTYPE:
+                return _DTYPES[arg[1]]
+            kind, *_, number = operands[arg[1]]
+            if kind == _core.KIND_TENSOR:
+                return tensors[arg[1]]
+            return sizes[number] if number in sizes else tensors[arg[1]].item()
+
+        given = list(zip(self._parameters, map(convert, args), strict=True))
+        return self._function(
+            *(value for parameter, value in given if not parameter.kwarg_only),
+            **{parameter.name: value for parameter, value in given if parameter.kwarg_only},
+        )
+
+    def _trace(self, args: list[Arg], operands: list[Type]) -> _core.Graph:
+        # Export refuses a function that holds only for some sizes of a named Dim.
+        shapes = [operand[2] for operand in operands]
+        varying = sorted({size for shape in shapes for size in shape if isinstance(size, str)})
+        dims: dict[Any, Any] = {s: torch.export.Dim(f"size{i}") for i, s in enumerate(varying)}
+        examples = [
+            torch.empty(
+                [n if isinstance(n, int) else 11 + varying.index(n) for n in shape],
+                dtype=_DTYPES[dtype],
+            )
+            for _, dtype, shape, *_ in operands
+        ]
+        dynamic = [{d: dims[n] for d, n in enumerate(shape) if n in dims} for shape in shapes]
+        program = _export.trace(
+            lambda tensors: self._call(args, operands, tensors), (examples,), None, (dynamic,)
+        )
+        program.example_inputs = None
+        return _export.to_graph(program, torch.get_default_dtype())

@@ -1,0 +1,51 @@
+// Marks and calls, and the text that calls carry.
+#include "ir/call.h"
+
+#include <string.h>
+
+#include "ir/internal.h"
+
+Value ir_mark_input(Value x, const Boundary *boundary, int position) {
+  Node node = {IR_MARK, OPERANDS(x), ATTRIBUTES(ir_one_int(x.b, position)), .detail = boundary};
+  return ir_emit_typed(x.b, node, ir_dtype(x), ir_shape(x));
+}
+
+// The inputs are operands too, so that one that goes unused keeps its place in the signature.
+Value ir_mark_results(const Boundary *boundary, Values results, Values inputs) {
+  Builder *b = results.at[0].b;
+  const Type **types = NEW_ARRAY(b->arena, const Type *, results.count);
+  Values all = {0};
+  for (int i = 0; i < results.count; i++) VEC_PUSH(b->arena, all, results.at[i]);
+  for (int i = 0; i < results.count; i++) types[i] = ir_type(results.at[i]);
+  for (int i = 0; i < inputs.count; i++) VEC_PUSH(b->arena, all, inputs.at[i]);
+  return ir_emit(b, (Node){IR_MARK, .operands = all.at, .operand_count = all.count, .types = types,
+                           .type_count = results.count, .detail = boundary});
+}
+
+bool ir_is_input_mark(Value x) { return ir_is(x, IR_MARK) && ir_node(x)->attribute_count; }
+
+Value ir_call(Builder *b, const char *form, Values operands, const Type *const *types, int count) {
+  return ir_emit(
+      b, (Node){IR_CALL, .operands = operands.at, .operand_count = operands.count, .types = types,
+                .type_count = count, .detail = arena_strdup(b->arena, form)});
+}
+
+// The printer would take $ and ? for its own directives.
+void ir_form_string(Text *form, const char *string) {
+  Text quoted = {.arena = form->arena};
+  ir_print_string(&quoted, string);
+  for (const char *c = text_string(&quoted); *c; c++)
+    text_printf(form, *c == '$' || *c == '?' ? "\\%02X" : "%c", *c);
+}
+
+void ir_form_name(Text *form, const char *name) {
+  static const char plain[] = "0123456789.ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz";
+  if (*name > '9' && !name[strspn(name, plain)])
+    text_add(form, name);
+  else
+    ir_form_string(form, name);
+}
+
+void ir_form_numbers(Text *form, DType dtype, const void *data, int64_t count) {
+  ir_print_elements(form, &(hlow_tensor){dtype, count >= 0, &count, NULL, (void *)data});
+}
