@@ -30,7 +30,7 @@ IREE_OPTIONS = [
 
 def refined(module, arrays):
     """Calls a dynamic @main from one with these arrays' shapes, and propagates them."""
-    (inner,) = module.body.operations
+    inner, *decompositions = module.body.operations
     inner.attributes["sym_name"] = ir.StringAttr.get("dynamic")
     inner.attributes["sym_visibility"] = ir.StringAttr.get("private")
     given = [f"tensor<{''.join(f'{n}x' for n in a.shape)}{ELEMENTS[a.dtype.name]}>" for a in arrays]
@@ -47,7 +47,8 @@ def refined(module, arrays):
         f": ({takes}) -> ({gives})",
         f"return {', '.join(f'%r#{i}' for i in range(count))} : {gives} }}",
     ]
-    return mlir.refine_polymorphic_shapes(ir.Module.parse("\n".join([*lines, str(inner)])))
+    lines += map(str, [inner, *decompositions])
+    return mlir.refine_polymorphic_shapes(ir.Module.parse("\n".join(lines)))
 
 
 @functools.cache

@@ -54,7 +54,7 @@ BLOCK = ["layer_norm", "scaled_dot_product_attention", "rms_norm", "gelu"]
 def test_the_switch_keeps_the_usual_operators():
     model, x = nn.Sequential(Block(), Block()), randn(2, 5, 8)
     program = lowered(model, x)
-    assert "composite" not in program.stablehlo()
+    assert "stablehlo.composite" not in program.stablehlo()
     text = checked_text(program, model, x, composites=True)
     assert names(text) == [f"aten.{name}.default" for name in BLOCK] * 2
     assert text.count("func.func private") == 4
@@ -121,7 +121,7 @@ def test_marked_modules_through_an_archive_and_the_command(tmp_path):
         ("test.norm", 2, 1, "eps = 5.0e-01 : f32"),
     ]
     assert succeeds("lower", path) == program.stablehlo()
-    assert "composite" not in succeeds("lower", path, "--composites", "none")
+    assert "stablehlo.composite" not in succeeds("lower", path, "--composites", "none")
     assert "'norms'" in refusal("lower", path, "--composites", "norms")
     assert_call_matches(program, model, (x,))
     assert_same(torch.export.load(path).module()(x), model(x))

@@ -21,7 +21,9 @@ def fresh_registry(monkeypatch):
     monkeypatch.setattr(_custom, "_registered", {})
 
 
-def plain_mix(x: Tensor, others: list[Tensor], bias: Tensor | None, by: float = 2.5, *, mode: str = "a, b") -> tuple[Tensor, Tensor]:
+def plain_mix(
+    x: Tensor, others: list[Tensor], bias: Tensor | None, by: float = 2.5, *, mode: str = "a, b"
+) -> tuple[Tensor, Tensor]:
     y = x * by + sum(others) + (OFFSETS if bias is None else bias)
     return y, y.argmax(-1) + len(mode)
 

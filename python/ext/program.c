@@ -66,10 +66,7 @@ static PyObject *seed(PyObject *self, PyObject *args) {
   if (!PyArg_ParseTuple(args, "K", &number)) return NULL;
   // A call that holds the program's lock may be waiting for the GIL.
   PyThreadState *thread = PyEval_SaveThread();
-  // A call that holds the program's lock may be waiting for the GIL, to trace a decomposition.
-  PyThreadState *thread = PyEval_SaveThread();
   hlow_program_seed(handle_pointer(self), number);
-  PyEval_RestoreThread(thread);
   PyEval_RestoreThread(thread);
   Py_RETURN_NONE;
 }

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch._dynamo.comptime import comptime
 from torch.utils import _pytree
 
 from hlow._error import Error
@@ -100,8 +101,17 @@ def _replaced(leaves: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[An
     return [next(rest) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
 
 
-def _version(x: torch.Tensor) -> int:
-    return 0 if torch.is_inference_mode_enabled() else int(x._version)
+def _refuse_write(context: Any) -> None:
+    if context.get_local("mark").as_fake()._version:
+        raise Error("a composite cannot write to its inputs under strict export or in a branch")
+
+
+def _is_written(mark: torch.Tensor) -> bool:
+    """Dynamo does not let the code that it traces ask."""
+    if torch.compiler.is_dynamo_compiling():
+        comptime(_refuse_write)
+        return False
+    return not mark.is_inference() and mark._version > 0
 
 
 def _call_marked(
@@ -110,11 +120,10 @@ def _call_marked(
     leaves, tree = _pytree.tree_flatten(call)
     originals = _tensors(leaves)
     inputs = mark(originals, name, "", True)
-    versions = [_version(x) for x in inputs]
     args, kwargs = _pytree.tree_unflatten(_replaced(leaves, inputs), tree)
     leaves, tree = _pytree.tree_flatten(function(*args, **kwargs))
     # The inputs that it writes to are further results.
-    written = [i for i, x in enumerate(inputs) if _version(x) != versions[i]]
+    written = [i for i, x in enumerate(inputs) if _is_written(x)]
     outputs = mark([*_tensors(leaves), *(inputs[i] for i in written)], name, "", False, attributes)
     for i, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         originals[i].copy_(value)
