@@ -16,6 +16,8 @@ import safetensors
 import torch
 from jax._src.interpreters import mlir
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+from jaxlib.mlir.passmanager import PassManager
 
 jax.config.update("jax_enable_x64", True)
 ELEMENTS = {"float32": "f32", "float64": "f64", "int64": "i64", "int32": "i32", "bool": "i1"}
@@ -30,6 +32,11 @@ IREE_OPTIONS = [
 
 def refined(module, arrays):
     """Calls a dynamic @main from one with these arrays' shapes, and propagates them."""
+    # Refinement does not reach into composites.
+    stablehlo.register_stablehlo_passes()
+    PassManager.parse("builtin.module(func.func(stablehlo-legalize-composite-to-call))").run(
+        module.operation
+    )
     inner, *decompositions = module.body.operations
     inner.attributes["sym_name"] = ir.StringAttr.get("dynamic")
     inner.attributes["sym_visibility"] = ir.StringAttr.get("private")

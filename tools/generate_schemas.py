@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.ao.quantization.fx._decomposed  # It defines PT2E's operators.
 import torch.distributed.tensor  # It registers the last operators of the namespaces below.
 
 OUTPUT = pathlib.Path(__file__).resolve().parent.parent / "src/graph/schemas.inc"
 NAMESPACES = (
-    *("aten", "prims", "_dtensor"),
+    *("aten", "prims", "_dtensor", "quantized_decomposed"),
     *("c10d_functional", "_c10d_functional", "_c10d_functional_autograd"),
 )
 Schema = Any  # torch._C.FunctionSchema

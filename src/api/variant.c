@@ -89,6 +89,8 @@ static Status *lower_to_static(const Program *program, Request request, Arena *s
                                Lowered *out) {
   request.data_symbols = !request.known_size_count;
   request.plugin_communicates = !engine_is_host(program->engine);
+  // Our kernels and the libraries of accelerators have no int32 products, and XLA's are slow.
+  request.float_sums = program->uses_kernels || !engine_is_host(program->engine);
   Status *status = lower(scratch, program->graph, &request, out);
   if (out->has_data_symbols) {
     bool pads =

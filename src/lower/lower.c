@@ -1,4 +1,5 @@
 // Lowers a whole graph: its weights and inputs, its nodes, and then its outputs and writes.
+#include "ir/quantized.h"
 #include "lower/composite.h"
 #include "lower/custom.h"
 #include "size/layout.h"
@@ -212,6 +213,8 @@ Status *lowering_run(Lowering *l) {
     ir_fail(b, HLOW_UNSUPPORTED, "the program depends on an input's strides, which vary");
   if (!ir_is_splat_of(l->failure, 0))
     add_result(l, ir_stack(VALUES(l->failure, l->failure_detail), 0), PORT_FAILURE, 0);
+  if (l->dequantizes)
+    ir_expand_dequantized(&l->out->module, l->request->float_sums ? HLOW_FLOAT32 : HLOW_INT32);
   return ir_take_status(b);
 }
 

@@ -27,6 +27,7 @@ typedef struct {
   // As in hlow_lower_options, but NULL means none. These two leave marks for pass_outline.
   const char *composites;
   bool quantized_types;
+  bool float_sums;  // Products of quantized operands sum their integers in float32, not int32.
 } Request;
 
 // Something that must hold when the program runs. Check number n is item n - 1.

@@ -187,11 +187,14 @@ static void copy_body(Cut *cut, const Map *inner, int end) {
 
 // ---- Calling it
 
-// Layers that are alike share one function.
+// Layers that are alike share one function, unless its ? would stand for different sizes.
 static const char *function_for(Outliner *o, const char *name, const Module *body) {
   Arena *arena = body->b->arena;
   Text text = {.arena = arena};
   text_add(&text, name);
+  for (int i = 0; i < body->arguments.count; i++)
+    text_add(&text, ir_type_text(body->arguments.at[i].value));
+  size_t start = text.size;
   ir_print_function(body, &text);
   void **known = map_slot_string(&o->functions, text_string(&text));
   if (*known) return *known;
@@ -201,7 +204,7 @@ static const char *function_for(Outliner *o, const char *name, const Module *bod
   ++*count;
   VEC_PUSH(arena, o->module->functions,
            arena_printf(arena, "func.func private @%s%s", (const char *)*known,
-                        text_string(&text) + strlen(name)));
+                        text_string(&text) + start));
   return *known;
 }
 

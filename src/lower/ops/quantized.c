@@ -164,9 +164,10 @@ static Value choose_for_tensor(Call *c) {
   Value steps = ir_convert(ir_sub(high, low), HLOW_FLOAT64);
   check(c, ir_lt(low, high), "quant_min must be less than quant_max");
   check(c, ir_le(span.low, span.high), "parameters cannot be chosen for a tensor that holds NaN");
-  Value scale = c->op->variant ? with_number(c, "aten.div.Tensor",
-                                             ir_max(ir_neg(span.low), span.high), ir_scale(steps, 0.5))
-                               : with_number(c, "aten.div.Tensor", width(c, span), steps);
+  Value scale = c->op->variant
+                    ? with_number(c, "aten.div.Tensor", ir_max(ir_neg(span.low), span.high),
+                                  ir_scale(steps, 0.5))
+                    : with_number(c, "aten.div.Tensor", width(c, span), steps);
   scale = widen(scale);
   scale = ir_max(scale, arg_scalar(c, "eps", scale));
   if (c->op->variant)
@@ -224,8 +225,8 @@ const Op quantized_ops[] = {
     {OP("choose_qparams.tensor"), choose_for_tensor, .accepts = FLOATS},
     {OP("choose_qparams_symmetric.tensor"), choose_for_tensor, .accepts = FLOATS, .variant = true},
     {OP("choose_qparams_per_token.default"), choose_for_tokens, .accepts = FLOATS},
-    {OP("choose_qparams_per_token_asymmetric.default") " "
-         OP("_choose_qparams_per_token_asymmetric_impl.default"),
+    {OP("choose_qparams_per_token_asymmetric.default") " " OP(
+         "_choose_qparams_per_token_asymmetric_impl.default"),
      choose_asymmetric_for_tokens, .accepts = FLOATS},
     {0},
 };
