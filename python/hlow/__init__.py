@@ -40,6 +40,6 @@ def __getattr__(name: str) -> object:
     """These import PyTorch, so they wait until they are wanted."""
     if name == "distributed":
         return importlib.import_module("hlow.distributed")
-    if name in ("composite",):
+    if name in ("composite", "training_step"):
         return getattr(importlib.import_module(f"hlow._{name}"), name)
     raise AttributeError(f"module 'hlow' has no attribute {name!r}")
