@@ -1,0 +1,168 @@
+"""torch_xla.stablehlo, on hlow.Program."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import types
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+from torch.utils import _pytree
+
+import hlow
+from hlow import _composite, _custom, _portable, _text
+from hlow._engine import StrPath
+from hlow._error import Error
+from hlow.compat._registry import provide
+
+_METHOD = "forward"
+
+
+@provide("stablehlo")
+@dataclasses.dataclass
+class StableHLOExportOptions:
+    include_human_readable_text: bool = True
+    override_tracing_arguments: tuple[Any, ...] | None = None  # torch_xla ignores these two too.
+    override_tracing_kwargs: Mapping[str, Any] | None = None
+    save_weights: bool = True
+    inline_all_constant: bool = True  # hlow always writes Python's numbers into the text.
+    export_weights: bool = True
+    custom_ops_allowed_in_graph: set[str] = dataclasses.field(default_factory=set)
+    export_node_metadata: bool = False
+
+
+def _check_method(name: str | None) -> None:
+    if name not in (None, _METHOD):
+        raise Error(f"the program has one method, {_METHOD!r}, and no {name!r}")
+
+
+@provide("stablehlo")
+class StableHLOGraphModule:
+    def __init__(self, program: hlow.Program, options: StableHLOExportOptions | None = None):
+        """Without options, the program was loaded, and its text is as it was saved."""
+        self._program = program
+        self._options = dataclasses.replace(options or StableHLOExportOptions())
+        self._style: _text.Style = {"locations": options.export_node_metadata} if options else {}
+
+    @classmethod
+    def load(cls, directory_path: StrPath) -> StableHLOGraphModule:
+        return cls(hlow.load(directory_path))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        results = self._program(*args, **kwargs)
+        return _pytree.tree_map_only(torch.Tensor, lambda x: x.to(hlow.device()), results)
+
+    def evaluate(self, method_name: str, args: Sequence[Any]) -> Any:
+        _check_method(method_name)
+        return self(*args)
+
+    def _text(self, method_name: str | None) -> str:
+        _check_method(method_name)
+        style: _text.Style = {**self._style, "outputs_only": True}
+        return self._program.stablehlo(**style)
+
+    def get_stablehlo_text(self, method_name: str | None = None) -> str | None:
+        return self._text(method_name) if self._options.include_human_readable_text else None
+
+    def get_stablehlo_bytecode(self, method_name: str | None = None) -> bytes:
+        return _portable.serialize(self._text(method_name), _portable.TORCH_XLA_VERSION)
+
+    def save(self, directory_path: StrPath, options: StableHLOExportOptions | None = None) -> None:
+        self._program.save(
+            directory_path,
+            "torch_xla",
+            with_text=self._options.include_human_readable_text,
+            with_weights=self._options.export_weights and (not options or options.save_weights),
+            **self._style,
+        )
+
+    @property
+    def _bundle(self) -> types.SimpleNamespace:
+        """It is private in torch_xla too, but it is the only way to the weights there."""
+        state = self._program.state_dict() if self._options.export_weights else {}
+        return types.SimpleNamespace(state_dict={name: x.numpy() for name, x in state.items()})
+
+
+@contextlib.contextmanager
+def _as_custom_calls(exported: ExportedProgram, namespaces: Collection[str]) -> Iterator[None]:
+    """For this program alone."""
+    before = dict(_custom._registered)
+    modules = [each for each in exported.graph_module.modules() if hasattr(each, "graph")]
+    try:
+        for op in {node.target for module in modules for node in module.graph.nodes}:
+            if isinstance(op, OpOverload) and op.namespace in namespaces:
+                hlow.register_custom_call(op)
+        yield
+    finally:
+        _custom._registered.clear()
+        _custom._registered.update(before)
+
+
+@provide("stablehlo")
+def exported_program_to_stablehlo(
+    exported_model: ExportedProgram, options: StableHLOExportOptions | None = None
+) -> StableHLOGraphModule:
+    options = options or StableHLOExportOptions()
+    with _as_custom_calls(exported_model, options.custom_ops_allowed_in_graph):
+        return StableHLOGraphModule(hlow.load(exported_model), options)
+
+
+@provide("", "stablehlo")
+def save_as_stablehlo(
+    exported_model: ExportedProgram,
+    stablehlo_dir: StrPath,
+    options: StableHLOExportOptions | None = None,
+) -> None:
+    exported_program_to_stablehlo(exported_model, options).save(stablehlo_dir, options)
+
+
+@provide("", "stablehlo")
+def save_torch_model_as_stablehlo(
+    torchmodel: torch.nn.Module,
+    args: tuple[Any, ...],
+    path: StrPath,
+    options: StableHLOExportOptions | None = None,
+) -> None:
+    save_as_stablehlo(torch.export.export(torchmodel, args), path, options)
+
+
+@provide("core.xla_model")
+def get_stablehlo_bytecode(tensors: Sequence[torch.Tensor] | None = None) -> bytes:
+    return _portable.serialize(hlow.stablehlo(tensors), _portable.TORCH_XLA_VERSION)
+
+
+# ---- Composites
+
+_builders = itertools.count()
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _next_id() -> str:
+    return str(next(_builders))
+
+
+@provide("experimental.mark_pattern_utils")
+class StableHLOCompositeBuilder:
+    """What lies between the marked inputs and outputs becomes one stablehlo.composite."""
+
+    def __init__(self, name: str, attr: Mapping[str, Any] | None = None) -> None:
+        _composite.check(name, attr)
+        self.name, self.attr, self.id = name, attr, _next_id()
+
+    def _mark(self, tensors: Sequence[torch.Tensor], is_input: bool) -> Any:
+        for tensor in tensors:
+            if not isinstance(tensor, torch.Tensor):
+                raise ValueError(f"only tensors can be marked, not a {type(tensor).__name__}")
+        marked = _composite.mark(tensors, self.name, self.id, is_input, self.attr)
+        return marked[0] if len(marked) == 1 else tuple(marked)
+
+    def mark_inputs(self, *tensors: torch.Tensor) -> Any:
+        return self._mark(tensors, True)
+
+    def mark_outputs(self, *tensors: torch.Tensor) -> Any:
+        return self._mark(tensors, False)
