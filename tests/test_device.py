@@ -7,6 +7,7 @@ import threading
 import warnings
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -259,6 +260,12 @@ def test_numpy_needs_the_host():
     with pytest.raises(TypeError, match=r"\.cpu\(\)"):
         x.numpy()
     assert x.numpy(force=True).tolist() == [1, 1]
+
+
+def test_a_module_on_the_device_can_be_exported():
+    model, x = tied_model().eval(), randn(2, 4)
+    expected = model(x).detach()
+    assert_same(hlow.export(model.to(DEVICE), (x.to(DEVICE),))(x), expected)
 
 
 def test_a_program_takes_device_tensors():
@@ -564,6 +571,15 @@ def test_saving_and_loading():
     assert_same(to_host(unpickled.state_dict()), to_host(model.state_dict()))
 
 
+def test_safetensors_finds_the_tied_weights(tmp_path):
+    state = tied_model().to(DEVICE).state_dict()
+    with pytest.raises(RuntimeError, match="share memory"):
+        safetensors.torch.save_file(state, tmp_path / "model")
+    del state["3.weight"]
+    safetensors.torch.save_file(state, tmp_path / "model")
+    torch.testing.assert_close(safetensors.torch.load_file(tmp_path / "model"), to_host(state))
+
+
 OPTIMIZERS = {
     "SGD": lambda p: torch.optim.SGD(p, 0.1, momentum=0.9, nesterov=True, weight_decay=0.01),
     "Adam": lambda p: torch.optim.Adam(p, 0.01, amsgrad=True, eps=1e-3),
@@ -642,6 +658,6 @@ def test_torch_compile_on_the_device():
     expected = tied_model()
     for seed in range(2):
         x = randn(4, 4, seed=seed)
-        compiled(x.to(DEVICE)).square().sum().backward()
+        compiled(x.T.to(DEVICE).T).square().sum().backward()
         expected(x).square().sum().backward()
     assert_same(model[3].bias.grad.cpu(), expected[3].bias.grad)

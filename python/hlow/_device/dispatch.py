@@ -146,6 +146,8 @@ class Operator:
             args, kwargs = _pytree.tree_map(_with_known_sizes, (args, kwargs))
             current.forbid_padding()
             return self.call(args, kwargs)
+        if call and True not in self._returns_list and len(call.results) < len(self._returns_list):
+            return fallback.run(self._op, args, kwargs)  # The rule omits what only autograd needs.
         if self._outs and (not call or self._resizes(call, kwargs)):
             return self._into_resized(args, kwargs)
         if call:

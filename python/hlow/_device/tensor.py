@@ -6,6 +6,7 @@ import copy
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
@@ -58,12 +59,12 @@ class Tensor(torch.Tensor):
         identity = inner["_storage_identity"]
         if not isinstance(identity, FakeTensor):
             raise Error("only torch.compile can trace tensors on the hlow device", "unsupported")
-        shell = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-        return (
-            shell
-            if isinstance(shell, FakeTensor)
-            else FakeTensor(identity.fake_mode, shell, DEVICE)
-        )
+        with identity.fake_mode:
+            return torch.empty_strided(shape, strides, dtype=dtype, device=DEVICE)
+
+    def _is_view(self) -> bool:
+        """Dynamo would try to take the same view of a fake base, and expect one of ours."""
+        return False
 
     @property
     def _storage_identity(self) -> torch.Tensor:
@@ -72,6 +73,10 @@ class Tensor(torch.Tensor):
         if root.identity is None:
             root.identity = torch.empty(1, dtype=torch.uint8, device="cpu")
         return root.identity
+
+    def storage(self) -> Any:
+        """There is none, but safetensors asks for its address."""
+        return SimpleNamespace(data_ptr=self._storage_identity.data_ptr)
 
     @property
     def data(self) -> torch.Tensor:
