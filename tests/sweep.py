@@ -27,7 +27,6 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import torch
 
-import hlow
 from opinfo.judge import GRADIENT_VERDICTS, VERDICTS, judge_case
 
 ALL_DTYPES = "float32,int64,bfloat16,bool,int32,float16,float64,complex64"
@@ -195,8 +194,6 @@ def main():
         return options.resume or (options.failed and job.verdict()[0] in ("absent", "pass"))
 
     kept, todo = [job for job in jobs if is_kept(job)], [job for job in jobs if not is_kept(job)]
-    if "device" in (options.gradients or ""):
-        hlow.device()  # It must come before any backward pass.
     if not all(job.case_file.exists() for job in todo):
         exporter()
     for job in itertools.chain(kept, run_all(todo, options.jobs)):
