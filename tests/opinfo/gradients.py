@@ -88,7 +88,11 @@ def compiled(op, samples, invariants, backend="hlow"):
 
 
 def on_device(op, samples, invariants):
-    groups = [fresh(sample, lambda t: t.to(hlow.device())) for sample in samples]
+    def move(tensor):
+        stays = op.name == "tensor_split" and not tensor.is_floating_point()  # PyTorch insists.
+        return tensor if stays else tensor.to(hlow.device())
+
+    groups = [fresh(sample, move) for sample in samples]
     results = []
     for sample, tensors in zip(samples, groups, strict=True):
         args, kwargs = sample.with_tensors(tensors)

@@ -17,12 +17,13 @@ from functorch.compile import min_cut_rematerialization_partition
 from torch import fx
 from torch._decomp import decomposition_table
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.utils import get_metrics_context
 from torch._higher_order_ops.flex_attention import flex_attention, sdpa_dense
 from torch._ops import OpOverload
 from torch.utils.checkpoint import CheckpointPolicy
 
-from hlow import _core
-from hlow._compile import explain, nodes
+from hlow import _core, _metrics
+from hlow._compile import nodes
 from hlow._compile.options import Options
 from hlow._compile.split import split
 
@@ -84,6 +85,13 @@ def _compiler(options: Options) -> Callable[..., Any]:
     return compile_graph
 
 
+def _note_retracing() -> None:
+    """Passes on which of Dynamo's guards failed, if it has compiled this function before."""
+    context = get_metrics_context()
+    if context.in_progress() and (reason := context._metrics.get("recompile_reason")):
+        _metrics.note_recompile(f"Dynamo traced the function again: {reason.splitlines()[0]}")
+
+
 def backend(
     module: fx.GraphModule,
     examples: Sequence[Any],
@@ -106,5 +114,5 @@ def backend(
         )
         with _floats_left_symbolic():
             compiled = compile_(module, examples)
-    explain.note_retracing()
+    _note_retracing()
     return compiled

@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from hlow import _core, _fx, _torch
-from hlow._compile import explain, nodes, symbols
+from hlow._compile import nodes, symbols
 from hlow._compile.boundary import Arguments, Results
 from hlow._compile.freeze import Snapshots
 from hlow._compile.options import Options
@@ -39,13 +39,10 @@ class _Program:
         graph.finish()
         self._program = options.settings.start(graph)
         self._seed_lock = threading.Lock() if self._program.is_random() else None
-        self._watch = explain.Watch(options.settings.plugin) if symbols.vary(module) else None
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         data, _alive = self._arguments.describe(args)
-        return self._results.wrap(
-            self._watch.call(self._run, data) if self._watch else self._run(data)
-        )
+        return self._results.wrap(self._run(data))
 
     def _run(self, data: list[_core.Datum]) -> list[Any]:
         if self._seed_lock is None:

@@ -30,11 +30,6 @@ def ranges(module: fx.GraphModule) -> dict[Any, Any]:
     }
 
 
-def vary(module: fx.GraphModule) -> bool:
-    examples = map(nodes.example, module.graph.nodes)
-    return any(isinstance(each, torch.SymFloat) for each in examples) or bool(ranges(module))
-
-
 def _is_only_an_operand(number: fx.Node) -> bool:
     """Whether it ends up only where an operator takes a Scalar or a Tensor."""
 
