@@ -142,7 +142,7 @@ def test_arguments_of_every_kind(tmp_path):
             x * (1 - 2j),
             x.copysign(-0.0),
             x.masked_fill(x > 1, torch.nan),
-            x[: len(x) // 2],
+            x[: x.shape[0] // 2],
             "s",
         )
 

@@ -97,6 +97,12 @@ static Value fold_elementwise(Builder *b, const Node *node) {
     return ir_convert(ir_operand(x[0], 0), node->types[0]->dtype);
   if ((node->op == IR_REAL || node->op == IR_IMAG) && ir_is(x[0], IR_COMPLEX))
     return ir_operand(x[0], node->op == IR_IMAG);
+  if ((node->op == IR_REAL || node->op == IR_IMAG) && ir_present(ir_splat_source(x[0]))) {
+    DType part = node->types[0]->dtype;
+    const char *element = ir_node(ir_splat_source(x[0]))->detail;
+    if (node->op == IR_IMAG) element += hlow_dtype_size(part);
+    return ir_broadcast(ir_constant(b, part, (Shape){0}, element), node->types[0]->shape);
+  }
   Value constant = fold_constants(b, node);
   if (ir_present(constant)) return ir_broadcast(constant, node->types[0]->shape);
   if (node->operand_count != 2) return ir_absent(b);

@@ -1,6 +1,10 @@
 // Reads and writes at positions that are known only at run time.
 #include "ir/internal.h"
 
+DType ir_position_dtype(Size count) {
+  return size_range(count).max <= INT32_MAX / 2 ? HLOW_INT32 : HLOW_INT64;
+}
+
 // Appends int64 scalar starts to the leading operands, and emits the node.
 static Value at_starts(Opcode op, const Value *leading, int count, const Value *starts, Shape sizes,
                        Shape result) {

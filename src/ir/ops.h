@@ -81,6 +81,9 @@ Value ir_reverse(Value x, Axes dims);
 
 // ---- Run-time positions (indexing.c). Reads clamp a bad position; scatter drops it.
 
+// int32 if that holds the sum of two positions below `count`, and otherwise int64.
+DType ir_position_dtype(Size count);
+
 // `starts` has one integer scalar for each dimension.
 Value ir_dynamic_slice(Value x, const Value *starts, Shape sizes);
 Value ir_dynamic_update(Value x, Value update, const Value *starts);

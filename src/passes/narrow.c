@@ -115,7 +115,7 @@ static Value rebuild(Value old, Node node, void *groups) {
   if (!narrow) return ir_emit(b, node);
   if (node.op == IR_CONVERT)
     return ir_convert(operands[0], is_int64(old) ? integer : ir_dtype(old));
-  if (is_plain_extreme(old)) return ir_reduce(operands[0], ir_attribute_axes(old, 0), node.detail);
+  if (is_plain_extreme(old)) operands[1] = ((const Monoid *)node.detail)->identity(b, integer);
 
   const Type **types = COPY_ARRAY(b->arena, const Type *, node.types, node.type_count);
   for (int i = 0; i < node.type_count; i++)

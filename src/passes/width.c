@@ -199,8 +199,35 @@ static void settle(Analysis *a, const Node *node, Interval *state) {
 
 bool is_plain_extreme(Value x) {
   const Node *node = ir_node(x);
-  return node->op == IR_REDUCE && (node->detail == &MAXIMUM || node->detail == &MINIMUM) &&
-         shape_is_constant(ir_shape(node->operands[0]));
+  if ((node->op != IR_REDUCE && node->op != IR_REDUCE_WINDOW) ||
+      (node->detail != &MAXIMUM && node->detail != &MINIMUM))
+    return false;
+  Window w = ir_window_of(x);
+  for (int d = 0; node->op == IR_REDUCE_WINDOW && d < w.sizes.rank; d++)
+    if (!size_is(w.dilations.dims[d], 1) ||
+        size_lt(size_max(w.low.dims[d], w.high.dims[d]), w.sizes.dims[d]) != YES)
+      return false;
+  return shape_is_constant(ir_shape(node->operands[0]));
+}
+
+// What `count` numbers from an interval, or fewer, can add up to.
+static Interval total(Interval each, Size count) {
+  return product(each, (Interval){0, (double)size_range(count).max});
+}
+
+static void visit_scatter(Analysis *a, Value x, Interval *state) {
+  const Node *node = ir_node(x);
+  const Value *parameters = node->regions[0]->parameters.at;
+  Value body = node->regions[0]->results.at[0], updates = node->operands[2];
+  a->wide[x.id] |= !fits(a, node->operands[1]);
+  if (ir_is(body, IR_ADD) && ir_same(ir_operand(body, 0), parameters[0]) &&
+      ir_same(ir_operand(body, 1), parameters[1])) {
+    Interval added = total(get(a, updates), ir_numel(updates));
+    *state = (Interval){state->low + added.low, state->high + added.high};
+    return;
+  }
+  *state = join(*state, get(a, updates));
+  settle(a, node, state);
 }
 
 static void visit_reduction(Analysis *a, Value x, Interval *state) {
@@ -218,7 +245,7 @@ static void visit_reduction(Analysis *a, Value x, Interval *state) {
   Shape terms = node->op == IR_REDUCE
                     ? shape_pick(ir_shape(node->operands[0]), ir_attribute_axes(x, 0))
                     : ir_window_of(x).sizes;
-  state[0] = product(state[0], (Interval){0, (double)size_range(shape_numel(terms)).max});
+  state[0] = total(state[0], shape_numel(terms));
 }
 
 static void visit_with_regions(Analysis *a, Value x) {
@@ -231,9 +258,7 @@ static void visit_with_regions(Analysis *a, Value x) {
   } else if (node->op == IR_REDUCE || node->op == IR_REDUCE_WINDOW) {
     visit_reduction(a, x, state);
   } else if (node->op == IR_SCATTER) {
-    a->wide[x.id] |= !fits(a, node->operands[1]);
-    state[0] = join(state[0], get(a, node->operands[2]));
-    settle(a, node, state);
+    visit_scatter(a, x, state);
   } else if (node->op == IR_SORT) {
     for (int i = 0; i < first->parameters.count; i++)
       set(a, first->parameters.at[i], 0, state[i / 2]);

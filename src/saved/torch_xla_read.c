@@ -128,11 +128,8 @@ static Status *read_meta(Reader *r, Bytes text) {
   return graph_finish(r->graph);
 }
 
-// A copy, because torch_xla saves by rewriting its files in place.
 static Status *read_file(const Reader *r, const char *name, Bytes *out) {
-  TRY(file_map(r->scratch, path_join(r->scratch, r->directory, name), false, out));
-  out->data = arena_copy(r->graph->arena, out->data, out->size, 1);
-  return NULL;
+  return file_map(r->graph->arena, path_join(r->scratch, r->directory, name), false, out);
 }
 
 Status *torch_xla_read(Graph *graph, Arena *scratch, const char *directory) {

@@ -64,6 +64,7 @@ static Value histc(Call *c) {
   s = checked_span(c, s, 1);
   Value place =
       ir_div(ir_mul(ir_sub(x, s.low), ir_size(c->b, c->dtype, count)), ir_sub(s.high, s.low));
+  place = ir_convert(place, ir_position_dtype(count));
   Value bin = bin_within(ir_convert(place, HLOW_INT64), x, s, count);
   return tally(SHAPE(count), &bin, ir_absent(c->b), c->dtype);
 }

@@ -13,7 +13,8 @@ static Value boundary_at(Value boundaries, Value index) {
 Value count_before(Value boundaries, Value values, bool right) {
   Value none = ir_full(values.b, HLOW_INT64, ir_shape(values), 0);
   if (ir_is_empty(values) || ir_is_empty(boundaries)) return none;
-  Value all = ir_add(none, ir_size(values.b, HLOW_INT64, ir_dim(boundaries, -1)));
+  none = ir_convert(none, ir_position_dtype(ir_dim(boundaries, -1)));
+  Value all = ir_add(none, ir_size(values.b, ir_dtype(none), ir_dim(boundaries, -1)));
   Loop loop = ir_while(VALUES(none, all));
   ir_do(&loop,
         ir_reduce(ir_lt(loop.state[0], loop.state[1]), axes_range(0, ir_rank(values)), &MAXIMUM));
@@ -23,7 +24,7 @@ Value count_before(Value boundaries, Value values, bool right) {
   Value is_after = right ? ir_gt(boundary, values) : ir_ge(boundary, values);
   ir_end_while(&loop, (Value[]){ir_select(is_after, low, ir_min(ir_offset(middle, 1), high)),
                                 ir_select(is_after, middle, high)});
-  return loop.state[0];
+  return ir_convert(loop.state[0], HLOW_INT64);
 }
 
 static Value insertion_points(Call *c, Value boundaries, bool right) {

@@ -120,7 +120,8 @@ static Value mode(Call *c) {
 enum { LINEAR, LOWER, HIGHER, MIDPOINT, NEAREST };
 
 static Value at_places(const Rows *rows, Value places) {
-  return ir_take_along(rows->values, rows->last, ir_convert(places, HLOW_INT64));
+  DType dtype = ir_position_dtype(ir_dim(rows->values, rows->last));
+  return ir_take_along(rows->values, rows->last, ir_convert(places, dtype));
 }
 
 // The leading 12 bits of a float32. Products of such halves are exact.
