@@ -94,5 +94,6 @@ def test_missing_system_packages_are_named_in_one_line(tmp_path):
     assert "sudo apt-get install libjansson-dev libminizip-dev zlib1g-dev\n" in done.stderr
 
 
+@installed
 def test_each_way_in_works_in_a_new_process():
-    assert "works with PyTorch" in run(sys.executable, Path(__file__).with_name("smoke.py"))
+    assert "works with PyTorch" in run(sys.executable, ROOT / "tests" / "smoke.py")

@@ -40,6 +40,14 @@ void text_printf(Text *text, const char *format, ...) {
   va_end(args);
 }
 
+bool text_accept(const char **at, const char *token) {
+  *at += strspn(*at, " ");
+  size_t length = strlen(token);
+  if (strncmp(*at, token, length) != 0) return false;
+  *at += length;
+  return true;
+}
+
 const char *text_string(const Text *text) { return text->data ? text->data : ""; }
 
 static void release_json(void *json) { json_decref(json); }

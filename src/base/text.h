@@ -20,6 +20,9 @@ __attribute__((format(printf, 2, 3))) void text_printf(Text *text, const char *f
 char *text_extend(Text *text, size_t size);
 const char *text_string(const Text *text);
 
+// Moves `*at` past any spaces, and past `token` if that comes next.
+bool text_accept(const char **at, const char *token);
+
 // Runs `write` on a text with an arena of its own, which hlow_text_free releases.
 Status *text_produce(Status *(*write)(Text *text, const void *context), const void *context,
                      hlow_text **out);

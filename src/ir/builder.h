@@ -119,6 +119,8 @@ bool ir_as_int_splat(Value x, int64_t *value);
 const Type *ir_intern_type(Builder *b, DType dtype, Shape shape);
 Attribute ir_sizes(Builder *b, Shape sizes);
 Attribute ir_axes(Builder *b, Axes axes);
+Shape attribute_sizes(Attribute attribute);
+Axes attribute_axes(Attribute attribute);
 Attribute ir_ints(Builder *b, const int64_t *values, int count);
 Attribute ir_one_int(Builder *b, int64_t value);
 

@@ -113,12 +113,6 @@ static Value fold_elementwise(Builder *b, const Node *node) {
 
 // ---- Chains of moves
 
-static Axes axes_of(const Attribute *attribute) {
-  Axes axes = {0};
-  for (int i = 0; i < attribute->count; i++) axes_push(&axes, (int)attribute->at[i].value);
-  return axes;
-}
-
 // outer[inner[i]] for each i.
 static Axes compose(Axes outer, Axes inner) {
   for (int i = 0; i < inner.count; i++) inner.at[i] = outer.at[inner.at[i]];
@@ -148,7 +142,7 @@ static bool only_unsqueezes(Value x, Axes *kept) {
 static Value fold_move(Builder *b, const Node *node) {
   Value x = node->operands[0], inner = ir_operand(x, 0);
   const Type *type = node->types[0];
-  Axes axes = node->attribute_count ? axes_of(node->attributes) : (Axes){0}, kept;
+  Axes axes = node->attribute_count ? attribute_axes(node->attributes[0]) : (Axes){0}, kept;
   bool reorders = node->op == IR_TRANSPOSE || node->op == IR_BROADCAST;
   bool unchanged = reorders ? axes_equal(axes, axes_range(0, axes.count))
                             : node->op != IR_REVERSE || axes.count == 0;

@@ -34,19 +34,20 @@ static Attribute attribute_of(Value x, int index) {
   return index >= 0 && index < node->attribute_count ? node->attributes[index] : (Attribute){0};
 }
 
-Shape ir_attribute(Value x, int index) {
-  Attribute attribute = attribute_of(x, index);
+Shape attribute_sizes(Attribute attribute) {
   Shape sizes = {0};
   for (int i = 0; i < attribute.count; i++) shape_push(&sizes, attribute.at[i]);
   return sizes;
 }
 
-Axes ir_attribute_axes(Value x, int index) {
-  Attribute attribute = attribute_of(x, index);
+Axes attribute_axes(Attribute attribute) {
   Axes axes = {0};
   for (int i = 0; i < attribute.count; i++) axes_push(&axes, (int)attribute.at[i].value);
   return axes;
 }
+
+Shape ir_attribute(Value x, int index) { return attribute_sizes(attribute_of(x, index)); }
+Axes ir_attribute_axes(Value x, int index) { return attribute_axes(attribute_of(x, index)); }
 
 int64_t ir_attribute_int(Value x, int index) {
   Attribute attribute = attribute_of(x, index);

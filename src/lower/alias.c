@@ -10,16 +10,10 @@ typedef struct Step {
   Value (*write)(const Tensor *view, Value parent, Value update);
 } Step;
 
-static Shape shape_from(Attribute list, int begin, int count) {
-  Shape shape = {0};
-  for (int i = 0; i < count; i++) shape_push(&shape, list.at[begin + i]);
-  return shape;
-}
-
 Builder *tensor_builder(const Tensor *t) { return t->storage->value.b; }
 DType tensor_dtype(const Tensor *t) { return t->type->dtype; }
 Shape tensor_shape(const Tensor *t) { return t->type->shape; }
-Shape tensor_strides(const Tensor *t) { return shape_from(t->strides, 0, t->strides.count); }
+Shape tensor_strides(const Tensor *t) { return attribute_sizes(t->strides); }
 int tensor_rank(const Tensor *t) { return t->type->shape.rank; }
 
 Size tensor_dim(const Tensor *t, int dim) {
@@ -75,20 +69,13 @@ static Tensor *rearrange(Tensor *t, const Step *step, Shape shape, Shape strides
 
 // ---- Permuting
 
-static Axes order_of(const Tensor *view) {
-  Axes order = {0};
-  for (int i = 0; i < view->parameters.count; i++)
-    axes_push(&order, (int)view->parameters.at[i].value);
-  return order;
-}
-
 static Value read_permuted(const Tensor *view, Value parent) {
-  return ir_transpose(parent, order_of(view));
+  return ir_transpose(parent, attribute_axes(view->parameters));
 }
 
 static Value write_permuted(const Tensor *view, Value parent, Value update) {
   (void)parent;
-  return ir_transpose(update, axes_inverse(order_of(view)));
+  return ir_transpose(update, axes_inverse(attribute_axes(view->parameters)));
 }
 
 Tensor *view_permute(Tensor *t, Axes order) {
@@ -204,13 +191,14 @@ Tensor *view_expand(Tensor *t, Shape shape) {
 
 static Value read_diagonal(const Tensor *view, Value parent) {
   Value along = ir_range(parent.b, HLOW_INT64, tensor_dim(view, tensor_rank(view) - 1));
-  return ir_move_dim(ir_gather(parent, order_of(view), (Value[]){along, along}), 0, -1);
+  return ir_move_dim(ir_gather(parent, attribute_axes(view->parameters), (Value[]){along, along}),
+                     0, -1);
 }
 
 static Value write_diagonal(const Tensor *view, Value parent, Value update) {
   Value along = ir_range(parent.b, HLOW_INT64, ir_dim(update, -1));
-  return ir_scatter(parent, order_of(view), (Value[]){along, along}, ir_move_dim(update, -1, 0),
-                    NULL);
+  return ir_scatter(parent, attribute_axes(view->parameters), (Value[]){along, along},
+                    ir_move_dim(update, -1, 0), NULL);
 }
 
 Tensor *view_diagonal(Tensor *t, int a, int b) {
@@ -255,7 +243,8 @@ static Value addresses(Builder *b, Shape shape, const Size *strides, Size offset
 }
 
 static Value read_strided(const Tensor *view, Value parent) {
-  Shape shape = tensor_shape(view), strides = shape_from(view->parameters, 0, shape.rank);
+  Shape shape = tensor_shape(view),
+        strides = shape_range(attribute_sizes(view->parameters), 0, shape.rank);
   Size offset = view->parameters.at[shape.rank];
   Axes order = layout_order(shape, strides);
   if (shape_is_empty(shape) || !layout_matches(shape, strides, order))

@@ -77,7 +77,7 @@ static void bind_result(Lowering *l, hlow_value id, Arg actual) {
   if (actual.kind != ARG_TENSOR) return;
   Tensor *t = actual.tensor;
   if (tensor_rank(t) > HLOW_MAX_RANK) ir_fail(l->b, HLOW_UNSUPPORTED, "too many dimensions");
-  l->off_record |= tensor_rank(t) < recorded->rank && strstr(l->node->origin.op, "squeeze") &&
+  l->off_record |= tensor_rank(t) < recorded->rank && l->rank_follows_sizes &&
                    !shape_is_constant(recorded_shape(recorded));
   bool on_record = recorded->kind == HLOW_KIND_TENSOR && !l->off_record;
   if (on_record) check_tensor(l, recorded, t);
@@ -103,6 +103,7 @@ static void lower_node(Lowering *l, const GraphNode *node) {
     args[i] = lower_arg(l, &node->args[i]);
     names[i] = node->args[i].name;
   }
+  l->rank_follows_sizes = false;
   Args results = apply_named(l, node->origin.op, args, names, node->arg_count);
   check_assumptions(l);
   l->latest = results;

@@ -171,6 +171,7 @@ bool can_read_sizes(const Call *c) {
 
 bool size_is_one(Call *c, Size size) {
   Lowering *l = c->lowering;
+  l->rank_follows_sizes = true;
   Truth one = size_eq(size, 1);
   if (one == UNKNOWN && l->request->to_run && (l->request->inputs || l->inferring))
     return constant_from(c, size) == 1;

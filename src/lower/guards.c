@@ -22,16 +22,8 @@ static double give_up(Parser *p) {
   return 0;
 }
 
-static bool accept(Parser *p, const char *token) {
-  p->at += strspn(p->at, " ");
-  size_t length = strlen(token);
-  if (strncmp(p->at, token, length) != 0) return false;
-  p->at += length;
-  return true;
-}
-
 static double closed_by(Parser *p, const char *token, double value) {
-  return accept(p, token) ? value : give_up(p);
+  return text_accept(&p->at, token) ? value : give_up(p);
 }
 
 static double read_expression(Parser *p, int level);
@@ -51,12 +43,12 @@ static double read_number(Parser *p) {
 // Export names an input after the path to it: L['d']['a'][0] is d_a_0.
 static int read_input(Parser *p) {
   Text path = {.arena = p->l->b->arena};
-  while (accept(p, "[")) {
+  while (text_accept(&p->at, "[")) {
     if (path.size) text_add(&path, "_");
     for (; *p->at && *p->at != ']'; p->at++)
       if (*p->at != '\'')
         *text_extend(&path, 1) = isalnum((unsigned char)*p->at) ? (char)tolower(*p->at) : '_';
-    accept(p, "]");
+    text_accept(&p->at, "]");
   }
   const Graph *graph = p->l->graph;
   for (int i = 0; i < graph->inputs.count; i++)
@@ -71,7 +63,7 @@ static double read_property(Parser *p) {
   if (index < 0) return give_up(p);
   const hlow_datum *input = &p->inputs[index];
   if (input->kind == HLOW_KIND_INT || input->kind == HLOW_KIND_BOOL) return (double)input->integer;
-  if (input->kind != HLOW_KIND_TENSOR || !accept(p, ".size()[")) return give_up(p);
+  if (input->kind != HLOW_KIND_TENSOR || !text_accept(&p->at, ".size()[")) return give_up(p);
   double dim = closed_by(p, "]", read_number(p));
   return dim < input->tensor.rank ? (double)input->tensor.shape[(int)dim] : give_up(p);
 }
@@ -90,11 +82,12 @@ static double read_call(Parser *p) {
       {"floor(", floor}, {"ceil(", ceil},      {"round(", nearbyint}, {"abs(", fabs},
       {"sqrt(", sqrt},   {"max(", NULL, fmax}, {"min(", NULL, fmin},
   };
-  if (!accept(p, "math.") && !accept(p, "torch.sym_")) accept(p, "torch._sym_");
+  if (!text_accept(&p->at, "math.") && !text_accept(&p->at, "torch.sym_"))
+    text_accept(&p->at, "torch._sym_");
   for (int i = 0; i < COUNT_OF(functions); i++) {
-    if (!accept(p, functions[i].name)) continue;
+    if (!text_accept(&p->at, functions[i].name)) continue;
     double value = read_expression(p, 0);
-    while (functions[i].binary && accept(p, ","))
+    while (functions[i].binary && text_accept(&p->at, ","))
       value = functions[i].binary(value, read_expression(p, 0));
     return closed_by(p, ")", functions[i].unary ? functions[i].unary(value) : value);
   }
@@ -138,11 +131,11 @@ static double operate(char code, double a, double b) {
 }
 
 static double read_operand(Parser *p) {
-  if (accept(p, "not ")) return read_expression(p, NOT) == 0;
-  if (accept(p, "-")) return -read_expression(p, SIGN);
-  if (accept(p, "True")) return 1;
-  if (accept(p, "False")) return 0;
-  if (accept(p, "L")) return read_property(p);
+  if (text_accept(&p->at, "not ")) return read_expression(p, NOT) == 0;
+  if (text_accept(&p->at, "-")) return -read_expression(p, SIGN);
+  if (text_accept(&p->at, "True")) return 1;
+  if (text_accept(&p->at, "False")) return 0;
+  if (text_accept(&p->at, "L")) return read_property(p);
   return isdigit((unsigned char)*p->at) ? read_number(p) : read_call(p);
 }
 
@@ -151,7 +144,7 @@ static double read_expression(Parser *p, int level) {
   if (++p->depth > MAX_DEPTH) return give_up(p);
   double value = read_operand(p);
   for (int i = 0; i < COUNT_OF(operators); i++) {
-    if (operators[i].level < level || !accept(p, operators[i].token)) continue;
+    if (operators[i].level < level || !text_accept(&p->at, operators[i].token)) continue;
     value = operate(operators[i].code, value, read_expression(p, operators[i].level + 1));
     i = -1;
   }

@@ -24,7 +24,8 @@ typedef struct Lowering {
 
   const GraphNode *node;  // The one being lowered.
   DType default_dtype, first_default_seen;
-  bool default_assumed;  // It was needed before the graph had shown it.
+  bool default_assumed;     // It was needed before the graph had shown it.
+  bool rank_follows_sizes;  // The node has asked size_is_one.
   bool off_record;    // At these sizes a squeeze did more than it did when the graph was recorded.
   Autocast autocast;  // What an operator does to it is undone when the operator returns.
   bool dtypes_misrecorded;  // PyTorch 2.7 records dtypes as if autocast were off.

@@ -52,17 +52,15 @@ Value cannot_pad(const Padded *p, const char *what) {
   return ir_fail(p->old.b, HLOW_UNSUPPORTED, "%s cannot vary under bounded shapes", what);
 }
 
-// ---- Composites that cannot simply be masked
+// ---- Composites
 
-static Value expand_if_needed(Value x, void *found) {
-  if (!ir_is(x, IR_COMPOSITE) || !has_formula(x)) return x;
+static bool can_be_masked(Value x) {
+  if (!has_formula(x)) return true;
   const Composite *composite = ir_node(x)->detail;
   Shape last = shape_range(ir_shape(x), ir_rank(x) - (int)ir_attribute_int(x, 0), ir_rank(x));
   bool by_rows = (composite == &LAYER_NORM || composite == &RMS_NORM) && shape_is_constant(last);
   bool attends = composite == &ATTENTION && size_is_constant(ir_dim(ir_operand(x, 0), -1));
-  if (composite->elementwise || composite == &SOFTMAX || by_rows || attends) return x;
-  *(bool *)found = true;
-  return composite->expand(x);
+  return composite->elementwise || composite == &SOFTMAX || by_rows || attends;
 }
 
 // ---- The module
@@ -142,10 +140,7 @@ bool pass_bound_is_affordable(const Module *module) {
 
 void pass_bound(Module *module) {
   Builder *b = module->b;
-  for (bool found = true; found;) {
-    found = false;
-    ir_rewrite(module, expand_if_needed, &found);
-  }
+  pass_expand_unless(module, can_be_masked);
   Values unpadded = ir_results(module);
   Bounder bounder = {module, {b, {b->arena}}};
   ir_translate(module, bound_node, &bounder);

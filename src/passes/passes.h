@@ -5,6 +5,7 @@
 
 // Replaces every composite by plain operations.
 void pass_expand(Module *module);
+void pass_expand_unless(Module *module, bool (*stays)(Value composite));
 
 // Makes calls of what lies between marks. It is the last pass, as no other knows quantized types.
 void pass_outline(Module *module);

@@ -59,14 +59,6 @@ static Size give_up(Parser *p) {
   return size_of(0);
 }
 
-static bool accept(Parser *p, const char *token) {
-  p->at += strspn(p->at, " ");
-  size_t length = strlen(token);
-  if (strncmp(p->at, token, length) != 0) return false;
-  p->at += length;
-  return true;
-}
-
 static const char *read_name(Parser *p) {
   const char *start = p->at;
   if (*p->at == '?') p->at++;  // An opaque symbol.
@@ -99,18 +91,18 @@ static Size read_sum(Parser *p);
 
 // Symbol('s0', positive=True, integer=True). Ranges come from the graph's bounds instead.
 static Size read_symbol(Parser *p) {
-  if (!accept(p, "'")) return give_up(p);
+  if (!text_accept(&p->at, "'")) return give_up(p);
   const char *name = read_name(p);
   p->at += strcspn(p->at, ")");
-  return accept(p, ")") ? size_symbol(p->pool, name) : give_up(p);
+  return text_accept(&p->at, ")") ? size_symbol(p->pool, name) : give_up(p);
 }
 
 static Size read_call(Parser *p, const char *name) {
   if (!strcmp(name, "Symbol")) return read_symbol(p);
   Size value = read_sum(p);
   bool known = !strcmp(name, "Integer") || !strcmp(name, "Identity") || !*name;
-  for (; accept(p, ","); known = true) value = apply(p, name, value, read_sum(p));
-  return known && accept(p, ")") ? value : give_up(p);
+  for (; text_accept(&p->at, ","); known = true) value = apply(p, name, value, read_sum(p));
+  return known && text_accept(&p->at, ")") ? value : give_up(p);
 }
 
 static Size read_primary(Parser *p) {
@@ -123,14 +115,14 @@ static Size read_primary(Parser *p) {
     return errno ? give_up(p) : size_of(value);
   }
   const char *name = read_name(p);
-  if (accept(p, "(")) return read_call(p, name);
+  if (text_accept(&p->at, "(")) return read_call(p, name);
   return *name ? size_symbol(p->pool, name) : give_up(p);
 }
 
 static Size read_product(Parser *p) {
-  int sign = accept(p, "-") ? -1 : 1;
+  int sign = text_accept(&p->at, "-") ? -1 : 1;
   Size first = read_primary(p), value = size_mul(first, sign);
-  while (accept(p, "*")) {
+  while (text_accept(&p->at, "*")) {
     Size factor = read_primary(p);
     value = size_mul(value, factor);
   }
@@ -140,7 +132,7 @@ static Size read_product(Parser *p) {
 static Size read_sum(Parser *p) {
   if (++p->depth > MAX_DEPTH) return give_up(p);
   Size value = read_product(p);
-  for (bool add; (add = accept(p, "+")) || accept(p, "-");) {
+  for (bool add; (add = text_accept(&p->at, "+")) || text_accept(&p->at, "-");) {
     Size term = read_product(p);
     value = add ? size_add(value, term) : size_sub(value, term);
   }

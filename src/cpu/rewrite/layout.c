@@ -1,17 +1,12 @@
 // Keeps convolutional networks channels-last. Each convolution's call is followed by a transpose
 // back to PyTorch's order; this pushes those down the graph until the next convolution cancels
 // them.
+#include "size/layout.h"
 #include "cpu/rewrite/rewrite.h"
 
-static Axes channels_last(int rank) {
-  Axes order = axes_join(AXES(0), axes_range(2, rank));
-  axes_push(&order, 1);
-  return order;
-}
+static Axes channels_first(int rank) { return axes_inverse(layout_channels_last(rank)); }
 
-static Axes channels_first(int rank) { return axes_inverse(channels_last(rank)); }
-
-Value to_channels_last(Value x) { return ir_transpose(x, channels_last(ir_rank(x))); }
+Value to_channels_last(Value x) { return ir_transpose(x, layout_channels_last(ir_rank(x))); }
 Value to_channels_first(Value x) { return ir_transpose(x, channels_first(ir_rank(x))); }
 
 static bool was_channels_last(Value x) {
@@ -20,7 +15,7 @@ static bool was_channels_last(Value x) {
 }
 
 // A list with an entry for each dimension.
-static Shape reordered(Shape list) { return shape_pick(list, channels_last(list.rank)); }
+static Shape reordered(Shape list) { return shape_pick(list, layout_channels_last(list.rank)); }
 
 static Value *reordered_operands(Value x) {
   const Node *node = ir_node(x);
@@ -49,7 +44,7 @@ static Value sink_window(Value x, Value source) {
 }
 
 static Value sink_reduction(Value x, Value source) {
-  Axes dims = ir_attribute_axes(x, 0), order = channels_last(ir_rank(source)), moved = {0};
+  Axes dims = ir_attribute_axes(x, 0), order = layout_channels_last(ir_rank(source)), moved = {0};
   for (int d = 0; d < order.count; d++)
     if (axes_has(dims, order.at[d])) axes_push(&moved, d);
   Value kept = ir_reduce_keep(source, moved, ir_node(x)->detail);
