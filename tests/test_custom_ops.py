@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.export import Dim
 
+import custom_op
 import hlow
+from c_example import run_example
 from command import export, refusal, succeeds
 from consumer import run_text, verifies
 from harness import Function, assert_call_matches, assert_same, lowered, randn
@@ -183,3 +185,13 @@ def test_the_command(tmp_path):
     )
     for bad in ["fill", "a::b(Tensor", "a::b(x)", "a::b(int x=)", 'a::b(str x=")']:
         assert "is not a schema" in refusal("lower", path, "--custom-call", bad)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_handler_in_c(functional, tmp_path):
+    model, x = custom_op.Model(), custom_op.SAMPLE
+    exported = torch.export.export(model, (x,))
+    path = tmp_path / "smooth.pt2"
+    torch.export.save(exported.run_decompositions({}) if functional else exported, path)
+    printed = torch.tensor(list(map(float, run_example("custom_op", tmp_path, path).split())))
+    assert_same(printed, torch.cat([model(x) for _ in range(3)]))

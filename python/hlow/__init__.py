@@ -34,6 +34,7 @@ __version__: str = _VERSION
 
 if typing.TYPE_CHECKING:
     from hlow._composite import composite as composite
+    from hlow._training_step import training_step as training_step
 
 
 def __getattr__(name: str) -> object:

@@ -13,6 +13,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from hlow import _core, _custom, _fx, _torch, _tree
 from hlow._error import Error
@@ -87,6 +88,18 @@ def _decompose(program: ExportedProgram, missing: set[OpOverload]) -> ExportedPr
         program = program.run_decompositions({op: available[op] for op in tried if op in available})
         missing = _unsupported(program)
     return program
+
+
+def _with_plain_weights(program: ExportedProgram) -> ExportedProgram:
+    """Decomposing takes apart tensor subclasses, such as the quantized weights of torchao."""
+    weights = [*program.state_dict.values(), *program.constants.values()]
+    wrapped = any(is_traceable_wrapper_subclass(x) and not _is_placed(x) for x in weights)
+    return program.run_decompositions({}) if wrapped else program
+
+
+def _is_placed(tensor: Any) -> bool:
+    """On a device of hlow's or on a mesh, and so not a wrapper around other weights."""
+    return not tensor.is_cpu or hasattr(tensor, "device_mesh")
 
 
 def _with_supported_operators(program: ExportedProgram) -> ExportedProgram:
@@ -180,7 +193,7 @@ def to_graph(program: ExportedProgram, default_dtype: torch.dtype | None = None)
     # Guards came with PyTorch 2.9, and decomposing can drop them.
     for code in getattr(program, "_guards_code", ()):
         graph.guard(code)
-    program = _with_supported_operators(program)
+    program = _with_supported_operators(_with_plain_weights(program))
     nodes = _fx.Converter(graph, default_dtype)
     _fx.add_bounds(graph, program.range_constraints)
     inputs = _add_inputs(program, graph, nodes)

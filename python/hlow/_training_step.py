@@ -38,7 +38,10 @@ def _redirected(
 ) -> Iterator[None]:
     """Its plain loop is the one that every optimizer has, and that can be traced."""
     own = optimizer.param_groups, optimizer.state
-    plain = {"foreach": False, "fused": False, "capturable": False}
+    # Unless they are capturable, these two branch on their state.
+    branches = isinstance(optimizer, torch.optim.ASGD | torch.optim.RAdam)
+    capturable = branches and torch.compiler.is_exporting()
+    plain = {"foreach": False, "fused": False, "capturable": capturable}
     optimizer.state = state
     optimizer.param_groups = [
         group | {key: plain[key] for key in plain.keys() & group.keys()} | {"params": params}
@@ -92,7 +95,7 @@ def _kept(key: str, value: Any) -> Tensor:
 
 def _refuse_dampening(optimizer: Optimizer) -> None:
     for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
-        fresh = any(p.requires_grad and not optimizer.state.get(p) for p in group["params"])
+        fresh = not any(optimizer.state.get(parameter) for parameter in group["params"])
         if fresh and group["momentum"] and group["dampening"]:
             raise Error("SGD does not dampen its first step, so take that one before tracing")
 
@@ -100,24 +103,25 @@ def _refuse_dampening(optimizer: Optimizer) -> None:
 # ---- The step
 
 
-class _Loss(nn.Module):
-    """Gives functional_call something to call, with the model's tensors replaced throughout."""
+class _Update(nn.Module):
+    """For functional_call, so that the optimizer's hooks too see the model's tensors replaced."""
 
     def __init__(self, model: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()
         self.model, self.function = model, function
 
-    def forward(self, args: Sequence[Any]) -> Any:
+    def forward(self, optimizer: Optimizer, args: Sequence[Any]) -> Any:
         results = self.function(self.model, *args)
         loss = next(iter(_pytree.tree_leaves(results)), None)
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise Error("the first result must be a loss: one number that depends on parameters")
         loss.backward()
+        optimizer.step()
         return _pytree.tree_map_only(Tensor, Tensor.detach, results)
 
 
 def _step(
-    loss: _Loss,
+    update: _Update,
     optimizer: Optimizer,
     names: list[list[str]],
     tensors: dict[str, Tensor],
@@ -125,14 +129,13 @@ def _step(
     args: Sequence[Any],
 ) -> Any:
     """Updates `tensors` and `state` in place."""
-    trained = {name for name, p in loss.model.named_parameters() if p.requires_grad}
+    trained = {name for name, p in update.model.named_parameters() if p.requires_grad}
     leaves = {name: x.detach().requires_grad_(name in trained) for name, x in tensors.items()}
     given = {f"model.{name}": leaf for name, leaf in leaves.items()}
     entries = {leaves[name]: dict(each) for name, each in state.items()}
-    with _redirected(optimizer, names, leaves, collections.defaultdict(dict, entries)):
-        with torch.enable_grad():
-            results = torch.func.functional_call(loss, given, (args,))
-        optimizer.step()
+    filled = collections.defaultdict(dict, entries)
+    with _redirected(optimizer, names, leaves, filled), torch.enable_grad():
+        results = torch.func.functional_call(update, given, (optimizer, args))
     # What was assigned anew, rather than written in place.
     changes = [(leaf, given[f"model.{name}"]) for name, leaf in leaves.items()]
     for name, each in state.items():
@@ -189,7 +192,7 @@ def training_step(
     names = _parameter_names(model, optimizer)
     initial = _initial_state(model, optimizer, names)
     own = [name for name, _ in (*model.named_parameters(), *model.named_buffers())]
-    module = _Loss(model, loss)
+    module = _Update(model, loss)
 
     def forward(self: nn.Module, *args: Any) -> Any:
         held = dict(self.named_parameters()) | dict(self.named_buffers())

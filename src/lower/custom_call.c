@@ -20,13 +20,24 @@ static void add_operands(Call *c, Signature *s, const Arg *arg, bool written) {
   VEC_PUSH(c->b->arena, s->targets, written ? to_alias(c, arg) : NULL);
 }
 
+// XLA has no lists of bools.
+static Arg for_xla(Call *c, Arg arg) {
+  if (arg.kind != ARG_LIST) return arg;
+  arg = as_list(c, arg.list.at, arg.list.count);
+  for (Arg *item = arg.list.at; item < arg.list.at + arg.list.count; item++)
+    if (item->kind == ARG_NUMBER && ir_dtype(item->number) == HLOW_BOOL)
+      *item = as_int(c, to_int(c, item));
+  return arg;
+}
+
 static void add_arguments(Call *c, Signature *s) {
   for (int i = 0; i < c->args.count; i++) {
     const Parameter *parameter = &c->parameters.at[i];
-    if (parameter->is_tensor || !arg_is_constant(&c->args.at[i]))
-      add_operands(c, s, &c->args.at[i], parameter->is_written);
+    Arg arg = for_xla(c, c->args.at[i]);
+    if (parameter->is_tensor || !arg_is_constant(&arg))
+      add_operands(c, s, &arg, parameter->is_written);
     else
-      attribute_add(c, &s->attributes, parameter->name, &c->args.at[i], HLOW_FLOAT64);
+      attribute_add(c, &s->attributes, parameter->name, &arg, HLOW_FLOAT64);
   }
 }
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
 
+import hlow
 from harness import assert_same, fails_like_eager, lowered, matches_eager, randn
 
 q = torch.ops.quantized_decomposed
@@ -80,9 +81,8 @@ def test_choosing_parameters(dtype):
 
 
 def test_refusals():
-    fails_like_eager(
-        lambda x: q.quantize_per_tensor(x, 1.0, 0, -200, 127, torch.int8), X, match="do not fit int8"
-    )
+    with pytest.raises(hlow.Error, match="do not fit int8"):
+        lowered(lambda x: q.quantize_per_tensor(x, 1.0, 0, -200, 127, torch.int8), X)(X)
     fails_like_eager(
         lambda x: q.quantize_per_channel(x, x[:5], x[:5].long(), 0, 0, 255, torch.uint8),
         X,

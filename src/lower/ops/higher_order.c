@@ -54,6 +54,21 @@ static Value with_effects(Call *c) {
   return no_result(c);
 }
 
+// (operator, dtype, its arguments...). The operator computes in a dtype that holds them all.
+static Value out_dtype(Call *c) {
+  const char *name = arg_string(c, "0");
+  DType dtype = arg_dtype(c, "1", HLOW_NO_DTYPE);
+  if (!dtype || strncmp(name, "aten.", strlen("aten.")) != 0)
+    return invalid(c, "the operator or the dtype is missing");
+  Args args = as_list(c, c->args.at + 2, c->args.count - 2).list;
+  DType wide = dtype;
+  for (Arg *arg = args.at; arg < args.at + args.count; arg++)
+    if (arg->kind == ARG_TENSOR) wide = promote_types(wide, tensor_dtype(arg->tensor));
+  for (Arg *arg = args.at; arg < args.at + args.count; arg++)
+    if (arg->kind == ARG_TENSOR) *arg = as_tensor(cast(to_tensor(c, arg), dtype_widened(wide)));
+  return result_as(c, aten(c, name, args.at, args.count), dtype);
+}
+
 static Value token(Call *c) { return ir_full(c->b, HLOW_FLOAT32, SHAPE(size_of(0)), 0); }
 static Value dependency_token(Call *c) { return ir_scalar(c->b, default_dtype(c), 0); }
 
@@ -69,6 +84,7 @@ const Op higher_order_ops[] = {
     {"higher_order.invoke_subgraph", invoke_subgraph},
     {"higher_order.hints_wrapper", hints_wrapper},
     {"higher_order.with_effects", with_effects},
+    {"higher_order.out_dtype", out_dtype},
     {"prims._make_token.default", token},
     {"aten._make_dep_token.default", dependency_token},
     {"aten._functional_assert_async.msg", ordered_assertion, .data = "aten._assert_async.msg"},
