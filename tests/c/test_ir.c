@@ -8,6 +8,7 @@
 
 #include <cmocka.h>
 
+#include "arena_fixture.h"
 #include "ir/nn.h"
 #include "lower/lowering.h"
 #include "passes/passes.h"
@@ -123,13 +124,6 @@ static void each_overload_has_one_row_and_a_schema(void **arena) {
     rows += op_find(name) != NULL;
   }
   assert_in_range(rows, 1, MOST_OVERLOADS - 1);
-}
-
-static int set_up(void **arena) { return !(*arena = arena_new()); }
-
-static int tear_down(void **arena) {
-  arena_free(*arena);
-  return 0;
 }
 
 int main(void) {

@@ -7,6 +7,7 @@
 
 #include <cmocka.h>
 
+#include "arena_fixture.h"
 #include "size/layout.h"
 
 static Size bounded(SizePool *pool, const char *name, int64_t min, int64_t max) {
@@ -85,13 +86,6 @@ static void views_regroup_only_dense_runs(void **arena) {
   assert_true(layout_reshape(shape, strides, shape_of((int64_t[]){2, 6, 2}, 3), &out));
   assert_int_equal(shape_eq(out, shape_of((int64_t[]){24, 2, 1}, 3)), YES);
   assert_false(layout_reshape(shape, strides, shape_of((int64_t[]){6, 4}, 2), &out));
-}
-
-static int set_up(void **arena) { return !(*arena = arena_new()); }
-
-static int tear_down(void **arena) {
-  arena_free(*arena);
-  return 0;
 }
 
 int main(void) {
