@@ -105,3 +105,15 @@ def test_composites(convert, torch_xla):
         assert text.count('stablehlo.composite "test.scaled_sum"') == 2 and "scale = 3" in text
     assert xm.get_stablehlo_bytecode([pending]).startswith(b"ML\xefR")
     assert_same([modules[0](X, X + 1).cpu(), pending.cpu()], [marked(X, X + 1)] * 2)
+
+
+def test_marking_operator(convert, torch_xla):
+    attr = torch_xla.experimental.xla_marker.serialize_composite_attr({"scale": 3})
+
+    def marked(x):
+        x = torch.ops.xla.mark_tensor(x, "test.sine", 0, "0", True)
+        return torch.ops.xla.mark_tensor(x.sin(), "test.sine", 0, "0", False, attr)
+
+    exported = convert(Function(marked), X).get_stablehlo_text()
+    for text in (exported, hlow.stablehlo(marked(X.to("xla")))):
+        assert 'stablehlo.composite "test.sine"' in text and "scale = 3" in text

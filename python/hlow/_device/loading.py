@@ -24,7 +24,7 @@ def _note_destination(storage: Any, location: str) -> Any:
 
 
 def register() -> None:
-    last_step = torch._utils._restore_device_fake_mode  # Of rebuilding any dense tensor.
+    last_step: Any = torch._utils._restore_device_fake_mode  # Of rebuilding any dense tensor.
 
     def upload(tensor: torch.Tensor) -> Any:
         destination = getattr(tensor.untyped_storage(), "_hlow_destination", None)

@@ -42,7 +42,7 @@ def _function(name: str) -> Callable[..., Any]:
 def _guess(op: OpOverload, t: Maker) -> tuple[Any, ...]:
     """Arguments for an operator that has no sample, from the types in its schema."""
 
-    def value(argument: torch.Argument) -> Any:
+    def value(argument: Any) -> Any:
         makers: dict[str, Callable[[], Any]] = {
             "Tensor": lambda: t(4, 4),
             "List[Tensor]": lambda: [t(4, 4), t(4, 4)],

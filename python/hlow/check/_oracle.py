@@ -37,6 +37,9 @@ def widen(tensor: Tensor) -> Tensor:
 class _Mode(TorchDispatchMode):
     supports_higher_order_operators = True
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True  # Or torch.cond, which compiles its branches, would refuse to run.
@@ -88,13 +91,13 @@ def as_tensor(value: Any) -> Tensor | None:
         return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
     if not isinstance(value, Tensor):
         return None
-    value = value.detach().to_dense().resolve_conj().resolve_neg()
-    return value.float() if value.is_floating_point() and value.itemsize == 1 else value
+    plain = value.detach().to_dense().resolve_conj().resolve_neg()
+    return plain.float() if plain.is_floating_point() and plain.itemsize == 1 else plain
 
 
-def changes(a: Any, b: Any) -> Tensor:
+def changes(first: Any, second: Any) -> Tensor:
     """Which elements differ, or a single answer if the shapes do."""
-    a, b = as_tensor(a), as_tensor(b)
+    a, b = as_tensor(first), as_tensor(second)
     if a is None or b is None or a.shape != b.shape:
         return torch.tensor(a is not None and b is not None)
     return (a != b) & ((a == a) | (b == b))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _push_mode
 
 import hlow
 
@@ -69,4 +69,4 @@ def install() -> None:
     hlow.device()
     _cover_what_no_mode_sees()
     if not any(isinstance(mode, XlaMeansHlow) for mode in _get_current_function_mode_stack()):
-        XlaMeansHlow().__enter__()
+        _push_mode(XlaMeansHlow())

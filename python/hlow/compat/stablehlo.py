@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import types
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree
 
 import hlow
-from hlow import _composite, _custom, _portable, _text
+from hlow import _custom, _portable, _text
 from hlow._engine import StrPath
 from hlow._error import Error
 from hlow.compat._registry import provide
@@ -134,35 +133,3 @@ def save_torch_model_as_stablehlo(
 @provide("core.xla_model")
 def get_stablehlo_bytecode(tensors: Sequence[torch.Tensor] | None = None) -> bytes:
     return _portable.serialize(hlow.stablehlo(tensors), _portable.TORCH_XLA_VERSION)
-
-
-# ---- Composites
-
-_builders = itertools.count()
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _next_id() -> str:
-    return str(next(_builders))
-
-
-@provide("experimental.mark_pattern_utils")
-class StableHLOCompositeBuilder:
-    """What lies between the marked inputs and outputs becomes one stablehlo.composite."""
-
-    def __init__(self, name: str, attr: Mapping[str, Any] | None = None) -> None:
-        _composite.check(name, attr)
-        self.name, self.attr, self.id = name, attr, _next_id()
-
-    def _mark(self, tensors: Sequence[torch.Tensor], is_input: bool) -> Any:
-        for tensor in tensors:
-            if not isinstance(tensor, torch.Tensor):
-                raise ValueError(f"only tensors can be marked, not a {type(tensor).__name__}")
-        marked = _composite.mark(tensors, self.name, self.id, is_input, self.attr)
-        return marked[0] if len(marked) == 1 else tuple(marked)
-
-    def mark_inputs(self, *tensors: torch.Tensor) -> Any:
-        return self._mark(tensors, True)
-
-    def mark_outputs(self, *tensors: torch.Tensor) -> Any:
-        return self._mark(tensors, False)
