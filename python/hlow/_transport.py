@@ -9,6 +9,7 @@ the collective after all, which keeps the group in step, and every rank raises.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import time
@@ -30,6 +31,8 @@ _KINDS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast
 _REDUCTIONS = ("SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
 
 _counters: weakref.WeakKeyDictionary[dist.ProcessGroup, Iterator[int]] = weakref.WeakKeyDictionary()
+# The other ranks of these may still be waiting in a collective that this one never joined.
+_abandoned: weakref.WeakSet[dist.ProcessGroup] = weakref.WeakSet()
 
 
 @dataclasses.dataclass
@@ -43,24 +46,27 @@ class _Collective:
     sent: list[int]
     received: list[int]
 
-    def start(self) -> Any:
+    def run(self, notice: _Notice) -> None:
         group, source, target = self.group, self.input, self.output
         if self.kind == "all_reduce":
-            return group.allreduce([target], self._with_reduction(dist.AllreduceOptions()))
-        if self.kind == "reduce_scatter":
-            options = self._with_reduction(dist.ReduceScatterOptions())
-            return group._reduce_scatter_base(target, source, options)
-        if self.kind == "all_gather":
-            return group._allgather_base(target, source)
-        if self.kind == "all_to_all":
-            return group.alltoall_base(target, source, self.received, self.sent)
-        rooted = dist.BroadcastOptions()
-        rooted.rootRank = self.root
-        return group.broadcast([target], rooted)
+            _finish(self._all_reduce(target), notice)
+        elif self.kind == "reduce_scatter":
+            # Gloo does just this, but behind a wait that cannot be given a time limit.
+            _finish(self._all_reduce(total := source.clone()), notice)
+            target.copy_(total.view(group.size(), len(target))[group.rank()])
+        elif self.kind == "all_gather":
+            _finish(group._allgather_base(target, source), notice)
+        elif self.kind == "all_to_all":
+            _finish(group.alltoall_base(target, source, self.received, self.sent), notice)
+        else:
+            options = dist.BroadcastOptions()
+            options.rootRank = self.root
+            _finish(group.broadcast([target], options), notice)
 
-    def _with_reduction(self, options: Any) -> Any:
+    def _all_reduce(self, tensor: torch.Tensor) -> Any:
+        options = dist.AllreduceOptions()
         options.reduceOp = self.reduction
-        return options
+        return self.group.allreduce([tensor], options)
 
     def contributes(self) -> bool:
         return self.kind != "broadcast" or self.root == self.group.rank()
@@ -102,12 +108,13 @@ def _finish(work: Any, notice: _Notice) -> None:
     """The memory is the program's, so nothing may end this while the work is still using it."""
     try:
         while not work.is_completed():
-            try:
-                work.wait(_POLL)
+            start = time.monotonic()
+            with contextlib.suppress(RuntimeError):  # The time is up, or the work has failed.
+                if work.wait(_POLL):
+                    return
+            if time.monotonic() - start < _POLL.total_seconds() / 2:
                 return
-            except RuntimeError:  # The time is up, or the work has failed.
-                if not work.is_completed():
-                    notice.look()
+            notice.look()
     finally:
         work.wait()
 
@@ -122,6 +129,8 @@ def _group(name: str, ranks: tuple[int, ...]) -> Any:
     group = dist.distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]
     if tuple(dist.get_process_group_ranks(group)) != ranks:
         raise RuntimeError("its ranks have changed since the program was made")
+    if group in _abandoned:
+        raise RuntimeError("it has been out of step since an earlier failure on this rank")
     return group
 
 
@@ -156,8 +165,9 @@ def communicate(
         )
         notice = _Notice(collective)
         if failed and collective.contributes() and not notice.post():
+            _abandoned.add(collective.group)
             return False, f"{what} was abandoned"
-        _finish(collective.start(), notice)
+        collective.run(notice)
     except Exception as error:
         return False, f"{what} failed: {error}"
     if notice.failed_rank is not None:

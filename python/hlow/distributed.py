@@ -101,8 +101,7 @@ def shard(tensor: Tensor, mesh: Mesh, spec: Sequence[Axes]) -> Tensor:
         return _shard(tensor, *arguments)  # type: ignore[no-any-return]
     if tensor.device.type == "hlow":
         tensor.data.copy_(_shard(tensor.data, *arguments))
-    else:
-        tensor.__dict__["_hlow_sharding"] = arguments
+    tensor.__dict__["_hlow_sharding"] = arguments
     return tensor
 
 

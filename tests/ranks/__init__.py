@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import pathlib
 import tempfile
+import time
 import traceback
 
 import torch
@@ -37,7 +38,7 @@ def _rank(function, rank, size, folder, timeout, environment, args):
         dist.destroy_process_group()
 
 
-def on_ranks(size, function, *args, timeout=120, dying=()):
+def on_ranks(size, function, *args, timeout=90, dying=()):
     """What the function gives on each rank. Those in `dying` are expected to give nothing."""
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
@@ -45,11 +46,12 @@ def on_ranks(size, function, *args, timeout=120, dying=()):
         processes = [
             context.Process(target=_rank, args=(function, rank, *common)) for rank in range(size)
         ]
+        deadline = time.monotonic() + 3 * timeout
         for process in processes:
             process.start()
         try:
             for process in processes:
-                process.join(600)
+                process.join(max(0, deadline - time.monotonic()))
         finally:
             for process in processes:
                 process.kill()

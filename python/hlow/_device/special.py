@@ -11,7 +11,7 @@ import torch
 from torch._ops import OpOverload
 
 from hlow import _core
-from hlow._device import fallback
+from hlow._device import collectives, fallback
 from hlow._device.dispatch import Operator
 from hlow._device.programs import node
 from hlow._device.sizes import Type
@@ -41,6 +41,8 @@ def _handles(*ops: OpOverload) -> Callable[[Callable[..., Any]], Callable[..., A
 def handler_for(op: OpOverload) -> Handler:
     if function := _special.get(op):
         return lambda args, kwargs: function(*args, **kwargs)
+    if handler := collectives.handler_for(op):
+        return handler
     if torch.Tag.inplace_view in op.tags and (view := getattr(aten, op._opname[:-1], None)):
         return lambda args, kwargs: rebind(args[0], view(*args, **kwargs))
     if _core.op_supported(str(op)):

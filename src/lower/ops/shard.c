@@ -5,6 +5,9 @@
 #include "ir/collective.h"
 #include "lower/rule.h"
 
+// XLA passes names through text of its own, and crashes on some other characters.
+static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+
 static void read_axes(Call *c, Mesh *mesh) {
   Args sizes = arg_list(c, "2"), names = arg_list(c, "3");
   if (!sizes.count || sizes.count > MOST_MESH_AXES || names.count != sizes.count)
@@ -15,8 +18,9 @@ static void read_axes(Call *c, Mesh *mesh) {
     const char *name = names.at[a].kind == ARG_STRING ? names.at[a].string : "";
     if (size < 1 || size > MOST_DEVICES / mesh->device_count)
       invalid(c, "a mesh has from 1 to %d devices", MOST_DEVICES);
-    if (!*name || strlen(name) >= AXIS_NAME_SIZE)
-      invalid(c, "an axis needs a name of 1 to %d bytes", AXIS_NAME_SIZE - 1);
+    if (!*name || strlen(name) >= AXIS_NAME_SIZE || name[strspn(name, plain)])
+      invalid(c, "an axis needs a name of 1 to %d letters, digits, '_', '-' or '.'",
+              AXIS_NAME_SIZE - 1);
     for (int k = 0; k < a; k++)
       if (!strcmp(mesh->names[k], name)) invalid(c, "two axes are named '%s'", name);
     if (failed(c)) return;
