@@ -453,8 +453,10 @@ typedef struct {
   const char *composites;
   // Quantize and dequantize with StableHLO's quantized types, and not with plain arithmetic.
   bool quantized_types;
+  // Leave out what keeps XLA, under its default options, from dropping NaN or regrouping floats.
+  bool without_guards;
 } hlow_lower_options;
-#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, quantized_types)
+#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, without_guards)
 
 // Writes a StableHLO module. It needs no plugin.
 HLOW_API hlow_status *hlow_lower(const hlow_graph *graph, const hlow_lower_options *options,

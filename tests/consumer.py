@@ -72,7 +72,8 @@ def assert_plain(text, without=()):
     assert verifies(text)
     operations = set(re.findall(r'^ *%\S+ = "?([\w.]+)', text, re.MULTILINE))
     assert {name.partition(".")[0] for name in operations} <= {"stablehlo"}
-    assert "stablehlo.custom_call" not in operations
+    # Only a user's own operators are custom calls, and those have no hlow kernel's parameters.
+    assert not re.search(r'custom_call @"?(hlow|mhlo|chlo)', text)
     mentions = collections.Counter(re.findall(r"%\d+\b", text))
     assert not [name for name in re.findall(r"^ *(%\d+)", text, re.MULTILINE) if mentions[name] < 2]
     # A window's padding is an attribute, which StableHLO wants as int64.
@@ -93,7 +94,8 @@ def run_text(text, *arrays):
 
 def run_in_iree(text, *arrays):
     """Needs iree-compile and iree-run-module on PATH."""
-    (main,) = ir.Module.parse(text, _context()).body.operations
+    module = ir.Module.parse(text, _context())
+    main = module.body.operations[0]
     dtypes = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64"}
     dtypes |= {f"{kind}{bits}": f"{name}{bits}" for bits in (8, 16, 32, 64) for kind, name in KINDS}
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,7 @@
 """Runs a function in eager PyTorch and, from a saved archive, in hlow."""
 
 import copy
+import re
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import hlow
+from consumer import assert_plain
 from hlow.check._samples import randn as randn
 
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -26,12 +28,45 @@ class Function(torch.nn.Module):
         return self.function(*args, **kwargs)
 
 
+# Operators that compute in 64 bits though none of their tensors has as many, which
+# docs/stablehlo.md lists.
+NEEDS_FLOAT64 = "logspace|hash_tensor"
+NEEDS_INT64 = "rand(int|om)|histogram|mode|polynomial|lu_|ldl_|linalg_eig\\.|trapezoid"
+
+
+def needless_types(exported):
+    """Those of f64 and i64 that the program's text can do without."""
+    modules = [each for each in exported.graph_module.modules() if hasattr(each, "graph")]
+    nodes = [node for module in modules for node in module.graph.nodes]
+    leaves = pytree.tree_leaves([(node.meta.get("val"), node.args, node.kwargs) for node in nodes])
+    kinds = {x.dtype if torch.is_tensor(x) else type(x) for x in leaves}
+    names = " ".join(str(node.target) for node in nodes)
+    doubles = kinds & {torch.float64, torch.complex128, torch.SymFloat}
+    if doubles or re.search(NEEDS_FLOAT64, names):
+        return []
+    longs = kinds & {torch.int64, torch.uint64, torch.SymInt}
+    large = any(type(x) is int and 2**31 <= abs(x) < 2**63 - 1 for x in leaves)
+    return ["f64"] if longs or large or re.search(NEEDS_INT64, names) else ["f64", "i64"]
+
+
+def assert_text_is_plain(program, exported):
+    """Some programs have no text, or none for sizes that vary, and say so."""
+    for shapes in "dynamic", "sample":
+        try:
+            return assert_plain(program.stablehlo(shapes=shapes), needless_types(exported))
+        except hlow.Error as error:
+            if error.code != "unsupported":
+                raise
+
+
 def load_saved(exported, **options):
-    """Goes through an archive, so that no Python decomposition can help."""
+    """Goes through an archive, so that no Python decomposition can help, and checks the text."""
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory) / "program.pt2"
         torch.export.save(exported, path)
-        return hlow.load(path, **options)
+        program = hlow.load(path, **options)
+    assert_text_is_plain(program, exported)
+    return program
 
 
 def lowered(function, *args, dynamic_shapes=None, core=False, shapes="specialised", **kwargs):

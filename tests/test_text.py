@@ -60,16 +60,37 @@ def test_outputs_only():
     assert_plain(program.stablehlo(outputs_only=True))
 
 
-# ---- Integers are as wide as they need to be
-
-X = randn(2, 4, 6)
-INDEX = torch.tensor([-1, 0, -4], dtype=torch.int32)
-
-
 def run_inline(function, *args):
     text = lowered(function, *args).stablehlo("inline")
     assert_same([to_torch(result) for result in run_text(text, *args)], function(*args))
     return text
+
+
+def test_guards_keep_nan_and_can_be_left_out():
+    def function(x):
+        rows, index = x.reshape(-1, 4), torch.arange(4096) % 3
+        scattered = x[:3].scatter_reduce(0, index, x, "amin")
+        pairs = torch.maximum(x, x.roll(1)), x.clamp(x.flip(0), x + 1), x.relu(), x / 3
+        return (
+            *pairs,
+            rows.amax(0),
+            rows.amin(1),
+            F.max_pool1d(rows, 2),
+            rows.cummax(1)[0],
+            scattered,
+        )
+
+    x = randn(4096).index_fill(0, torch.tensor([1, 4, 4000]), torch.nan)
+    guarded = run_inline(function, x)
+    plain = lowered(lambda x: F.max_pool1d(x[None].relu(), 2).amax() / 3, x).stablehlo(guards=False)
+    for guard in "select", "optimization_barrier":
+        assert guard in guarded and guard not in plain
+
+
+# ---- Integers are as wide as they need to be
+
+X = randn(2, 4, 6)
+INDEX = torch.tensor([-1, 0, -4], dtype=torch.int32)
 
 
 def test_positions_that_fit_are_int32():

@@ -4,14 +4,16 @@
 static bool read_options(Scratch **scratch, PyObject *graph, PyObject *object,
                          hlow_lower_options *options) {
   PyObject *inputs;
-  int without_locations, outputs_only, quantized_types;
+  int without_locations, outputs_only, quantized_types, without_guards;
   *options = (hlow_lower_options){HLOW_LOWER_OPTIONS_SIZE};
-  if (!PyArg_ParseTuple(object, "iiOppsp", &options->weights, &options->shapes, &inputs,
-                        &without_locations, &outputs_only, &options->composites, &quantized_types))
+  if (!PyArg_ParseTuple(object, "iiOppspp", &options->weights, &options->shapes, &inputs,
+                        &without_locations, &outputs_only, &options->composites, &quantized_types,
+                        &without_guards))
     return false;
   options->without_locations = without_locations;
   options->outputs_only = outputs_only;
   options->quantized_types = quantized_types;
+  options->without_guards = without_guards;
   if (inputs == Py_None) return true;
   size_t count;
   options->inputs = read_array(scratch, inputs, read_datum, sizeof(hlow_datum), &count);

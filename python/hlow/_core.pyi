@@ -42,7 +42,7 @@ Type: TypeAlias = tuple[int, int, Sequence[Size], Sequence[Size], Size, Size]
 # A pair is ARG_VALUE, ARG_DTYPE or ARG_BLOCK with its number.
 Arg: TypeAlias = Scalar | complex | tuple[int, int] | list[Arg]
 # The fields of hlow_lower_options.
-LowerOptions: TypeAlias = tuple[int, int, list[Datum] | None, bool, bool, str, bool]
+LowerOptions: TypeAlias = tuple[int, int, list[Datum] | None, bool, bool, str, bool, bool]
 # Takes a call's arguments and operands, and gives its graph or a message.
 Decomposition: TypeAlias = Callable[[list[Arg], list[Type]], Graph | str]
 

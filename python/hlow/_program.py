@@ -191,7 +191,8 @@ class Program:
         `locations=False` leaves out source lines and module paths. `outputs_only=True` leaves out
         the new contents of what the program writes to. `composites=True` keeps attention, norms and
         activations whole, besides what `hlow.composite` marks; it may also list operators, or be
-        False. `quantized_types=True` uses StableHLO's quantized types.
+        False. `quantized_types=True` uses StableHLO's quantized types. `guards=False` leaves out
+        what keeps XLA from dropping NaN or regrouping floats.
         """
         graph = self._program.snapshot() if weights == "inline" else self._graph
         return graph.lower(_text.options(weights=weights, shapes=shapes, **style))

@@ -27,6 +27,7 @@ class Style(TypedDict, total=False):
     outputs_only: bool
     composites: bool | str | Sequence[str]
     quantized_types: bool
+    guards: bool
 
 
 class Options(Style, total=False):
@@ -44,6 +45,7 @@ def options(
     outputs_only: bool = False,
     composites: bool | str | Sequence[str] = "marked",
     quantized_types: bool = False,
+    guards: bool = True,
 ) -> _core.LowerOptions:
     """With `inputs`, the text is made for their sizes."""
     if isinstance(composites, bool):
@@ -56,6 +58,7 @@ def options(
         outputs_only,
         composites if isinstance(composites, str) else ",".join(map(str, composites)),
         quantized_types,
+        not guards,
     )
 
 

@@ -1,16 +1,12 @@
 // hlow_program_snapshot: a graph that shares all but the written weights with the program's.
 #include "api/program.h"
 
-static void release_graph(void *graph) { hlow_graph_free(graph); }
 static void release_result(void *result) { hlow_result_free(result); }
 
 static Status *take_snapshot(Arena *arena, Program *program, Graph **out) {
   if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
   const Graph *original = program->graph;
-  arena_defer(arena, release_graph, (Graph *)graph_retain(original));
-  Graph *graph = COPY_ARRAY(arena, Graph, original, 1);
-  graph->arena = arena;
-  graph->references = 1;
+  Graph *graph = graph_share(arena, original);
   Weight *weights = COPY_ARRAY(arena, Weight, original->weights.at, original->weights.count);
   graph->weights.at = weights;
   for (int i = 0; i < graph->weights.count; i++) {

@@ -21,7 +21,7 @@ typedef struct {
   bool json, profile;
   hlow_weights weights;
   hlow_shapes shapes;
-  bool without_locations;
+  bool without_locations, without_guards;
   const char *composites;
   bool quantized_types;
   char *custom_calls[MAX_CUSTOM_CALLS];  // Each is SCHEMA or TARGET=SCHEMA.

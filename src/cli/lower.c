@@ -28,6 +28,7 @@ void command_lower(const Options *options) {
                             options->weights,
                             options->shapes,
                             .without_locations = options->without_locations,
+                            .without_guards = options->without_guards,
                             .composites = options->composites,
                             .quantized_types = options->quantized_types};
   progress("lowering");

@@ -20,7 +20,7 @@ static const Command commands[] = {
     {"run", command_run, "Run a model and summarise its results", "MODEL.pt2 [INPUT...]", 1,
      INT_MAX, "opsPBNGX",
      INPUT_HELP "\nThe output file is a .npz that holds out_0, out_1, ... in pytree order.\n"},
-    {"lower", command_lower, "Write a model as StableHLO", "MODEL.pt2", 1, 1, "oWSLNGCQX",
+    {"lower", command_lower, "Write a model as StableHLO", "MODEL.pt2", 1, 1, "oWSLUNGCQX",
      "Without -o, the text goes to standard output. It goes to a file if PATH is one, or ends in\n"
      ".mlir, .stablehlo or .txt. Any other PATH becomes a directory with the text, its signature\n"
      "and the weights, which every command takes in place of MODEL.pt2. No plugin is needed.\n"},

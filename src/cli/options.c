@@ -20,6 +20,7 @@ static const struct {
      "leave varying sizes unknown (default), pad them to their\nbounds, or fix them at the "
      "samples'"},
     {'L', "strip-locations", NULL, "leave out source lines and module paths"},
+    {'U', "no-guards", NULL, "leave out what keeps XLA from dropping NaN or\nregrouping floats"},
     {'C', "composites", "marked|all|none|OP,OP,...",
      "keep whole what the model marks (default); also attention,\nnorms, activations and softmax; "
      "nothing; or also these\noperators, such as aten.gelu"},
@@ -130,6 +131,7 @@ static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'p') options->plugin = optarg;
   if (letter == 'j') options->json = true;
   if (letter == 'R') options->profile = true;
+  if (letter == 'U') options->without_guards = true;
   if (letter == 'L') options->without_locations = true;
   if (letter == 'W') options->weights = parse_choice(command, 'W', optarg);
   if (letter == 'S') options->shapes = parse_choice(command, 'S', optarg);

@@ -10,6 +10,16 @@ const Graph *graph_retain(const Graph *graph) {
   return graph;
 }
 
+static void release_graph(void *graph) { hlow_graph_free(graph); }
+
+Graph *graph_share(Arena *arena, const Graph *original) {
+  arena_defer(arena, release_graph, (Graph *)graph_retain(original));
+  Graph *graph = COPY_ARRAY(arena, Graph, original, 1);
+  graph->arena = arena;
+  graph->references = 1;
+  return graph;
+}
+
 void graph_fail(Graph *graph, hlow_code code, const char *format, ...) {
   if (graph->status) return;
   va_list args;

@@ -84,7 +84,7 @@ typedef struct hlow_graph {
   const char *torch_version;  // Of the archive. May be NULL.
   const Foreign *foreign;     // NULL in a graph of PyTorch's operators.
 
-  hlow_world world;  // Zeroed, unless hlow_graph_place made the graph.
+  hlow_world world;                   // Zeroed, unless hlow_graph_place made the graph.
   const struct CustomOp *custom_ops;  // The latest; see custom.h.
 
   int open_block;
@@ -96,6 +96,8 @@ enum { MOST_RANKS = 1 << 16 };
 int graph_world_size(const Graph *graph);
 
 const Graph *graph_retain(const Graph *graph);
+// A finished graph that `arena` holds, and that shares all its parts with `original`.
+Graph *graph_share(Arena *arena, const Graph *original);
 // Records the graph's first error.
 __attribute__((format(printf, 3, 4))) void graph_fail(Graph *graph, hlow_code code,
                                                       const char *format, ...);

@@ -36,21 +36,14 @@ static Status *check_world(const hlow_world *world) {
   return NULL;
 }
 
-static void release_graph(void *graph) { hlow_graph_free(graph); }
-
-// All else stays in the original's arena.
 static Status *place(Arena *arena, const Graph *original, hlow_world world, Graph **out) {
   if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
-  arena_defer(arena, release_graph, (Graph *)graph_retain(original));
   hlow_group *groups = COPY_ARRAY(arena, hlow_group, world.groups, world.group_count);
   for (hlow_group *group = groups; group < groups + world.group_count; group++) {
     group->name = arena_strdup(arena, group->name);
     group->ranks = COPY_ARRAY(arena, int64_t, group->ranks, group->size);
   }
-  Graph *graph = COPY_ARRAY(arena, Graph, original, 1);
-  graph->arena = arena;
-  graph->references = 1;
-  graph->status = NULL;
+  Graph *graph = graph_share(arena, original);
   graph->world = world;
   graph->world.groups = groups;
   *out = graph;

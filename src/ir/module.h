@@ -36,8 +36,8 @@ typedef struct {
   Builder *b;
   VEC(Port) arguments;
   VEC(Port) results;
-  int replicas;              // 0 unless it has collectives of StableHLO's.
-  VEC(const Mesh *) meshes;  // From pass_partition. They all have the same devices.
+  int replicas;                 // 0 unless it has collectives of StableHLO's.
+  VEC(const Mesh *) meshes;     // From pass_partition. They all have the same devices.
   VEC(const char *) functions;  // The text of those that its composites name.
 } Module;
 
@@ -59,6 +59,8 @@ void ir_rewrite(Module *module, Rewrite rewrite, void *context);
 // copy with the new operands and regions, and makes what replaces it.
 typedef Value (*Translate)(Value old, Node updated, void *context);
 void ir_translate(Module *module, Translate translate, void *context);
+// The same for the body of a reduction, a scatter or a sort, which those two leave alone.
+Region *ir_translate_isolated(const Region *region, Translate translate, void *context);
 
 // Repeats an isolated region's work on `arguments`.
 void ir_inline(const Region *region, const Value *arguments, Value *results);

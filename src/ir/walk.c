@@ -115,23 +115,41 @@ void ir_translate(Module *module, Translate translate, void *context) {
   b->origin = NULL;
 }
 
-void ir_inline(const Region *region, const Value *arguments, Value *results) {
+static void replay(const Region *region, const Value *arguments, Value *results,
+                   Translate translate, void *context) {
   Builder *b = arguments[0].b;
   Map images = {b->arena};
   for (int i = 0; i < region->parameters.count; i++)
     *map_slot(&images, &region->parameters.at[i].id, sizeof(int)) = (void *)&arguments[i];
   Values order = ir_schedule(region, region->results.at, region->results.count);
   for (int i = 0; i < order.count; i++) {
-    const Node *node = node_of(order.at[i]);
-    if (node->op == IR_PARAMETER) continue;
-    Value *values = NEW_ARRAY(b->arena, Value, node->operand_count + 1);
-    for (int k = 0; k < node->operand_count; k++)
-      values[k + 1] = *(Value *)map_get(&images, &node->operands[k].id, sizeof(int));
-    values[0] = ir_with_operands(order.at[i], values + 1);
+    Node node = *node_of(order.at[i]);
+    if (node.op == IR_PARAMETER) continue;
+    Value *values = NEW_ARRAY(b->arena, Value, node.operand_count + 1);
+    for (int k = 0; k < node.operand_count; k++)
+      values[k + 1] = *(Value *)map_get(&images, &node.operands[k].id, sizeof(int));
+    node.operands = values + 1;
+    values[0] = translate ? translate(order.at[i], node, context) : ir_emit(b, node);
     *map_slot(&images, &order.at[i].id, sizeof(int)) = values;
   }
   for (int i = 0; i < region->results.count; i++)
     results[i] = *(Value *)map_get(&images, &region->results.at[i].id, sizeof(int));
+}
+
+void ir_inline(const Region *region, const Value *arguments, Value *results) {
+  replay(region, arguments, results, NULL, NULL);
+}
+
+Region *ir_translate_isolated(const Region *region, Translate translate, void *context) {
+  Values old = region->parameters;
+  Builder *b = old.at[0].b;
+  Region *translated = ir_open(b, true);
+  Value *values = NEW_ARRAY(b->arena, Value, old.count + region->results.count);
+  for (int i = 0; i < old.count; i++)
+    values[i] = translate(old.at[i], *node_of(old.at[i]), context);
+  replay(region, values, values + old.count, translate, context);
+  ir_close(b, values + old.count, region->results.count);
+  return translated;
 }
 
 // ---- Rewriting

@@ -79,14 +79,17 @@ Value effects_all_passed(const Call *c) {
 
 Pending effects_pending(const Call *c) {
   const Lowering *l = c->lowering;
+  // Text has no checks, and must not gain a result that reports them.
+  if (!l->request->to_run) return (Pending){{ir_absent(l->b), ir_absent(l->b), l->random_state}};
   return (Pending){{l->failure, l->failure_detail, l->random_state}};
 }
 
 bool effects_restore(Call *c, Pending pending) {
   Lowering *l = c->lowering;
-  bool differed = !ir_same(l->failure, pending.at[0]) || !ir_same(l->random_state, pending.at[2]);
-  l->failure = pending.at[0];
-  l->failure_detail = pending.at[1];
+  Pending now = effects_pending(c);
+  bool differed = !ir_same(now.at[0], pending.at[0]) || !ir_same(now.at[2], pending.at[2]);
+  if (ir_present(pending.at[0])) l->failure = pending.at[0];
+  if (ir_present(pending.at[1])) l->failure_detail = pending.at[1];
   l->random_state = ir_present(pending.at[2]) ? pending.at[2] : l->seed;
   return differed;
 }

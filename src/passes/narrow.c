@@ -55,34 +55,6 @@ static bool narrows(const Groups *g, Value x) {
 
 // ---- Rebuilding
 
-static Value rebuild(Value old, Node node, void *groups);
-
-// ir_translate leaves these regions alone.
-static Region *rebuild_isolated(const Region *region, Builder *b, Groups *g) {
-  Map images = {b->arena};
-  Values order = {0}, scheduled = ir_schedule(region, region->results.at, region->results.count);
-  for (int i = 0; i < region->parameters.count; i++)
-    VEC_PUSH(b->arena, order, region->parameters.at[i]);
-  for (int i = 0; i < scheduled.count; i++)
-    if (!ir_is(scheduled.at[i], IR_PARAMETER)) VEC_PUSH(b->arena, order, scheduled.at[i]);
-
-  Region *rebuilt = ir_open(b, true);
-  for (int n = 0; n < order.count; n++) {
-    Node node = *ir_node(order.at[n]);
-    Value *values = NEW_ARRAY(b->arena, Value, node.operand_count + 1);
-    for (int i = 0; i < node.operand_count; i++)
-      values[i + 1] = *(Value *)map_get(&images, &node.operands[i].id, sizeof(int));
-    node.operands = values + 1;
-    values[0] = rebuild(order.at[n], node, g);
-    *map_slot(&images, &order.at[n].id, sizeof(int)) = values;
-  }
-  Value *results = NEW_ARRAY(b->arena, Value, region->results.count);
-  for (int i = 0; i < region->results.count; i++)
-    results[i] = *(Value *)map_get(&images, &region->results.at[i].id, sizeof(int));
-  ir_close(b, results, region->results.count);
-  return rebuilt;
-}
-
 static Value narrow_constant(Value old) {
   int64_t count = ir_numel(old).value;
   int32_t *data = NEW_ARRAY(old.b->arena, int32_t, count);
@@ -122,7 +94,8 @@ static Value rebuild(Value old, Node node, void *groups) {
     if (types[i]->dtype == HLOW_INT64) types[i] = ir_intern_type(b, integer, types[i]->shape);
   node.types = types;
   for (int r = 0; r < node.region_count; r++)
-    if (node.regions[r]->isolated) node.regions[r] = rebuild_isolated(node.regions[r], b, groups);
+    if (node.regions[r]->isolated)
+      node.regions[r] = ir_translate_isolated(node.regions[r], rebuild, groups);
   return ir_emit(b, node);
 }
 

@@ -46,16 +46,6 @@ static Value equal(Call *c) {
 
 // ---- Choices
 
-// Under its default options, XLA passes on a NaN only from the first operand, or beside a constant.
-static Value keeping_nan(BinaryFunction choose, Value x, Value y) {
-  double constant;
-  if (ir_dtype_in(y, EXACT) || (ir_as_splat(y, &constant) && !isnan(constant))) return choose(x, y);
-  return ir_select(ir_is_nan(y), y, choose(x, y));
-}
-
-static Value maximum(Value x, Value y) { return keeping_nan(ir_max, x, y); }
-static Value minimum(Value x, Value y) { return keeping_nan(ir_min, x, y); }
-
 // These two prefer a number to NaN.
 static Value fmax_of(Value x, Value y) { return ir_select(ir_or(ir_ge(x, y), ir_is_nan(y)), x, y); }
 static Value fmin_of(Value x, Value y) { return ir_select(ir_or(ir_le(x, y), ir_is_nan(y)), x, y); }
@@ -97,8 +87,8 @@ static Value bound(Call *c, const char *name, bool is_lower) {
 static Value clamp(Call *c) {
   Value x = arg_tensor(c, "self"), low = bound(c, "min", true), high = bound(c, "max", false);
   if (!ir_present(low) && !ir_present(high)) return invalid(c, "clamp needs a min or a max");
-  if (ir_present(low)) x = maximum(x, low);
-  return ir_present(high) ? minimum(x, high) : x;
+  if (ir_present(low)) x = ir_max(x, low);
+  return ir_present(high) ? ir_min(x, high) : x;
 }
 
 const Op comparison_ops[] = {
@@ -131,9 +121,9 @@ const Op comparison_ops[] = {
      .binary = fmin_of},
     {"aten.heaviside.default", binary_rule, PROMOTE_SAME, ORDERED, .binary = heaviside},
     {"aten.maximum.default aten.max.other prims.maximum.default", binary_rule, PROMOTE_NO_OPMATH,
-     ORDERED, .binary = maximum},
+     ORDERED, .binary = ir_max},
     {"aten.minimum.default aten.min.other prims.minimum.default", binary_rule, PROMOTE_NO_OPMATH,
-     ORDERED, .binary = minimum},
+     ORDERED, .binary = ir_min},
     {"aten.clamp.default aten.clamp.Tensor aten.clip.default aten.clip.Tensor "
      "aten.clamp_min.default aten.clamp_min.Tensor aten.clamp_max.default aten.clamp_max.Tensor",
      clamp, PROMOTE_NO_OPMATH, ORDERED, "self min max"},
