@@ -15,6 +15,8 @@ from command import export, refusal, succeeds
 from consumer import run_text
 from harness import Function, assert_call_matches, assert_same, load_saved, lowered, randn
 
+DEVICE = hlow.device()
+
 
 def composites(text):
     """For each composite: its name, its numbers of operands and results, and its attributes."""
@@ -153,7 +155,8 @@ def test_marks_change_nothing_but_the_text():
     assert hlow.metrics()["compiles"] == before
 
 
-def test_attributes_and_signatures():
+@pytest.mark.parametrize("core", [False, True])
+def test_attributes_and_signatures(core):
     attributes = {
         "count": 3,
         "on": True,
@@ -171,7 +174,7 @@ def test_attributes_and_signatures():
         return inner(x, y, x, scale=2)["kept"]
 
     args = randn(3), randn(2)
-    (found,) = composites(checked_text(lowered(function, *args), function, *args))
+    (found,) = composites(checked_text(lowered(function, *args, core=core), function, *args))
     assert found[1:] == (
         3,
         2,
@@ -195,6 +198,23 @@ def test_writes_are_further_results(core):
     program = lowered(function, *args, core=core)
     assert composites(checked_text(program, function, *args)) == [("test.update", 2, 2, None)]
     assert_call_matches(program, function, args)
+
+
+def test_a_marked_sum_over_padding_takes_the_true_size():
+    mean = hlow.composite("test.mean")(lambda x: x.mean(0))
+    program = lowered(lambda x: mean(x), randn(3, 2), dynamic_shapes=[{0: Dim("n", max=5)}])
+    assert composites(checked_text(program, mean, randn(4, 2))) == [("test.mean", 1, 1, None)]
+    text, x = program.stablehlo(shapes="bounded"), randn(5, 2)
+    assert composites(text) == [("test.mean", 2, 1, None)]
+    assert_same(torch.from_numpy(run_text(text, x, np.int32(2))[0]), mean(x[:2]))
+
+
+def test_marks_on_the_device_and_under_compile(strict_device):
+    model, x = nested_model(), randn(3, 4)
+    assert_same(torch.compile(model, backend="hlow", fullgraph=True)(x), model(x))
+    y = copy.deepcopy(model).to(DEVICE)(x.to(DEVICE))
+    assert sorted(names(hlow.stablehlo([y]))) == ["test.layer"] * 2 + ["test.norm"] * 2
+    assert_same(y.cpu(), model(x))
 
 
 def test_loops_buffers_and_values_from_outside():

@@ -15,6 +15,7 @@ from consumer import run_text, verifies
 from harness import Function, assert_call_matches, assert_same, lowered, randn
 from hlow import _custom
 
+DEVICE = hlow.device()
 OFFSETS = torch.tensor([1.0, 2.0, 3.0])
 
 
@@ -94,6 +95,16 @@ def test_decompositions_at_sizes_that_vary():
     x = randn(6, 3)
     assert_call_matches(program, function, (x,))
     assert_same(torch.from_numpy(run_text(program.stablehlo(), x)[0]), function(x))
+
+
+def test_decompositions_under_compile_and_on_the_device(strict_device):
+    hlow.register_decomposition(bump)(plain_bump)
+    hlow.register_decomposition(fill)(plain_fill)
+    compiled = torch.compile(writes, backend="hlow", fullgraph=True)
+    assert_call_matches(compiled, writes, (randn(3, 3), randn(4)))
+    args = randn(3, 3), randn(4)
+    moved = [x.to(DEVICE) for x in args]
+    assert_same([x.cpu() for x in (*writes(*moved), *moved)], (*writes(*args), *args))
 
 
 def test_a_decomposition_that_branches_on_a_size():

@@ -33,6 +33,8 @@ def _mark_tensor(
 
 _mark_tensor.register_fake(lambda x, *_: torch.empty_like(x))
 _mark_tensor.register_autograd(lambda _, gradient: (gradient, None, None, None, None, None))
+# An input or a result that goes unused still has its place in the signature.
+torch.fx.has_side_effect(torch.ops.hlow.mark_tensor.default)
 
 
 def _encode(name: str, value: Any) -> Any:

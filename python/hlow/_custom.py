@@ -76,6 +76,10 @@ def is_registered(name: str) -> bool:
     return name in _registered
 
 
+def has_decomposition(name: str) -> bool:
+    return name in _registered and _registered[name].decomposition is not None
+
+
 def declare(graph: _core.Graph) -> None:
     for each in list(_registered.values()):
         _core.custom_op(graph, each.schema, each.target, each.decomposition)

@@ -138,7 +138,8 @@ const CustomOp *custom_find(const Lowering *l, const char *name) {
 
 // Given both, a program runs the decomposition and text has the custom call.
 void custom_apply(Call *c, const CustomOp *op) {
-  bool writes_text = !c->lowering->request->to_run && !c->lowering->report;
+  const Lowering *l = c->lowering;
+  bool writes_text = !l->request->to_run && !l->report && !l->inferring;
   if (strcmp(c->name, op->name) != 0)
     custom_functionalized(c, op);
   else if (op->how.target && (writes_text || !op->how.decompose))

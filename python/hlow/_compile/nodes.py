@@ -11,7 +11,7 @@ from torch import fx
 from torch._ops import OperatorBase, OpOverload
 from torch.utils import _pytree
 
-from hlow import _core, _fx
+from hlow import _core, _custom, _fx
 
 NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -89,4 +89,5 @@ def can_lower(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return True
     names = {_fx.operator_name(node.target), operator_of(node)}
-    return all(map(_core.op_supported, names)) and all(map(_is_plain, examples_around(node)))
+    known = all(map(_core.op_supported, names)) or _custom.has_decomposition(operator_of(node))
+    return known and all(map(_is_plain, examples_around(node)))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from hlow import _core, _fx, _torch
+from hlow import _core, _custom, _fx, _torch
 from hlow._compile import nodes, symbols
 from hlow._compile.boundary import Arguments, Results
 from hlow._compile.freeze import Snapshots
@@ -31,6 +31,7 @@ class _Program:
         self, module: fx.GraphModule, options: Options, weights: Mapping[int, torch.Tensor]
     ) -> None:
         graph = _core.new_graph()
+        _custom.declare(graph)
         converter = _fx.Converter(graph, options.default_dtype)
         _fx.add_bounds(graph, symbols.ranges(module))
         self._arguments = Arguments(module, weights)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch.utils import _pytree
 
-from hlow import _core, _engine, _fx, _metrics
+from hlow import _core, _custom, _engine, _fx, _metrics
 from hlow._error import Error
 from hlow._metrics import Place
 
@@ -161,6 +161,7 @@ def _stack_trace(place: Place | None) -> str | None:
 def to_graph(recording: Recording, lifted: Sequence[int], located: bool = False) -> _core.Graph:
     """Each node is named by its position. The scalars at `lifted` become the first inputs."""
     graph = _core.new_graph()
+    _custom.declare(graph)
     numbers: list[_core.Arg] = list(recording.scalars)
     given = scalar_inputs(graph, [type(numbers[i]) for i in lifted])
     for position, number in zip(lifted, given, strict=True):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 
-from hlow import _core, _fx, _torch
+from hlow import _core, _custom, _fx, _torch
 
 if TYPE_CHECKING:
     from hlow._device.values import Value
@@ -76,6 +76,7 @@ def read_size(inferred: Any, symbols: Mapping[str, Symbol]) -> Size:
 
 def graph_over(symbols: Iterable[Symbol]) -> _core.Graph:
     graph = _core.new_graph()
+    _custom.declare(graph)
     for symbol in symbols:
         graph.bound(symbol.name, 0, symbol.max)
     return graph

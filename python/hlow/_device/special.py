@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from hlow import _core
+from hlow import _core, _custom
 from hlow._device import collectives, fallback
 from hlow._device.dispatch import Operator
 from hlow._device.programs import node
@@ -45,7 +45,7 @@ def handler_for(op: OpOverload) -> Handler:
         return handler
     if torch.Tag.inplace_view in op.tags and (view := getattr(aten, op._opname[:-1], None)):
         return lambda args, kwargs: rebind(args[0], view(*args, **kwargs))
-    if _core.op_supported(str(op)):
+    if _core.op_supported(str(op)) or _custom.has_decomposition(str(op)):
         return _recorded(op)
     return functools.partial(fallback.run, op)
 

@@ -89,7 +89,7 @@ static void check_range(Call *c, DType dtype) {
 // clamp(round(x / scale) + zero). Tokens and groups add before they round.
 static Value quantize(Call *c) {
   Operands p = read_operands(c);
-  DType dtype = arg_dtype(c, "dtype", HLOW_NO_DTYPE);
+  DType dtype = arg_dtype(c, "dtype", c->dtype);
   bool adds_first = c->op->variant >= PER_TOKEN;
   check_range(c, dtype);
   Value x = adds_first ? p.x : widen(p.x), inverse = unary(c, "aten.reciprocal.default", p.scale);
@@ -111,7 +111,7 @@ static Value quantize(Call *c) {
 static Value dequantize(Call *c) {
   Operands p = read_operands(c);
   DType dtype = arg_dtype(c, "out_dtype", arg_dtype(c, "output_dtype", HLOW_FLOAT32));
-  if (c->op->variant < PER_TOKEN && ir_dtype(p.x) != arg_dtype(c, "dtype", HLOW_NO_DTYPE))
+  if (c->op->variant < PER_TOKEN && ir_dtype(p.x) != arg_dtype(c, "dtype", c->dtype))
     return invalid(c, "'dtype' is not that of the input, %s", ir_type_text(p.x));
   if (!dtype_in(dtype, FLOATS)) return invalid(c, "the result must be a float");
   DType wide = dtype_widened(dtype);
@@ -134,7 +134,7 @@ static Value fake_quantize(Call *c) {
 }
 
 static Value convert(Call *c) {
-  return cast(arg_tensor(c, "input"), arg_dtype(c, "dtype", HLOW_NO_DTYPE));
+  return cast(arg_tensor(c, "input"), arg_dtype(c, "dtype", c->dtype));
 }
 
 // ---- Choosing parameters from the data. The graph records them as float64 and int64.
