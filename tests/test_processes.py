@@ -1,6 +1,7 @@
 """Several processes: training, the device, torch_xla's launch, and what happens when one fails."""
 
 import contextlib
+import importlib.util
 import os
 import pathlib
 import re
@@ -11,7 +12,7 @@ import sys
 import pytest
 import torch
 
-from ranks import device, faults, on_ranks
+from ranks import device, faults, on_ranks, plugin
 
 SCRIPTS = pathlib.Path(__file__).parent / "ranks"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
@@ -124,3 +125,28 @@ def test_a_rank_that_is_silent_or_dies_is_an_error():
     assert re.search("all_reduce in the process group '1' failed.*Timed out", ignored[0])
     assert 2 <= ignored[1] < 15
     assert "all_reduce in the process group '0' failed" in died[0] and died[1] < 15
+
+
+# ---- A plugin that spans processes
+
+
+def test_the_cuda_plugin_gets_the_store_and_its_own_collectives(tmp_path, monkeypatch):
+    (package,) = importlib.util.find_spec("xla_plugins.xla_cpu_pjrt").submodule_search_locations
+    mock = tmp_path / "mock_cuda.so"
+    flags = ["-shared", "-fPIC", f"-I{package}/include"]
+    subprocess.run(["cc", *flags, SCRIPTS / "mock_cuda.c", "-o", mock, "-ldl"], check=True)
+    monkeypatch.setenv("MOCK_CPU_PLUGIN", f"{package}/xla_cpu_pjrt.so")
+    for rank, (total, failure, alone, refusal, log) in enumerate(on_ranks(2, plugin.run, mock)):
+        assert (total.tolist(), alone.tolist()) == ([4, 2], [1, 2, 3])
+        assert "index 3 is out of range" in failure
+        assert "needs 2 devices, but the cuda plugin has 1" in refusal
+        assert log.splitlines()[:8] == [
+            *("preallocate = 0", f"node_id = {rank}", "num_nodes = 2"),
+            *(f"visible_devices = {5 + rank}", "got 2 bytes: a", "got 2 bytes: b"),
+            "error 4: no rank has put in the store the key k",
+            "error 5: the store lacks the key absent",
+        ]
+        # Before each collective, the ranks tell each other whether they have failed.
+        collectives = re.findall(r"stablehlo\.(all_\w+|custom_call)", log)
+        assert collectives == ["all_reduce", "all_gather", "all_reduce", "all_reduce"]
+        assert re.findall("executing (.*)", log) == ["1 of 2", "1 of 2", "1 of 1"]

@@ -199,3 +199,25 @@ def test_training_on_the_device_keeps_weights_and_their_moments_sharded(held):
             hlow.sync()
     assert held() == [2 * share] * 4
     torch.testing.assert_close(lazy.cpu().state_dict(), eager.state_dict())
+
+
+def test_torch_xla_names(held, monkeypatch):
+    hlow.compat.install()
+    import torch_xla
+    import torch_xla.distributed.spmd as xs
+    import torch_xla.runtime as xr
+
+    monkeypatch.setenv("CPU_NUM_DEVICES", "4")
+    mesh = xs.Mesh(np.arange(xr.global_runtime_device_count()), (2, 2), ("x", "y"))
+    assert (mesh.size(), dict(mesh.shape())) == (4, {"x": 2, "y": 2})
+    x = randn(8, 4)
+    on_device = x.to(torch_xla.device())
+    marked = xs.mark_sharding(on_device, mesh, ("y", None))
+    spec = "{devices=[2,1,2]0,2,1,3 last_tile_dim_replicate}"
+    assert torch_xla._XLAC._get_xla_sharding_spec(on_device) == spec
+    torch.testing.assert_close([each.data for each in marked.local_shards], [x[:4], x[4:]] * 2)
+    assert held() == [x.nbytes // 2] * 4
+    torch.testing.assert_close((marked.global_tensor.t() @ on_device).cpu(), x.t() @ x)
+    xs.clear_sharding(on_device)
+    torch_xla.sync()
+    assert held() == [x.nbytes] * 4

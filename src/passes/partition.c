@@ -1,7 +1,8 @@
 // Decides how a sharded module's arguments and results lie on the devices. XLA decides the rest.
 //
-// An argument lies as it is first marked. A result lies as its operands suggest, so that a sharded
-// weight's gradient and optimizer state are sharded too. Any choice gives the same values.
+// An argument lies as it is first marked. A result lies as its operands or its users suggest, so
+// that a sharded weight's gradient and optimizer state are sharded too. Any choice gives the same
+// values.
 #include <string.h>
 
 #include "ir/collective.h"
@@ -45,11 +46,25 @@ static void find_marks(Partitioner *p, const Region *region, Values results) {
 
 // ---- From operands to results
 
+// A dimension goes to the one that has as many elements before it, and so splits in the same way.
+static Axes reshaped_dims(Shape from, Shape to) {
+  Axes dims = {from.rank};
+  for (int d = 0; d < from.rank; d++) {
+    dims.at[d] = -1;
+    Size before = shape_numel(shape_range(from, 0, d));
+    for (int at = 0; at < to.rank; at++)
+      if (!size_is(from.dims[d], 1) && size_is(shape_numel(shape_range(to, 0, at)), before))
+        dims.at[d] = at;
+  }
+  return dims;
+}
+
 // Where each dimension of the operand is found in x, or -1.
 static Axes surviving_dims(Value x, int index) {
   Value operand = ir_operand(x, index);
   Opcode op = ir_node(x)->op;
   if (op == IR_TRANSPOSE) return axes_inverse(ir_attribute_axes(x, 0));
+  if (op == IR_RESHAPE) return reshaped_dims(ir_shape(operand), ir_shape(x));
   if (op == IR_BROADCAST) return ir_attribute_axes(x, 0);
   Axes kept = axes_range(0, ir_rank(operand)), dims = {ir_rank(operand)};
   int skipped = 0;
@@ -77,6 +92,31 @@ static void propagate(Partitioner *p, Value x) {
   }
 }
 
+// ---- From results to operands
+
+static const Port *counterpart(const Port *port, const Port *others, int count) {
+  for (int i = 0; (port->kind == PORT_INPUT || port->kind == PORT_WEIGHT) && i < count; i++)
+    if (others[i].kind == port->kind && others[i].index == port->index) return &others[i];
+  return NULL;
+}
+
+// An argument that is only read would have to be moved again in every call.
+static bool may_move(const Module *module, Value x) {
+  for (int i = 0; ir_is(x, IR_PARAMETER) && i < module->arguments.count; i++)
+    if (ir_same(module->arguments.at[i].value, x))
+      return counterpart(&module->arguments.at[i], module->results.at, module->results.count);
+  return true;
+}
+
+static void propagate_back(Partitioner *p, Value x) {
+  const Node *node = ir_node(x);
+  for (int i = 0; ir_is_elementwise(node->op) && known(p, x) && i < node->operand_count; i++) {
+    Value operand = node->operands[i];
+    if (!known(p, operand) && ir_rank(operand) == ir_rank(x) && may_move(p->module, operand))
+      note(p, operand, known(p, x));
+  }
+}
+
 // ---- Ports
 
 // A buffer has equal blocks, so a dimension that does not divide stays whole between calls.
@@ -95,14 +135,8 @@ static const Sharding *for_port(const Partitioner *p, Value x) {
 
 // What replaces an argument lies as it does, so that it can take its memory.
 static const Sharding *for_result(const Partitioner *p, const Port *result) {
-  const Module *module = p->module;
-  bool replaces = result->kind == PORT_INPUT || result->kind == PORT_WEIGHT;
-  for (int i = 0; replaces && i < module->arguments.count; i++) {
-    const Port *argument = &module->arguments.at[i];
-    if (argument->kind == result->kind && argument->index == result->index)
-      return argument->sharding;
-  }
-  return for_port(p, result->value);
+  const Port *replaced = counterpart(result, p->module->arguments.at, p->module->arguments.count);
+  return replaced ? replaced->sharding : for_port(p, result->value);
 }
 
 void pass_partition(Module *module) {
@@ -121,6 +155,7 @@ void pass_partition(Module *module) {
     ir_fail(module->b, HLOW_UNSUPPORTED, "one program cannot have both sharding and collectives");
   Values nodes = ir_live_nodes(module);
   for (int i = 0; i < nodes.count; i++) propagate(&p, nodes.at[i]);
+  for (int i = nodes.count - 1; i >= 0; i--) propagate_back(&p, nodes.at[i]);
   for (int i = 0; i < module->arguments.count; i++)
     module->arguments.at[i].sharding = for_port(&p, module->arguments.at[i].value);
   for (int i = 0; i < module->results.count; i++)

@@ -36,7 +36,7 @@ _ASSERT = node("aten._assert_async.msg", OPERAND, "an earlier operation failed",
 
 @functools.lru_cache(maxsize=256)
 def _program(step: Node, types: tuple[Type, ...], _group: object) -> _core.Program:
-    """Its first input says whether all is well, so that a rank that has failed can tell the rest."""
+    """Its first input says whether all is well, so that a failed rank can tell the rest."""
     graph = _core.new_graph()
     inputs = []
     for each in (Type.dense(torch.bool, ()), *types):
@@ -148,7 +148,7 @@ _BY_PROGRAM: dict[str, Callable[..., Any]] = {
 
 
 def _finished(op: OpOverload, written: Any) -> Any:
-    """What the operator returns: a Work, and before that its first argument if it has two results."""
+    """What the operator returns: a Work, after its first argument if it has two results."""
     future: torch.futures.Future[Any] = torch.futures.Future()
     future.set_result(_pytree.tree_leaves(written))
     work = torch._C._distributed_c10d._create_work_from_future(future).boxed()

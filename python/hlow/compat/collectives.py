@@ -144,7 +144,7 @@ def all_to_all(
 
 @provide("core.xla_model")
 def collective_permute(value: Tensor, pairs: Sequence[Sequence[int]]) -> Tensor:
-    world, targets = _group(None), {source: target for source, target in pairs}
+    world, targets = _group(None), {pair[0]: pair[1] for pair in pairs}
     if len(targets) != len(pairs) or not all(0 <= source < world.size() for source in targets):
         raise Error(f"the sources must be different ranks: {pairs}")
     return permute(value, [targets.get(rank) for rank in range(world.size())], world)
