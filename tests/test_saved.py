@@ -21,6 +21,7 @@ from torch import nn
 import hlow
 from command import LATEST, info, refusal, results, succeeds
 from harness import DTYPES, assert_call_matches, assert_same, lowered, randn
+from hlow import _custom
 from saved.make_version import Counter
 
 VERSION_1 = pathlib.Path(__file__).parent / "saved" / "version_1"
@@ -185,6 +186,40 @@ def test_a_program_that_text_cannot_hold_is_saved_without_it(tmp_path):
     assert "program.mlir" not in contents(tmp_path)
     with pytest.raises(hlow.Error, match="has no bound"):
         program.save(tmp_path, shapes="sample")
+
+
+def plain_shift(x: torch.Tensor, by: float) -> torch.Tensor:
+    return x * by + torch.tensor([1.0, 2.0])
+
+
+def plain_twice(x: torch.Tensor) -> torch.Tensor:
+    return shift(shift(x, 2.0), 3.0).flip(0)
+
+
+shift = torch.library.custom_op("hlow_saved::shift", plain_shift, mutates_args=())
+twice = torch.library.custom_op("hlow_saved::twice", plain_twice, mutates_args=())
+shift.register_fake(lambda x, by: torch.empty_like(x))
+twice.register_fake(torch.empty_like)
+
+
+def test_custom_operators_need_not_be_registered_again(tmp_path, monkeypatch):
+    def function(x):
+        return twice(x), shift(x[:1], 0.5)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_custom, "_registered", {})
+        hlow.register_decomposition(shift)(plain_shift)
+        hlow.register_decomposition(twice)(plain_twice)
+        hlow.register_custom_call(twice, "vendor_twice")
+        program = hlow.export(
+            function, (randn(3, 2),), dynamic_shapes=({0: torch.export.Dim("n")},)
+        )
+        program.save(tmp_path / "first")
+    loaded = reloaded(hlow.load(tmp_path / "first"), tmp_path / "second")
+    for rows in 3, 5:
+        assert_call_matches(loaded, function, (randn(rows, 2),))
+    assert "vendor_twice" in loaded.stablehlo()
+    assert contents(tmp_path / "first") == contents(tmp_path / "second")
 
 
 # ---- Files that were changed

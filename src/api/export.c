@@ -74,12 +74,12 @@ Status *export_new(Arena *arena, const Graph *graph, const hlow_lower_options *o
   Lowered *lowered = &out->lowered;
   TRY(lower(arena, graph, &request, lowered));
   Module *module = &lowered->module;
-  if (!out->options.without_guards) pass_keep_nan(module);
   if (!dynamic && (varies || lowered->has_data_symbols)) pass_bound(module);
   pass_expand(module);
   if (!out->options.without_guards) pass_protect(module);
   if (dynamic) pass_dynamic(module, lowered->has_data_symbols);
   if (out->options.outputs_only) TRY(keep_only_outputs(graph, module, !dynamic));
+  if (!out->options.without_guards) pass_keep_nan(module);
   pass_narrow(module);
   pass_partition(module);
   pass_outline(module);

@@ -1,8 +1,19 @@
 // hlow_graph_save: lowers a graph, and has its format's writer fill a draft of the directory.
 #include "api/export.h"
+#include "saved/custom.h"
 #include "saved/saved.h"
 
 // ---- hlow's format
+
+// Lowers the graph as a program would, to see what its decompositions give.
+static const Graph *with_bodies(Arena *arena, const Graph *original) {
+  const Graph *graph = custom_recording(arena, original);
+  const hlow_datum *inputs[] = {lower_samples(arena, graph), NULL};
+  for (int i = 0; graph->custom_ops && i < COUNT_OF(inputs); i++)
+    hlow_status_free(
+        lower(arena, graph, &(Request){inputs[i], true, .data_symbols = true}, &(Lowered){0}));
+  return graph;
+}
 
 static Status *write_hlow(Arena *arena, const Graph *graph, const hlow_save_options *options,
                           const char *directory) {
@@ -19,7 +30,7 @@ static Status *write_hlow(Arena *arena, const Graph *graph, const hlow_save_opti
     parts.text_has_weights = export.options.weights == HLOW_WEIGHTS_INLINE;
   }
   TRY(signature_new(arena, graph, parts.text ? &export : NULL, &parts.signature));
-  return saved_write(arena, graph, &parts, directory);
+  return saved_write(arena, with_bodies(arena, graph), &parts, directory);
 }
 
 // ---- torch_xla's format

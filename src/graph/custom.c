@@ -80,7 +80,7 @@ hlow_status *hlow_graph_custom_op(hlow_graph *graph, const hlow_custom_op *given
   bool is_call = op->how.target || !op->how.decompose;
   op->how.target =
       is_call && !op->how.target ? op->name : arena_strdup(graph->arena, op->how.target);
-  op->how.schema = NULL;
+  op->how.schema = arena_strdup(graph->arena, op->how.schema);
   op->next = graph->custom_ops;
   graph->custom_ops = op;
   return NULL;

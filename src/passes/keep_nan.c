@@ -17,21 +17,6 @@ static Value keep_in_pair(Value x) {
   return ir_select(ir_is_nan(a), a, ir_select(ir_is_nan(b), b, x));
 }
 
-// A second reduction of the same kind finds the NaNs. A body of its own would do too, but many
-// compilers know pooling and reducing only by a body of one operation.
-static Value keep_in_reduction(Value x) {
-  if (!ir_dtype_in(x, FLOATS)) return x;
-  Value is_nan = ir_is_nan(ir_operand(x, 0)), found;
-  if (ir_is(x, IR_REDUCE)) {
-    found = ir_reduce(is_nan, ir_attribute_axes(x, 0), &MAXIMUM);
-  } else {
-    Window window = ir_window_of(x);
-    found =
-        ir_gt(ir_reduce_window(ir_convert(is_nan, ir_dtype(x)), &window, &MAXIMUM), ir_like(x, 0));
-  }
-  return ir_select(found, ir_like(x, NAN), x);
-}
-
 static Value keep_in_body(Value old, Node node, void *context) {
   (void)context;
   if (node.op == IR_PARAMETER) return ir_parameter(old.b, ir_dtype(old), ir_shape(old));
@@ -40,9 +25,10 @@ static Value keep_in_body(Value old, Node node, void *context) {
 
 static Value keep_nan(Value x, void *context) {
   Node node = *ir_node(x);
-  bool reduces = node.op == IR_REDUCE || node.op == IR_REDUCE_WINDOW;
-  if (reduces && (node.detail == &MAXIMUM || node.detail == &MINIMUM)) return keep_in_reduction(x);
-  if (node.op != IR_SCATTER && !(reduces && !node.detail)) return keep_in_pair(x);
+  bool reduces = (node.op == IR_REDUCE || node.op == IR_REDUCE_WINDOW) &&
+                 (!node.detail || node.detail == &MAXIMUM || node.detail == &MINIMUM);
+  if ((!reduces && node.op != IR_SCATTER) || !ir_dtype_in(x, FLOATS)) return keep_in_pair(x);
+  node.detail = NULL;
   node.regions[0] = ir_translate_isolated(node.regions[0], keep_in_body, context);
   return ir_emit(x.b, node);
 }

@@ -2,6 +2,7 @@
 // whatever is not checked here.
 #include <string.h>
 
+#include "saved/custom.h"
 #include "saved/graph_json.h"
 
 typedef struct {
@@ -288,6 +289,46 @@ static void read_outputs(const Reader *r, const json_t *root) {
   }
 }
 
+static void release_graph(void *graph) { hlow_graph_free(graph); }
+
+static Status *read_body(Graph *body, Arena *scratch, json_t *json, const Stores *stores) {
+  if (ARENA_EXHAUSTED(body->arena)) return status_out_of_memory();
+  return graph_from_json(body, scratch, json, &(Stores){stores->samples, stores->samples},
+                         (Bytes){0});
+}
+
+static Status *read_bodies(const Reader *r, const json_t *list, const Stores *stores, Bodies *out) {
+  Arena *arena = r->graph->arena;
+  json_t *item;
+  size_t i;
+  json_array_foreach(list, i, item) {
+    Graph *body;
+    TRY(hlow_graph_new(&body));
+    arena_defer(arena, release_graph, body);
+    TRY(read_body(body, r->scratch, json_object_get(item, "graph"), stores));
+    VEC_PUSH(arena, out->all,
+             (Body){json_keep(arena, json_incref(json_object_get(item, "args"))), body});
+  }
+  return NULL;
+}
+
+// hlow_graph_custom_op guards the graph's arena anew, so nothing else may use that afterwards.
+static Status *read_custom_ops(const Reader *r, const json_t *list, const Stores *stores) {
+  size_t count = json_array_size(list);
+  Bodies *bodies = NEW_ARRAY(r->graph->arena, Bodies, count);
+  for (size_t i = 0; i < count; i++)
+    TRY(read_bodies(r, json_object_get(json_array_get(list, i), "bodies"), stores, &bodies[i]));
+  while (count--) {
+    const json_t *op = json_array_get(list, count);
+    bool decomposes = json_is_array(json_object_get(op, "bodies"));
+    TRY(hlow_graph_custom_op(
+        r->graph,
+        &(hlow_custom_op){HLOW_CUSTOM_OP_SIZE, string_at(op, "schema"), string_at(op, "target"),
+                          decomposes ? custom_replay : NULL, &bodies[count]}));
+  }
+  return NULL;
+}
+
 Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores,
                         Bytes mapping) {
   Reader r = {graph, scratch, .blocks = {scratch}};
@@ -308,5 +349,6 @@ Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores
   json_array_foreach(list_at(&r, json, "inputs"), i, item) read_input(&r, item, &samples);
   read_steps(&r, json);
   read_outputs(&r, json);
-  return graph_finish(graph);
+  TRY(graph_finish(graph));
+  return read_custom_ops(&r, json_object_get(json, "custom_ops"), stores);
 }

@@ -8,6 +8,7 @@
 //   steps        nodes, each {op, name, args, results, place, module, default_dtype}, and before
 //   its
 //                first use each block, {block, parameters, steps, results}
+//   custom_ops   {schema, target, bodies}, where a body is {args, graph}; absent if there are none
 //   outputs, write_backs, bounds, guards, trees, torch_version
 //
 // Types, values and places are referred to by position. A tensor is {dtype, shape, key}. An
@@ -19,10 +20,12 @@
 #include "saved/saved.h"
 
 typedef struct {
-  Bundle weights, samples;
+  Bundle weights, samples;  // The constants of custom operators' bodies are with the samples.
 } Stores;
 
-// Adds the graph's tensors to `stores`. Without `with_weights`, those are saved as having no data.
+json_t *args_to_json(const hlow_arg *args, size_t count);
+// Takes a graph from custom_recording, and adds its tensors to `stores`. Without `with_weights`,
+// the weights are saved as having no data.
 Status *graph_to_json(Arena *arena, const Graph *graph, bool with_weights, Stores *stores,
                       Text *out);
 // `mapping` is where the weights' file lies. All of the stores' data outlives the graph.

@@ -1,4 +1,5 @@
 // Writes a graph in the form that graph_json.h describes.
+#include "saved/custom.h"
 #include "saved/graph_json.h"
 
 const char *const KIND_NAMES[] = {"none", "tensor", "int", "float", "bool", "string"};
@@ -15,6 +16,9 @@ typedef struct {
   const Graph *graph;
   Table types, places;
   bool *written;  // By block.
+  Map mentioned;  // The operators and the strings, which may name more.
+  Stores *stores;
+  bool is_body, with_weights;
 } Writer;
 
 // The position of the item that `key` stands for. `*is_new` asks the caller to append it.
@@ -59,8 +63,6 @@ static json_t *type_position(Writer *w, const GraphValue *value) {
 
 // ---- Arguments
 
-static json_t *args_json(const hlow_arg *args, size_t count);
-
 static json_t *arg_json(const hlow_arg *arg) {
   switch (arg->kind) {
     case HLOW_ARG_NONE:
@@ -85,10 +87,10 @@ static json_t *arg_json(const hlow_arg *arg) {
     case HLOW_ARG_LIST:
       break;
   }
-  return args_json(arg->list.items, arg->list.count);
+  return args_to_json(arg->list.items, arg->list.count);
 }
 
-static json_t *args_json(const hlow_arg *args, size_t count) {
+json_t *args_to_json(const hlow_arg *args, size_t count) {
   json_t *items = json_array();
   bool named = false;
   for (size_t i = 0; i < count; i++) {
@@ -115,6 +117,7 @@ static bool add_blocks(Writer *w, const hlow_arg *args, size_t count, json_t *st
   for (const hlow_arg *arg = args; arg < args + count; arg++) {
     if (arg->kind == HLOW_ARG_LIST && !add_blocks(w, arg->list.items, arg->list.count, steps))
       return false;
+    if (arg->kind == HLOW_ARG_STRING) *map_slot_string(&w->mentioned, arg->string) = w;
     if (arg->kind != HLOW_ARG_BLOCK || w->written[arg->block]) continue;
     w->written[arg->block] = true;
     const Block *block = &w->graph->blocks.at[arg->block];
@@ -122,7 +125,7 @@ static bool add_blocks(Writer *w, const hlow_arg *args, size_t count, json_t *st
     if (!add_steps(w, block, inner)) return false;
     json_t *step = json_pack("{s:i, s:o, s:O, s:o}", "block", arg->block, "parameters",
                              values_json(block->parameters, block->parameter_count), "steps", inner,
-                             "results", args_json(block->results.at, block->results.count));
+                             "results", args_to_json(block->results.at, block->results.count));
     if (json_array_append_new(steps, step)) return false;
   }
   return true;
@@ -130,6 +133,7 @@ static bool add_blocks(Writer *w, const hlow_arg *args, size_t count, json_t *st
 
 static bool add_node(Writer *w, const GraphNode *node, json_t *steps) {
   const Origin *at = &node->origin;
+  *map_slot_string(&w->mentioned, at->op) = w;
   Text key = {w->arena};
   text_printf(&key, "%d %s\n%s", at->line, at->file ? at->file : "", at->source ? at->source : "");
   bool is_new;
@@ -138,7 +142,7 @@ static bool add_node(Writer *w, const GraphNode *node, json_t *steps) {
                                       json_pack("[s? i s?]", at->file, at->line, at->source)))
     return false;
   json_t *step = json_pack("{s:s, s:s*, s:o, s:o, s:O, s:s*, s:s*}", "op", at->op, "name", at->node,
-                           "args", args_json(node->args, node->arg_count), "results",
+                           "args", args_to_json(node->args, node->arg_count), "results",
                            values_json(node->results, node->result_count), "place", place, "module",
                            at->module, "default_dtype", hlow_dtype_name(node->default_dtype));
   return !json_array_append_new(steps, step);
@@ -176,12 +180,16 @@ static json_t *tensor_json(const hlow_tensor *t, const char *key) {
                    json_from_shape(t), "key", key);
 }
 
-static bool add_weights(const Writer *w, bool with_data, Bundle *store, json_t *list) {
+static bool add_weights(const Writer *w, json_t *list) {
+  Bundle *store = w->is_body ? &w->stores->samples : &w->stores->weights;
   const char **keys = saved_weight_keys(w->arena, w->graph);
   for (int i = 0; i < w->graph->weights.count; i++) {
     const Weight *weight = &w->graph->weights.at[i];
     const hlow_port *port = &weight->port;
-    const char *key = with_data && has_data(&port->sample->tensor) ? keys[i] : NULL;
+    if (w->is_body)
+      keys[i] = weight->tied_to == i ? arena_printf(w->arena, "constant_%d", store->entries.count)
+                                     : keys[weight->tied_to];
+    const char *key = w->with_weights && has_data(&port->sample->tensor) ? keys[i] : NULL;
     if (key && weight->tied_to == i)
       VEC_PUSH(w->arena, store->entries, (BundleEntry){key, *port->sample});
     json_t *json =
@@ -192,14 +200,14 @@ static bool add_weights(const Writer *w, bool with_data, Bundle *store, json_t *
   return true;
 }
 
-static json_t *sample_json(const Writer *w, int index, Bundle *store) {
+static json_t *sample_json(const Writer *w, int index) {
   const hlow_datum *sample = w->graph->inputs.at[index].port.sample;
-  if (!sample || (sample->kind == HLOW_KIND_TENSOR && !has_data(&sample->tensor)))
+  if (!sample || (sample->kind == HLOW_KIND_TENSOR && (w->is_body || !has_data(&sample->tensor))))
     return json_null();
   if (sample->kind != HLOW_KIND_TENSOR)
     return json_pack("{s:s, s:o}", "kind", KIND_NAMES[sample->kind], "is", json_from_datum(sample));
   const char *key = arena_printf(w->arena, "in_%d", index);
-  VEC_PUSH(w->arena, store->entries, (BundleEntry){key, *sample});
+  VEC_PUSH(w->arena, w->stores->samples.entries, (BundleEntry){key, *sample});
   return json_pack("{s:s, s:o}", "kind", "tensor", "is", tensor_json(&sample->tensor, key));
 }
 
@@ -210,7 +218,7 @@ static json_t *new_list(json_t *root, const char *key) {
   return json_object_set_new(root, key, list) ? NULL : list;
 }
 
-static bool add_lists(Writer *w, Stores *stores, json_t *root) {
+static bool add_lists(Writer *w, json_t *root) {
   const Graph *g = w->graph;
   json_t *bounds = new_list(root, "bounds"), *guards = new_list(root, "guards");
   json_t *values = new_list(root, "values"), *inputs = new_list(root, "inputs");
@@ -227,24 +235,52 @@ static bool add_lists(Writer *w, Stores *stores, json_t *root) {
   for (int i = 0; i < g->inputs.count; i++)
     failures |= json_array_append_new(
         inputs, json_pack("{s:s, s:i, s:o}", "name", g->inputs.at[i].port.name, "value",
-                          g->inputs.at[i].value, "sample", sample_json(w, i, &stores->samples)));
+                          g->inputs.at[i].value, "sample", sample_json(w, i)));
   for (const WriteBack *b = g->write_backs.at; b < g->write_backs.at + g->write_backs.count; b++)
     failures |= json_array_append_new(write_backs, json_pack("[i i]", b->target, b->source));
   return !failures;
 }
 
-Status *graph_to_json(Arena *arena, const Graph *graph, bool with_weights, Stores *stores,
-                      Text *out) {
+static json_t *whole_graph(Writer w);
+
+static bool add_custom_op(const Writer *w, const CustomOp *op, json_t *root) {
+  const Bodies *recorded = op->how.context;
+  json_t *bodies = json_keep(w->arena, op->how.decompose ? json_array() : json_null());
+  for (int i = 0; i < recorded->all.count; i++) {
+    const Body *body = &recorded->all.at[i];
+    json_t *graph = whole_graph((Writer){w->arena, body->graph, .stores = w->stores,
+                                         .is_body = true, .with_weights = true});
+    if (json_array_append_new(bodies, json_pack("{s:O, s:O}", "args", body->args, "graph", graph)))
+      return false;
+  }
+  json_t *list = json_object_get(root, "custom_ops");
+  return !json_array_append_new(list ? list : new_list(root, "custom_ops"),
+                                json_pack("{s:s, s:s?, s:O}", "schema", op->how.schema, "target",
+                                          op->how.target, "bodies", bodies));
+}
+
+// The arena owns it.
+static json_t *whole_graph(Writer w) {
+  const Graph *graph = w.graph;
   const Block *program = &graph->blocks.at[0];
   json_t *root = json_keep(
-      arena, json_pack("{s:s?, s:[s? s?], s:o}", "torch_version", graph->torch_version, "trees",
-                       graph->trees[HLOW_INPUTS], graph->trees[HLOW_OUTPUTS], "outputs",
-                       args_json(program->results.at, program->results.count)));
-  Writer w = {arena, graph, .written = NEW_ARRAY(arena, bool, graph->blocks.count)};
-  w.types = (Table){new_list(root, "types"), {arena}};
-  w.places = (Table){new_list(root, "places"), {arena}};
-  bool whole = add_lists(&w, stores, root) &&
-               add_weights(&w, with_weights, &stores->weights, new_list(root, "weights")) &&
+      w.arena, json_pack("{s:s?, s:[s? s?], s:o}", "torch_version", graph->torch_version, "trees",
+                         graph->trees[HLOW_INPUTS], graph->trees[HLOW_OUTPUTS], "outputs",
+                         args_to_json(program->results.at, program->results.count)));
+  w.written = NEW_ARRAY(w.arena, bool, graph->blocks.count);
+  w.mentioned = (Map){w.arena};
+  w.types = (Table){new_list(root, "types"), {w.arena}};
+  w.places = (Table){new_list(root, "places"), {w.arena}};
+  bool whole = add_lists(&w, root) && add_weights(&w, new_list(root, "weights")) &&
                add_steps(&w, program, new_list(root, "steps"));
-  return text_json_compact(out, whole ? json_incref(root) : NULL);
+  for (const CustomOp *op = graph->custom_ops; whole && op; op = op->next)
+    if (map_get_string(&w.mentioned, op->name) && graph_custom_op(graph, op->name) == op)
+      whole = add_custom_op(&w, op, root);
+  return whole ? root : NULL;
+}
+
+Status *graph_to_json(Arena *arena, const Graph *graph, bool with_weights, Stores *stores,
+                      Text *out) {
+  Writer w = {arena, graph, .stores = stores, .with_weights = with_weights};
+  return text_json_compact(out, json_incref(whole_graph(w)));
 }

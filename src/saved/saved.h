@@ -26,6 +26,7 @@ typedef struct {
   bool text_has_weights;
 } SavedParts;
 
+// Takes a graph from custom_recording.
 Status *saved_write(Arena *arena, const Graph *graph, const SavedParts *parts,
                     const char *directory);
 Status *saved_read(Graph *graph, Arena *scratch, const char *directory);
