@@ -76,8 +76,8 @@ def assert_plain(text, without=()):
     assert not re.search(r'custom_call @"?(hlow|mhlo|chlo)', text)
     mentions = collections.Counter(re.findall(r"%\d+\b", text))
     assert not [name for name in re.findall(r"^ *(%\d+)", text, re.MULTILINE) if mentions[name] < 2]
-    # A window's padding is an attribute, which StableHLO wants as int64.
-    values = re.sub(r"padding = dense<\S.*?> : tensor<\w+>", "", text)
+    # Attributes, such as a window's padding, are int64.
+    values = re.sub(r"\w+ = dense<\S.*?> : tensor<\w+>", "", text)
     assert not set(re.findall(r"tensor<[\d?x]*(?:complex<)?(\w+)>", values)) & set(without)
 
 

@@ -42,9 +42,9 @@ def plain_fill(x: Tensor, count: int) -> None:
     x.fill_(count)
 
 
-mix = torch.library.custom_op("hlow_test::mix", plain_mix, mutates_args=())
-bump = torch.library.custom_op("hlow_test::bump", plain_bump, mutates_args=("total", "parts"))
-fill = torch.library.custom_op("hlow_test::fill", plain_fill, mutates_args=("x",))
+mix = torch.library.custom_op("mylib::mix", plain_mix, mutates_args=())
+bump = torch.library.custom_op("mylib::bump", plain_bump, mutates_args=("total", "parts"))
+fill = torch.library.custom_op("mylib::fill", plain_fill, mutates_args=("x",))
 mix.register_fake(lambda x, *_, **__: (x * 1, x.argmax(-1)))
 bump.register_fake(lambda total, parts, x: torch.empty_like(x))
 
@@ -64,11 +64,11 @@ def writes(grid, x):
 
 @pytest.mark.parametrize("core", [False, True])
 def test_decompositions_in_an_archive(core):
-    with pytest.raises(hlow.Error, match=r"cannot lower the operator hlow_test\.bump\.default"):
+    with pytest.raises(hlow.Error, match=r"cannot lower the operator mylib\.bump\.default"):
         lowered(writes, randn(3, 3), randn(4), core=core)
     hlow.register_decomposition(mix)(plain_mix)
-    hlow.register_decomposition(torch.ops.hlow_test.bump)(plain_bump)
-    hlow.register_decomposition("hlow_test::fill(Tensor(a!) x, int count) -> ()")(plain_fill)
+    hlow.register_decomposition(torch.ops.mylib.bump)(plain_bump)
+    hlow.register_decomposition("mylib::fill(Tensor(a!) x, int count) -> ()")(plain_fill)
 
     def function(grid, x):
         return mixes(grid * 1), writes(grid, x)
@@ -116,7 +116,7 @@ def test_a_decomposition_that_branches_on_a_size():
     short, long = randn(4), randn(8)
     program(short), program(long)
     assert (short.tolist(), long.tolist()) == ([-1] * 4, [1] * 8)
-    with pytest.raises(hlow.Error, match="decomposition of hlow_test.fill.default failed"):
+    with pytest.raises(hlow.Error, match="decomposition of mylib.fill.default failed"):
         program.stablehlo()
 
 
@@ -132,7 +132,7 @@ def test_bad_decompositions_are_refused_at_the_call(body, message):
     hlow.register_decomposition(mix)(body)
     with pytest.raises(hlow.Error, match=message) as raised:
         lowered(lambda x: mix(x, [], None), randn(2, 3))
-    assert raised.value.op == "hlow_test.mix.default"
+    assert raised.value.op == "mylib.mix.default"
 
 
 def test_a_check_within_a_decomposition_fails_at_the_call():
@@ -140,7 +140,7 @@ def test_a_check_within_a_decomposition_fails_at_the_call():
     program = lowered(lambda x: fill(x, 1), torch.tensor([1, 2]))
     with pytest.raises(hlow.Error, match="(?i)zero") as raised:
         program(torch.tensor([1, 0]))
-    assert raised.value.op == "hlow_test.fill.default"
+    assert raised.value.op == "mylib.fill.default"
 
 
 # ---- Custom calls
@@ -171,10 +171,10 @@ def test_calls_that_write(core):
     program = lowered(writes, randn(3, 3), randn(4), core=core)
     assert verifies(program.stablehlo())
     first, second = calls(program.stablehlo())
-    assert first.startswith("@hlow_test.bump.default(%, %, %, %)")
+    assert first.startswith("@mylib.bump.default(%, %, %, %)")
     aliases = re.findall(r"\[(\d?)\], operand_index = (\d)", first + second)
     assert aliases == [("1", "0"), ("2", "1"), ("3", "2"), ("", "0")]
-    with pytest.raises(hlow.Error, match="hlow_test.bump.default"):
+    with pytest.raises(hlow.Error, match="mylib.bump.default"):
         program(randn(3, 3), randn(4))
 
 
@@ -188,11 +188,11 @@ def test_calls_are_never_given_padding():
 
 def test_the_command(tmp_path):
     path = export(tmp_path / "model.pt2", lambda x: fill(x, 3), randn(2))
-    schema = str(torch.ops.hlow_test.fill.default._schema)
+    schema = str(torch.ops.mylib.fill.default._schema)
     text = succeeds("lower", path, "--custom-call", f"mine={schema}")
     assert calls(text)[0].startswith("@mine(%) {api_version = 4 : i32, backend_config = {count = 3")
     assert "or write to a tensor" in refusal(
-        "lower", path, "--custom-call", "hlow_test::fill(Tensor x, int count) -> ()"
+        "lower", path, "--custom-call", "mylib::fill(Tensor x, int count) -> ()"
     )
     for bad in ["fill", "a::b(Tensor", "a::b(x)", "a::b(int x=)", 'a::b(str x=")']:
         assert "is not a schema" in refusal("lower", path, "--custom-call", bad)

@@ -8,7 +8,7 @@
 // Where a node belongs, from the point of view of one composite. A node takes the greatest place
 // among those that it uses.
 typedef enum {
-  PLACE_ANYWHERE,  // It follows from constants, weights and the operands' sizes, and is repeated.
+  PLACE_ANYWHERE,  // It follows from constants, weights and sizes, and is repeated.
   PLACE_OUTSIDE,
   PLACE_INSIDE,
 } Place;
@@ -17,7 +17,7 @@ typedef struct {
   Module *module;
   Map functions;  // From a name and a body to the function's name.
   Map counts;     // From a composite's name to how many functions it has.
-  Map weights;    // The ids of the arguments that are weights.
+  Map passed_on;  // The ids of the arguments that a body takes as they are: weights and true sizes.
   Text places;    // By id.
 } Outliner;
 
@@ -49,8 +49,8 @@ static Value input_with_size(const Cut *cut, Value extent, int *dim) {
   return ir_absent(extent.b);
 }
 
-static bool is_weight(const Outliner *o, Value x) {
-  return map_get(&o->weights, &x.id, sizeof x.id);
+static bool is_passed_on(const Outliner *o, Value x) {
+  return map_get(&o->passed_on, &x.id, sizeof x.id);
 }
 
 static Place place_of(const Cut *cut, Value x, const Boundary *boundary) {
@@ -60,7 +60,7 @@ static Place place_of(const Cut *cut, Value x, const Boundary *boundary) {
   if (node->op == IR_EXTENT && ir_present(input_with_size(cut, x, &dim))) return PLACE_ANYWHERE;
   bool pinned = node->op == IR_MARK || node->op == IR_CALL || node->op == IR_CUSTOM_CALL ||
                 ir_involves_devices(node->op) ||
-                (node->op == IR_PARAMETER && !is_weight(cut->outliner, x));
+                (node->op == IR_PARAMETER && !is_passed_on(cut->outliner, x));
   Place place = pinned ? PLACE_OUTSIDE : PLACE_ANYWHERE;
   Values used = dependencies(x);
   for (int i = 0; i < used.count; i++) {
@@ -87,7 +87,7 @@ static bool first_visit(Map *seen, Value x) {
 }
 
 // Fills `inner` with the body's nodes, as a set, and gives what it needs besides its inputs: the
-// weights in the order of the module's arguments, and then other values.
+// weights and true sizes in the order of the module's arguments, and then other values.
 static Values find_body(const Cut *cut, Map *inner) {
   Arena *arena = inner->arena;
   Map seen = {arena};
@@ -96,7 +96,7 @@ static Values find_body(const Cut *cut, Map *inner) {
   for (int i = 0; i < cut->results.count; i++) VEC_PUSH(arena, work, cut->results.at[i]);
   for (int next = 0; next < work.count; next++) {
     Value x = work.at[next];
-    if (!first_visit(&seen, x) || is_weight(cut->outliner, x)) continue;
+    if (!first_visit(&seen, x) || is_passed_on(cut->outliner, x)) continue;
     if (cut->outliner->places.data[x.id] == PLACE_OUTSIDE) {
       VEC_PUSH(arena, others, x);
       continue;
@@ -109,7 +109,7 @@ static Values find_body(const Cut *cut, Map *inner) {
   const Module *module = cut->outliner->module;
   for (int i = 0; i < module->arguments.count; i++) {
     Value x = module->arguments.at[i].value;
-    if (is_weight(cut->outliner, x) && map_get(&seen, &x.id, sizeof x.id))
+    if (is_passed_on(cut->outliner, x) && map_get(&seen, &x.id, sizeof x.id))
       VEC_PUSH(arena, needed, x);
   }
   for (int i = 0; i < others.count; i++) VEC_PUSH(arena, needed, others.at[i]);
@@ -282,8 +282,8 @@ void pass_outline(Module *module) {
   Arena *arena = module->b->arena;
   Outliner o = {module, {arena}, {arena}, {arena}, {.arena = arena}};
   for (int i = 0; i < module->arguments.count; i++)
-    if (module->arguments.at[i].kind == PORT_WEIGHT)
-      first_visit(&o.weights, module->arguments.at[i].value);
+    if (module->arguments.at[i].kind == PORT_WEIGHT || module->arguments.at[i].kind == PORT_EXTENT)
+      first_visit(&o.passed_on, module->arguments.at[i].value);
   ir_rewrite(module, outline, &o);
   ir_rewrite(module, unmark, NULL);
 }
