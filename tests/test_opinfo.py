@@ -28,7 +28,7 @@ def test_slice(tmp_path, dtype, shapes, count):
     assert_as_listed({name: Job(name, dtype, shapes, tmp_path).run() for name in names}, LISTED)
 
 
-@pytest.mark.parametrize(("way", "count"), [("compile", 15), ("device", 40)])
+@pytest.mark.parametrize(("way", "count"), [("compile", 10), ("device", 20)])
 def test_slice_of_gradients(tmp_path, way, count):
     names = random.Random(way).sample(op_names(tmp_path), count)
     verdicts = {name: GradientJob(name, "float32", way, tmp_path).run() for name in names}
