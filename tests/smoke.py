@@ -1,6 +1,7 @@
 """Tries each way into an installed hlow, in a new process. Run it under any release of PyTorch."""
 
 import copy
+import io
 import os
 import sys
 
@@ -44,6 +45,9 @@ def main():
     count = torch.nonzero(there > 0).shape[0]
     assert isinstance(count, torch.SymInt)
     close(there.flatten().topk(count).values.cpu(), x[x > 0].sort(descending=True).values)
+    for saved in (x, there):
+        torch.save(saved, file := io.BytesIO())
+        close(torch.load(io.BytesIO(file.getvalue()), map_location="hlow"), there)
     with torch.autocast("hlow"):
         assert (there @ there).dtype == torch.bfloat16
     assert hlow.check(torch.sin, x).ok

@@ -7,7 +7,7 @@ import linecache
 import os
 import sys
 import warnings
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from hlow import _engine
@@ -36,7 +36,8 @@ _authors = _Authors()
 
 def caller_and_optimizer(skipped: int) -> tuple[Place | None, bool]:
     """The user's innermost line that is running, and whether it has called an optimizer."""
-    frame, in_optimizer = sys._getframe(skipped), False
+    frame: FrameType | None = sys._getframe(skipped)
+    in_optimizer = False
     while frame:
         code = frame.f_code
         if (author := _authors[code.co_filename]) == "user":

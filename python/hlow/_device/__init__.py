@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hlow import _metrics
 from hlow._error import Error
@@ -29,7 +29,7 @@ def device(index: int | None = None) -> torch.device:
     """
     import torch
 
-    if torch.__version__ < (2, 10):
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 10):
         message = f"the hlow device needs PyTorch 2.10 or later, and this is {torch.__version__}"
         raise Error(f"{message}; hlow.export works with it", "unsupported")
     if index:
@@ -53,7 +53,9 @@ def stablehlo(tensors: torch.Tensor | Iterable[torch.Tensor] | None = None) -> s
 
     if tensors is None:
         return trace.current.text(None)
-    many = [tensors] if isinstance(tensors, sys.modules["torch"].Tensor) else list(tensors)
+    many: list[Any] = (
+        [tensors] if isinstance(tensors, sys.modules["torch"].Tensor) else list(tensors)
+    )
     if not all(isinstance(each, tensor.Tensor) for each in many):
         raise Error("hlow.stablehlo takes tensors on the hlow device")
     return trace.current.text([each._value for each in many])

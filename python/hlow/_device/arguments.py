@@ -76,7 +76,7 @@ class Arguments:
         self.operands: list[Operand] = []
         self.given: list[Any] = []  # What each operand came as.
         self.scalars: list[int | float] = []
-        key = [torch.get_default_dtype(), ()]
+        key: list[Any] = [torch.get_default_dtype(), ()]
         self._describe(args, signature.is_data_in_order, key)
         if kwargs:
             key[1] = tuple(kwargs)

@@ -167,7 +167,7 @@ class SizeNode:
     # ---- Arithmetic
 
     add, sub, mul, mod = map(_method, (operator.add, operator.sub, operator.mul, operator.mod))
-    neg, pos, abs = map(_method, (operator.neg, operator.pos, operator.abs))
+    neg, pos, abs = _method(operator.neg), _method(operator.pos), _method(operator.abs)
     floordiv = int_floordiv = _method(operator.floordiv)
     truediv = int_truediv = float_truediv = _method(operator.truediv, float)
     pow = pow_by_natural = float_pow = _method(operator.pow)
@@ -198,7 +198,7 @@ class SizeNode:
 
 
 def to_torch(size: sizes.Size) -> int | torch.SymInt:
-    return size if isinstance(size, int) else torch.SymInt(SizeNode(size))
+    return size if isinstance(size, int) else torch.SymInt(SizeNode(size))  # type: ignore[arg-type]
 
 
 def from_torch(number: torch.SymInt | torch.SymFloat | torch.SymBool) -> Number:

@@ -83,7 +83,7 @@ def _copy(to: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) ->
 
 
 @_handles(aten._copy_from.default)
-def _copy_from(source: torch.Tensor, to: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+def _copy_from(source: torch.Tensor, to: torch.Tensor, non_blocking: bool = False) -> Any:
     return _copy(to, source)
 
 
@@ -166,7 +166,7 @@ def _resize(tensor: Tensor, size: list[int], memory_format: Any = None) -> Tenso
     if list(tensor.shape) == size and memory_format is None:
         return tensor
     layout = torch.empty(size, device="meta", memory_format=memory_format)
-    root, end = tensor._value.root(), tensor.storage_offset() + layout.numel()
+    root, end = tensor._value.root(), int(tensor.storage_offset()) + layout.numel()
     capacity = math.prod(current.concrete(root.type).shape)  # type: ignore[arg-type]
     if not capacity:
         return rebind(tensor, tensor.new_empty_strided(size, layout.stride()))

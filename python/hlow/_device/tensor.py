@@ -106,12 +106,12 @@ class Tensor(torch.Tensor):
             raise TypeError("a tensor on the hlow device has no NumPy array; call .cpu() first")
         return download(self).numpy()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         on_host = download(self)
         if not on_host.numel():
             return repr(on_host).replace("[]", f"[], device='{DEVICE}'", 1)
         contents = torch._tensor_str._tensor_str(on_host, len("tensor("))
-        text = super().__repr__(tensor_contents=contents)
+        text: str = torch._tensor_str._str(self, tensor_contents=contents)
         if isinstance(self, torch.nn.Parameter):
             return "Parameter containing:\nt" + text.removeprefix("Parameter(")[1:-1]
         return "t" + text[1:]
@@ -132,7 +132,7 @@ class Tensor(torch.Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         if not self.is_leaf:
-            return super().__deepcopy__(memo)  # type: ignore[no-any-return]  # It refuses.
+            raise Error("only leaves of the autograd graph can be deep-copied; detach it first")
         twin = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
         twin.grad = copy.deepcopy(self.grad, memo)
         attributes = {name: each for name, each in self.__dict__.items() if name != "_value"}
