@@ -73,6 +73,8 @@ EPILOGUES = {
     "gelu": lambda y, other, vector: F.gelu(y),
     "gelu_tanh": lambda y, other, vector: F.gelu(y, approximate="tanh"),
     "spelled_gelu": lambda y, other, vector: gpt2_gelu(y),
+    "hardswish": lambda y, other, vector: F.hardswish(y * 4),
+    "leaky": lambda y, other, vector: F.leaky_relu(y, 0.2),
     "gated_silu": lambda y, other, vector: F.silu(y) * other,
     "all_steps": lambda y, other, vector: (y * vector + vector + other).relu() * other,
     "scalars": lambda y, other, vector: y * 0.125 + 3,
@@ -89,6 +91,7 @@ EPILOGUES = {
     "bias_after_regrouping": lambda y, other, vector: y.view(2, 40, 2, 20) + vector[20:],
     "strided_bias": lambda y, other, vector: y + other[1, :, 3],
     "other_cubic": lambda y, other, vector: gpt2_gelu(y, cubic=0.05),
+    "other_leak": lambda y, other, vector: torch.where(other > 0, y, y * 0.2),
     "other_sigmoid": lambda y, other, vector: y * other.sigmoid(),
 }
 
@@ -264,14 +267,14 @@ def test_attention(mask, core):
 
 
 @both_forms
-def test_attention_with_shared_heads(core):
+@pytest.mark.parametrize("queries", [1, 5])
+def test_attention_with_shared_heads(queries, core):
     def function(q, k, v):
         k, v = (heads(x, 2)[:, :, None].expand(-1, -1, 3, -1, -1).flatten(1, 2) for x in (k, v))
         return F.scaled_dot_product_attention(heads(q, 6), k, v, scale=0.2)
 
-    check(
-        function, torch.randn(2, 5, 48), torch.randn(2, 33, 16), torch.randn(2, 33, 40), core=core
-    )
+    shapes = (2, queries, 48), (2, 33, 16), (2, 33, 32)
+    check(function, *map(torch.randn, shapes), core=core)
 
 
 SPELLED_ATTENTION = {

@@ -21,10 +21,18 @@ bool call_run(Pool pool, const Parameters *p, const void *const *in, void *out) 
   Epilogue epilogue = epilogue_of(p, in);
   float scalar = in[SLOT_SCALAR] ? *(const float *)in[SLOT_SCALAR] : 0;
   switch ((Kernel)p->kernel) {
-    case KERNEL_PRODUCT:
-      return kernel_product(machine, &p->product, x, weights, &epilogue, out);
+    case KERNEL_PRODUCT: {
+      Elements right = {weights, (Format)p->format, in[SLOT_ZERO_POINTS]};
+      return kernel_product(machine, &p->product, x, right, &epilogue, out);
+    }
     case KERNEL_WINDOW:
       return kernel_window(machine, &p->window, x, weights, &epilogue, out);
+    case KERNEL_WINDOW_GRADIENT:
+      return kernel_window_gradient(machine, &p->window, x, in[SLOT_OTHER], out);
+    case KERNEL_WINDOW_ARGMAX:
+      return kernel_window_argmax(machine, &p->window, x, out);
+    case KERNEL_PACK:
+      return kernel_pack(machine, &p->pack, x, out);
     case KERNEL_WINOGRAD:
       return kernel_winograd(machine, &p->window, x, weights, in[SLOT_TRANSFORMED], &epilogue, out);
     case KERNEL_ATTENTION: {
@@ -39,6 +47,10 @@ bool call_run(Pool pool, const Parameters *p, const void *const *in, void *out) 
       return kernel_softmax(machine, p->rows.rows, p->rows.columns, p->rows.safe, x, out);
     case KERNEL_ROTARY:
       return kernel_rotary(machine, &p->rotary, x, in[SLOT_COS], in[SLOT_SIN], out);
+    case KERNEL_REDUCE:
+      return kernel_reduce(machine, &p->reduce, x, in[SLOT_OTHER], out);
+    case KERNEL_TRANSPOSE:
+      return kernel_transpose(machine, &p->transpose, x, out);
     case KERNEL_CLOCK:
       return read_clock(p->readings, in[SLOT_INPUT], out);
   }

@@ -6,16 +6,21 @@
 
 // The first handler registered under a name serves the whole process, and cached executables call
 // it by that name. So raise the number whenever Parameters, a spec or a packed layout changes.
-#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_2"
+#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_3"
 
 typedef enum {
   KERNEL_PRODUCT,
   KERNEL_WINDOW,
+  KERNEL_WINDOW_GRADIENT,
+  KERNEL_WINDOW_ARGMAX,
   KERNEL_WINOGRAD,
+  KERNEL_PACK,
   KERNEL_ATTENTION,
   KERNEL_NORM,
   KERNEL_SOFTMAX,
   KERNEL_ROTARY,
+  KERNEL_REDUCE,
+  KERNEL_TRANSPOSE,
   KERNEL_CLOCK,  // Appends the time to its input.
 } Kernel;
 
@@ -24,6 +29,8 @@ typedef enum {
   SLOT_INPUT,
   SLOT_WEIGHTS,
   SLOT_TRANSFORMED,  // The weights for Winograd's algorithm.
+  SLOT_ZERO_POINTS,  // Of int8 weights, padded to whole panels.
+  SLOT_OTHER,        // The second factor of a sum of products.
   SLOT_KEYS,
   SLOT_VALUES,
   SLOT_MASK,
@@ -49,13 +56,17 @@ typedef struct {
 // Sent as an array of int64, without the zeros at its end.
 typedef struct {
   int64_t kernel;
-  int64_t slots;  // A bit for each operand that is there.
+  int64_t slots;   // A bit for each operand that is there.
+  int64_t format;  // Of the weights.
   int64_t activation;
   double low, high;
   union {
     AttentionSpec attention;  // The largest comes first, so that an initializer clears them all.
     ProductSpec product;
     WindowSpec window;
+    PackSpec pack;
+    ReduceSpec reduce;
+    TransposeSpec transpose;
     RowsSpec rows;
     RotarySpec rotary;
     int64_t readings;  // How many the clock is given.

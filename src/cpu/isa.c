@@ -1,24 +1,25 @@
 // Chooses the inner loops for the processor that we are running on.
 #include "cpu/isa.h"
 
-#include <stddef.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "cpu/avx2/avx2.h"
+static const Isa *chosen;
+
+static void choose(void) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) chosen = &AVX2;
+  // These loops have yet to run on a processor that has the instructions.
+  const char *setting = getenv("HLOW_CPU_AVX512");
+  if (setting && !strcmp(setting, "1") && __builtin_cpu_supports("avx512f")) chosen = &AVX512;
+#elif defined(__aarch64__)
+  chosen = &NEON;
+#endif
+}
 
 const Isa *isa_detect(void) {
-#ifdef __x86_64__
-  static const Isa avx2 = {
-      .combine = avx2_combine,
-      .dots = avx2_dots,
-      .pack = avx2_pack,
-      .exponentiate = avx2_exponentiate,
-      .scale = avx2_scale,
-      .normalize = avx2_normalize,
-      .rotate = avx2_rotate,
-      .winograd_input = avx2_winograd_input,
-      .winograd_output = avx2_winograd_output,
-  };
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &avx2;
-#endif
-  return NULL;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, choose);
+  return chosen;
 }

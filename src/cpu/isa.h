@@ -1,22 +1,48 @@
-// The part of the kernels that is written once for each instruction set: single-threaded inner
-// loops over float32. To add an instruction set, fill in an Isa and return it from isa_detect.
+// The part of the kernels that is compiled once for each instruction set: single-threaded inner
+// loops over float32. loops/ holds their source, and isa/ what differs between instruction sets.
 #pragma once
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 enum {
   PANEL = 16,     // The right side of a product is stored in panels of this many columns.
   TILE_ROWS = 6,  // Blocks of rows run best in multiples of this.
+  CACHE_LINE = 64,
   // Winograd's F(4x4, 3x3) makes a square of outputs from a patch of inputs.
   WINOGRAD_OUTPUTS = 4,
   WINOGRAD_INPUTS = 6,
   WINOGRAD_POINTS = WINOGRAD_INPUTS * WINOGRAD_INPUTS,
 };
 
+static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+
+// How the right side of a product is stored. All arithmetic is in float32.
+typedef enum { FORMAT_FLOAT32, FORMAT_BFLOAT16, FORMAT_FLOAT16, FORMAT_INT8 } Format;
+
+static inline int64_t format_size(Format format) {
+  return format == FORMAT_FLOAT32 ? 4 : format == FORMAT_INT8 ? 1 : 2;
+}
+
+static inline const void *element_at(const void *data, Format format, int64_t index) {
+  return (const char *)data + index * format_size(format);
+}
+
+typedef struct {
+  const void *data;
+  Format format;
+  const float *zero_points;  // For panels of int8: what to take from each column. May be NULL.
+} Elements;
+
 typedef enum {
   ACTIVATION_NONE,
   ACTIVATION_CLAMP,
+  ACTIVATION_LEAKY,
+  ACTIVATION_HARDSWISH,
   ACTIVATION_GELU,
   ACTIVATION_GELU_TANH,
   ACTIVATION_SILU,
@@ -27,7 +53,7 @@ typedef struct {
   const float *bias, *scale, *shift;  // One for each column.
   const float *residual, *gate;       // Laid out as the output is.
   Activation activation;
-  float low, high;  // For ACTIVATION_CLAMP.
+  float low, high;  // For ACTIVATION_CLAMP. `low` is also the slope of ACTIVATION_LEAKY.
 } Epilogue;
 
 // Up to PANEL columns of some rows of an output.
@@ -47,6 +73,12 @@ typedef enum {
   COMBINE_SUM,        // out[r][c] = sum over taps of left[tap][r][c]
 } Combination;
 
+// Pieces of memory that lie `stride` bytes apart.
+typedef struct {
+  const char *start;
+  int64_t count, bytes, stride;
+} Runs;
+
 // Some rows of the left side against part of one panel. A row is a list of taps, each `depth`
 // floats long and each found through a pointer, so convolutions need no copy of their windows.
 typedef struct {
@@ -57,8 +89,22 @@ typedef struct {
   int64_t first, count;  // The range of k, which runs through the taps. After 0, `out` is added to.
   const float *panel;    // From k = first.
   const float *upcoming;  // As much again is prefetched from here.
+  Runs ahead;             // So are these, for the next panel to be made from.
   Target out;
 } Strip;
+
+typedef enum { REDUCE_SUM, REDUCE_MAXIMUM, REDUCE_PRODUCTS } Reduction;
+
+static inline float reduction_identity(Reduction how) {
+  return how == REDUCE_MAXIMUM ? -INFINITY : 0;
+}
+
+// Rows of x, or for REDUCE_PRODUCTS, of x * other.
+typedef struct {
+  Reduction reduction;
+  const float *x, *other;
+  int64_t columns, stride, other_stride;
+} Terms;
 
 typedef struct {
   int64_t count;
@@ -70,12 +116,18 @@ typedef struct {
 typedef struct {
   void (*combine)(const Strip *strip);
   // One row of the target: the dot products of x with vectors that lie `stride` apart.
-  void (*dots)(const float *x, const float *vectors, int64_t stride, int64_t count,
-               const Target *out);
+  void (*dots)(const float *x, Elements vectors, int64_t stride, int64_t count, const Target *out);
+  // The same with the columns of a panel, whose rows lie `stride` apart.
+  void (*row_times_panel)(const float *x, Elements panel, int64_t stride, int64_t count,
+                          const Target *out);
   // panel[k][c] = source[k * k_stride + c * column_stride], and 0 from `columns` on. The source may
   // be unaligned.
   void (*pack)(const float *source, int64_t k_stride, int64_t column_stride, int64_t count,
                int64_t columns, float *panel);
+  // to[c * to_stride + r] = from[r * from_stride + c]
+  void (*transpose)(const float *from, int64_t from_stride, int64_t rows, int64_t columns,
+                    float *to, int64_t to_stride);
+  void (*widen)(Elements from, int64_t count, float *out);
 
   // out = exp(z - max(z)) for z = x * scale + bias, where `bias` may be NULL. Returns their sum,
   // which is 0 if z is all minus infinity.
@@ -84,6 +136,12 @@ typedef struct {
   void (*normalize)(const RowNorm *norm, const float *x, float *out);
   // out = x * cos + concat(-x[half:], x[:half]) * sin
   void (*rotate)(const float *x, const float *cos, const float *sin, int64_t half, float *out);
+
+  float (*reduce_row)(Terms terms);
+  void (*reduce_columns)(Terms terms, int64_t rows, float *totals);  // Goes on from `totals`.
+  // Where x is above `largest`, or is NaN, it and `position` replace what was there.
+  void (*keep_larger)(const float *x, float position, int64_t count, float *largest,
+                      float *positions);
 
   // Transforms a patch, given as a pointer to each pixel. Point p goes to out + p * stride.
   void (*winograd_input)(const float *const *pixels, int64_t channels, float *out, int64_t stride);
@@ -97,6 +155,8 @@ typedef struct {
 // accuracy than the textbook's 1 and 2, and their small powers are exact in float32.
 #define WINOGRAD_NEAR 0.625f
 #define WINOGRAD_FAR 1.5f
+
+extern const Isa AVX2, AVX512, NEON;  // Each exists only on its own architecture.
 
 // The best that this processor has, or NULL.
 const Isa *isa_detect(void);

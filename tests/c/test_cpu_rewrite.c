@@ -57,9 +57,8 @@ static void leaves(const Value *results, int count, const char *expected) {
         ir_is(x, IR_BROADCAST))
       continue;
     KernelCall call;
-    const char *other = ir_is(x, IR_TRANSPOSE) ? "transpose" : "xla";
-    text_printf(&text, text.size ? " %s" : "%s",
-                call_read(x, &call) ? kernel_name(&call) : other);
+    const char *other = ir_is(x, IR_TRANSPOSE) ? "xla_transpose" : "xla";
+    text_printf(&text, text.size ? " %s" : "%s", call_read(x, &call) ? kernel_name(&call) : other);
   }
   assert_string_equal(text_string(&text), expected);
 }
@@ -108,7 +107,7 @@ static void a_residual_network_changes_layout_only_at_its_ends(void **state) {
   x = relu(ir_add(convolution_with_norm(x, 32), x));
   x = ir_concat(VALUES(x, x), 1);
   leaves(VALUES(convolution_with_norm(x, 8)),
-         "transpose window window winograd xla window transpose");
+         "transpose window window winograd xla window xla_transpose");
 }
 
 static void attention_reads_and_writes_heads_in_place(void **state) {
@@ -143,6 +142,39 @@ static void rotary_embedding_is_one_call(void **state) {
          "rotary");
 }
 
+static void a_strided_convolution_goes_back_in_kernels(void **state) {
+  (void)state;
+  Value x = input(DIMS(2, 16, 16, 16)), gradient = input(DIMS(2, 32, 8, 8));
+  Axes swapped = AXES(1, 0, 2, 3);
+  Convolution to_weights = {swapped, swapped, swapped, .low = DIMS(1, 1),
+                            .kernel_dilations = DIMS(2, 2)};
+  leaves(VALUES(to_channels_last(ir_convolution(x, gradient, to_weights))),
+         "transpose transpose window_gradient");
+  Convolution to_input = {.low = DIMS(1, 1), .high = DIMS(1, 1), .input_dilations = DIMS(1, 2)};
+  Value flipped = ir_reverse(ir_swap_dims(input(DIMS(32, 16, 3, 3)), 0, 1), AXES(2, 3));
+  leaves(VALUES(ir_convolution(gradient, flipped, to_input)),
+         "transpose pack window pack window xla xla xla_transpose");
+}
+
+static void sums_are_kernels_unless_they_would_write_out_a_broadcast(void **state) {
+  (void)state;
+  Value x = input(DIMS(2000, 64)), y = input(DIMS(2000, 64));
+  leaves(VALUES(ir_reduce(ir_mul(x, y), AXES(0), &SUM)), "reduce reduce");
+  leaves(VALUES(ir_reduce(ir_sub(ir_unsqueeze(x, 1), y), AXES(2), &SUM)), "xla xla");
+}
+
+static void narrow_weights_are_not_widened(void **state) {
+  (void)state;
+  DotDims dims = {.lhs_contract = AXES(1), .rhs_contract = AXES(1)};
+  Value x = input(DIMS(4, 64)), bytes = ir_argument(b, HLOW_INT8, DIMS(32, 64), false);
+  leaves(VALUES(ir_dot(x, ir_mul(ir_convert(bytes, HLOW_FLOAT32), weight(DIMS(32, 1))), dims)),
+         "product");
+  Value halves = ir_argument(b, HLOW_BFLOAT16, DIMS(32, 64), true);
+  KernelCall call;
+  assert_true(call_read(call_product(ir_dot(x, ir_convert(halves, HLOW_FLOAT32), dims)), &call));
+  assert_string_equal(ir_type_text(call.operands[SLOT_WEIGHTS]), "bfloat16[2, 1, 64, 16]");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -156,6 +188,9 @@ int main(void) {
       TEST(attention_reads_and_writes_heads_in_place),
       TEST(core_aten_attention_is_one_call),
       TEST(rotary_embedding_is_one_call),
+      TEST(a_strided_convolution_goes_back_in_kernels),
+      TEST(sums_are_kernels_unless_they_would_write_out_a_broadcast),
+      TEST(narrow_weights_are_not_widened),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@
 #include "cpu/kernels/blocks.h"
 
 enum { BLOCK_SCORES = 48 * 1024, MIN_BLOCK_QUERIES = 24, MAX_BLOCK_QUERIES = 72 };
+enum { MAX_QUERIES_IN_PLACE = 2 };
 
 typedef struct {
   const Isa *isa;
@@ -101,6 +102,33 @@ static void average_values(const Plan *plan, const Block *block, const float *va
     plan->isa->scale(plan->out + offset + r * s->out.row_stride, factors[r], s->value_depth);
 }
 
+// ---- A few queries, as in decoding. Packing would cost more than it saves.
+
+static bool reads_in_place(const AttentionSpec *s) {
+  return s->queries <= MAX_QUERIES_IN_PLACE && s->k.column_stride == 1 && s->v.column_stride == 1 &&
+         s->value_depth % PANEL == 0;
+}
+
+static void attend_in_place(const Plan *plan, const Block *block, int64_t r) {
+  const AttentionSpec *s = plan->spec;
+  const AttentionInputs *in = plan->in;
+  const float *q = in->q + matrix_offset(&s->q, block->head) + r * s->q.row_stride;
+  const float *k = in->k + matrix_offset(&s->k, block->head),
+              *v = in->v + matrix_offset(&s->v, block->head);
+  float *scores = block->scores + r * plan->score_stride;
+  for (int64_t c = 0; c < block->keys; c += PANEL)
+    plan->isa->dots(q, (Elements){k + c * s->k.row_stride}, s->k.row_stride, s->depth,
+                    &(Target){scores, c, .columns = smaller(PANEL, block->keys - c)});
+  float factor = weigh(plan, block, r);
+  float *out = plan->out + matrix_offset(&s->out, block->head) + r * s->out.row_stride;
+  for (int64_t c = 0; c < s->value_depth; c += PANEL)
+    plan->isa->row_times_panel(scores, (Elements){v + c}, s->v.row_stride, block->keys,
+                               &(Target){out, c, .columns = PANEL});
+  plan->isa->scale(out, factor, s->value_depth);
+}
+
+// ---- Tasks
+
 static void run_task(const void *context, int64_t task, Worker *worker) {
   const Plan *plan = context;
   const AttentionSpec *s = plan->spec;
@@ -108,6 +136,10 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
   block.count = smaller(plan->block_queries, s->queries - block.first);
   block.keys = s->causal ? smaller(block.first + block.count, s->keys) : s->keys;
   block.scores = (float *)(worker->scratch + plan->scores);
+  if (reads_in_place(s)) {
+    for (int64_t r = 0; r < block.count; r++) attend_in_place(plan, &block, r);
+    return;
+  }
   pack_head(plan, block.head, worker);
   compute_scores(plan, &block, (const float *)(worker->scratch + plan->keys));
   average_values(plan, &block, (const float *)(worker->scratch + plan->values));
@@ -116,8 +148,7 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
 bool kernel_attention(const Machine *machine, const AttentionSpec *spec, const AttentionInputs *in,
                       float *out) {
   Plan plan = {machine->isa, spec, in, out};
-  // An odd number of cache lines, so that rows do not compete for one set of the cache.
-  plan.score_stride = (ceil_div(spec->keys, PANEL) | 1) * PANEL;
+  plan.score_stride = odd_lines(spec->keys);
   int64_t fitting = larger(BLOCK_SCORES / plan.score_stride, MIN_BLOCK_QUERIES);
   plan.block_queries = even_piece(spec->queries, smaller(fitting, MAX_BLOCK_QUERIES), TILE_ROWS);
   plan.blocks = ceil_div(spec->queries, plan.block_queries);

@@ -8,6 +8,8 @@ enum {
   MAX_BLOCK_ROWS = 288,
   TASK_WORK = 256 * 1024,  // In multiply-adds: enough to hide the cost of taking a task.
   TASKS_PER_THREAD = 8,
+  PANELS_PER_COPY = 48,
+  COPY_FLOATS = 72 * 1024,
 };
 
 typedef struct {
@@ -20,32 +22,44 @@ typedef struct {
   size_t pointers, spare, panel;   // Offsets in scratch memory.
 } Plan;
 
-static const float *packed_panel(const Plan *plan, int64_t panel, int64_t k) {
-  return plan->blocked->right + (panel * plan->k + k) * PANEL;
+typedef struct {
+  RowBlock block;
+  int64_t begin, end;  // Its panels.
+} Task;
+
+static bool is_ready(const Blocked *b) {
+  return !b->gather && !b->right_strides && b->right.format == FORMAT_FLOAT32;
 }
 
-// Points the strip at its piece of the right side, which is packed now if it was not before.
-static void find_panel(const Plan *plan, int64_t batch, int64_t panel, Strip *strip, float *spare) {
+static Piece piece_at(const Plan *plan, int64_t batch, int64_t panel, int64_t k) {
   const Blocked *b = plan->blocked;
-  const Matrices *strides = b->right_strides;
-  if (!strides) {
-    strip->panel = packed_panel(plan, panel, strip->first);
+  int64_t column = panel % plan->group_panels * PANEL;
+  return (Piece){batch * b->groups + panel / plan->group_panels, k,
+                 smaller(plan->k_block, plan->k - k), column, smaller(PANEL, b->columns - column)};
+}
+
+// The piece that this thread will most likely need after this one.
+static Piece next_piece(const Plan *plan, const Task *task, int64_t panel, int64_t k) {
+  if (panel + 1 < task->end) return piece_at(plan, task->block.batch, panel + 1, k);
+  if (k + plan->k_block < plan->k)
+    return piece_at(plan, task->block.batch, task->begin, k + plan->k_block);
+  return piece_at(plan, task->block.batch, task->end < plan->panels ? task->end : 0, 0);
+}
+
+// Points the strip at its piece of the right side, which is made now unless it is ready.
+static void find_panel(const Plan *plan, const Task *task, int64_t panel, Strip *strip,
+                       float *spare) {
+  const Blocked *b = plan->blocked;
+  Piece piece = piece_at(plan, task->block.batch, panel, strip->first);
+  Piece next = next_piece(plan, task, panel, strip->first);
+  if (is_ready(b)) {
+    strip->panel = piece_start(b, &piece).data;
+    strip->upcoming = piece_start(b, &next).data;
     return;
   }
-  int64_t offset = matrix_offset(strides, batch * b->groups + panel / plan->group_panels) +
-                   strip->first * strides->row_stride +
-                   panel % plan->group_panels * PANEL * strides->column_stride;
-  plan->isa->pack(b->right + offset, strides->row_stride, strides->column_stride, strip->count,
-                  strip->out.columns, spare);
+  make_piece(plan->isa, b, &piece, spare);
   strip->panel = strip->upcoming = spare;
-}
-
-// The piece of packed weights that this thread will most likely need after this one.
-static const float *upcoming_panel(const Plan *plan, int64_t panel, int64_t k, int64_t begin,
-                                   int64_t end) {
-  if (panel + 1 < end) return packed_panel(plan, panel + 1, k);
-  if (k + plan->k_block < plan->k) return packed_panel(plan, begin, k + plan->k_block);
-  return packed_panel(plan, end < plan->panels ? end : 0, 0);
+  if (!b->gather) strip->ahead = piece_source(b, &next);
 }
 
 static Strip strip_at(const Plan *plan, const RowBlock *block, int64_t panel, int64_t k) {
@@ -69,37 +83,51 @@ static Strip strip_at(const Plan *plan, const RowBlock *block, int64_t panel, in
   };
 }
 
-static void run_task(const void *context, int64_t task, Worker *worker) {
+static void multiply_block(const Plan *plan, const Task *task, int64_t k, float *spare) {
+  for (int64_t panel = task->begin; panel < task->end; panel++) {
+    Strip strip = strip_at(plan, &task->block, panel, k);
+    if (plan->blocked->right.data) find_panel(plan, task, panel, &strip, spare);
+    strip.row_offset -= task->block.first_k;
+    plan->isa->combine(&strip);
+  }
+}
+
+static void run_task(const void *context, int64_t number, Worker *worker) {
   const Plan *plan = context;
   const Blocked *b = plan->blocked;
-  int64_t index = task / plan->row_tasks, first = index % plan->row_blocks * plan->block_rows;
-  RowBlock block = {index / plan->row_blocks, first, smaller(plan->block_rows, b->rows - first),
-                    (const float **)(worker->scratch + plan->pointers),
-                    (float *)(worker->scratch + plan->spare)};
-  if (worker->held[0] != index) b->find_rows(b, &block);
-  worker->held[0] = index;
-
-  int64_t begin = task % plan->row_tasks * plan->task_panels;
-  int64_t end = smaller(begin + plan->task_panels, plan->panels);
+  int64_t index = number / plan->row_tasks, first = index % plan->row_blocks * plan->block_rows;
+  Task task = {{index / plan->row_blocks, first, smaller(plan->block_rows, b->rows - first),
+                (const float **)(worker->scratch + plan->pointers),
+                (float *)(worker->scratch + plan->spare)},
+               number % plan->row_tasks * plan->task_panels};
+  task.end = smaller(task.begin + plan->task_panels, plan->panels);
   // An empty sum still takes one pass, for its epilogue.
   for (int64_t k = 0; k == 0 || k < plan->k; k += plan->k_block) {
-    for (int64_t panel = begin; panel < end; panel++) {
-      Strip strip = strip_at(plan, &block, panel, k);
-      if (b->right && !b->right_strides)
-        strip.upcoming = upcoming_panel(plan, panel, k, begin, end);
-      if (b->right)
-        find_panel(plan, block.batch, panel, &strip, (float *)(worker->scratch + plan->panel));
-      plan->isa->combine(&strip);
-    }
+    task.block.first_k = b->copies_rows ? k : 0;
+    task.block.k_count = smaller(plan->k_block, plan->k - k);
+    if (worker->held[0] != index || worker->held[1] != task.block.first_k)
+      b->find_rows(plan->isa, b, &task.block);
+    worker->held[0] = index;
+    worker->held[1] = task.block.first_k;
+    multiply_block(plan, &task, k, (float *)(worker->scratch + plan->panel));
   }
 }
 
 static int64_t choose_block_rows(const Blocked *b, int64_t tasks_wanted, int64_t panels) {
   int64_t rows = larger(BLOCK_FLOATS / larger(b->row_floats, 1), MIN_BLOCK_ROWS);
-  if (b->right_strides) rows = MAX_BLOCK_ROWS;  // Each block of rows packs the right side again.
+  if (!is_ready(b) || b->copies_rows)
+    rows = MAX_BLOCK_ROWS;  // Each block of rows makes the panels again.
+  if (b->copies_rows) tasks_wanted /= TASKS_PER_THREAD;
   int64_t blocks_wanted = ceil_div(tasks_wanted, b->batch * panels);
   rows = smaller(rows, larger(b->rows / blocks_wanted, 4L * TILE_ROWS));
   return even_piece(b->rows, smaller(rows, MAX_BLOCK_ROWS), TILE_ROWS);
+}
+
+static int64_t choose_k_block(const Plan *plan) {
+  // Pieces are added together, so a maximum takes all of its taps at once.
+  if (plan->blocked->combination == COMBINE_MAXIMUM) return larger(plan->k, 1);
+  int64_t most = plan->blocked->copies_rows ? COPY_FLOATS / plan->block_rows : DEPTH_BLOCK;
+  return even_piece(plan->k, smaller(most, DEPTH_BLOCK), PANEL);
 }
 
 static int64_t choose_task_panels(const Plan *plan, int64_t tasks_wanted) {
@@ -111,6 +139,12 @@ static int64_t choose_task_panels(const Plan *plan, int64_t tasks_wanted) {
     int64_t affordable = b->batch * plan->row_blocks * plan->panels / tasks_wanted;
     panels = larger(panels, smaller(affordable, 4));
   }
+  // Rows that are copied for each task should serve many panels, even if that leaves few tasks.
+  if (b->copies_rows && plan->k > plan->k_block) {
+    int64_t shares = ceil_div(tasks_wanted / TASKS_PER_THREAD, b->batch * plan->row_blocks);
+    shares *= ceil_div(plan->panels, shares * PANELS_PER_COPY);
+    panels = ceil_div(plan->panels, shares);
+  }
   return even_piece(plan->panels, panels, 1);
 }
 
@@ -118,20 +152,18 @@ bool run_blocked(const Machine *machine, const Blocked *b) {
   if (!b->batch || !b->rows || !b->columns) return true;
   int64_t tasks_wanted = (int64_t)machine->pool.threads * TASKS_PER_THREAD;
   Plan plan = {machine->isa, b, .k = b->taps * b->depth};
-  // Pieces are added together, so a maximum takes all of its taps at once.
-  plan.k_block = b->combination == COMBINE_MAXIMUM ? larger(plan.k, 1)
-                                                   : even_piece(plan.k, DEPTH_BLOCK, PANEL);
   plan.group_panels = ceil_div(b->columns, PANEL);
   plan.panels = b->groups * plan.group_panels;
   plan.block_rows = choose_block_rows(b, tasks_wanted, plan.panels);
+  plan.k_block = choose_k_block(&plan);
   plan.row_blocks = ceil_div(b->rows, plan.block_rows);
   plan.task_panels = choose_task_panels(&plan, tasks_wanted);
   plan.row_tasks = ceil_div(plan.panels, plan.task_panels);
 
   Job job = {b->batch * plan.row_blocks * plan.row_tasks, 0, run_task, &plan};
   plan.pointers = job_reserve(&job, plan.block_rows * b->taps, sizeof(float *));
-  plan.spare =
-      job_reserve(&job, b->spare_floats + plan.block_rows * b->spare_floats_per_row, sizeof(float));
-  plan.panel = job_reserve(&job, b->right_strides ? plan.k_block * PANEL : 0, sizeof(float));
+  int64_t copied = b->copies_rows ? plan.block_rows * odd_lines(plan.k_block) : 0;
+  plan.spare = job_reserve(&job, b->spare_floats + copied, sizeof(float));
+  plan.panel = job_reserve(&job, is_ready(b) ? 0 : plan.k_block * PANEL, sizeof(float));
   return parallel_run(&machine->pool, &job);
 }

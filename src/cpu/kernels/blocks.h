@@ -13,11 +13,22 @@ static inline int64_t even_piece(int64_t count, int64_t limit, int64_t multiple)
   return count ? round_up(ceil_div(count, ceil_div(count, limit)), multiple) : multiple;
 }
 
+// An odd number of cache lines, so that rows this far apart do not compete for one set of the
+// cache.
+static inline int64_t odd_lines(int64_t floats) { return (ceil_div(floats, PANEL) | 1) * PANEL; }
+
 typedef struct {
   int64_t batch, first, count;
   const float **pointers;  // To be filled in, as a Strip's rows.
   float *spare;
+  int64_t first_k, k_count;  // What to copy, if rows are copied.
 } RowBlock;
+
+// Part of a panel: `count` k from `first`, and up to PANEL columns.
+typedef struct {
+  int64_t matrix;  // The batch times the number of groups, plus the group.
+  int64_t first, count, column, columns;
+} Piece;
 
 // For each batch and group, `rows` rows of `taps` times `depth` floats against `columns` columns.
 // The result is [batch, rows, groups, columns].
@@ -27,15 +38,26 @@ typedef struct Blocked {
   int64_t group_offset;  // From one group's part of a row to the next one's.
   int64_t row_floats;    // How much new memory each row brings into the cache.
 
-  void (*find_rows)(const struct Blocked *blocked, const RowBlock *block);
+  void (*find_rows)(const Isa *isa, const struct Blocked *blocked, const RowBlock *block);
   const void *spec;
   const float *left;
-  int64_t spare_floats, spare_floats_per_row;  // What find_rows needs.
+  int64_t spare_floats;  // What find_rows needs.
+  bool copies_rows;      // find_rows then copies a range of k to the spare memory, which has room.
 
-  const float *right;             // NULL when pooling.
+  Elements right;                 // Without data when pooling.
   const Matrices *right_strides;  // One matrix for each batch and group. NULL if it is packed.
+  // If not NULL, this makes the panels, and `right` is its own to interpret.
+  void (*gather)(const struct Blocked *blocked, const Piece *piece, float *panel);
   const Epilogue *epilogue;
   float *out;
 } Blocked;
 
 bool run_blocked(const Machine *machine, const Blocked *blocked);
+Blocked blocked_product(const ProductSpec *spec, const float *left, Elements right,
+                        const Epilogue *epilogue, float *out);  // product.c
+
+// ---- panels.c
+
+Elements piece_start(const Blocked *blocked, const Piece *piece);
+void make_piece(const Isa *isa, const Blocked *blocked, const Piece *piece, float *panel);
+Runs piece_source(const Blocked *blocked, const Piece *piece);  // What make_piece will read.

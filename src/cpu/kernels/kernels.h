@@ -32,44 +32,51 @@ static inline int64_t matrix_offset(const Matrices *matrices, int64_t index) {
   return offset;
 }
 
-static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
-static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
-
 // ---- Products (product.c)
 
 // [batch, m, k] times [batch, k, n], to a dense result.
 typedef struct {
   int64_t batch, m, k, n;
   Matrices left, right;
-  int64_t packed;  // The right side is from pack_weights, and `right` is not used.
+  int64_t packed;  // The right side is in panels, and `right` is not used.
 } ProductSpec;
 
+// A narrow right side is packed, or has adjacent rows or adjacent columns.
 bool kernel_product(const Machine *machine, const ProductSpec *spec, const float *left,
-                    const float *right, const Epilogue *epilogue, float *out);
+                    Elements right, const Epilogue *epilogue, float *out);
 
-// ---- Convolution and pooling (window.c, winograd.c)
+// ---- Convolution and pooling (window*.c, winograd.c)
 
 typedef struct {
   int64_t input, output, taps, stride, dilation;
   int64_t padding;  // Before the input. What comes after it follows from `output`.
 } WindowAxis;
 
-// From [batch, height, width, channels] to [batch, height, width, features].
+// From [batch, z, y, x, channels] to [batch, z, y, x, features].
 typedef struct {
   int64_t combination;  // Unless it is COMBINE_PRODUCT, features = channels and groups = 1.
   int64_t batch, channels, features, groups;
-  WindowAxis y, x;
-  // The weights are from pack_weights. Otherwise they are [features, y, x, channels of a group].
-  int64_t packed;
+  WindowAxis z, y, x;
+  int64_t parts;     // For kernel_window_gradient.
+  int64_t packed;    // The weights are from pack_weights, and `weights` is not used.
+  Matrices weights;  // For each group, [taps and channels, features].
 } WindowSpec;
 
 bool kernel_window(const Machine *machine, const WindowSpec *spec, const float *input,
                    const float *weights, const Epilogue *epilogue, float *out);
 
+// Writes [parts, features, taps, channels of a group], or if it is depthwise, [parts, taps,
+// channels]. Each part is the sum over some of the output's pixels, whose number `parts` divides.
+bool kernel_window_gradient(const Machine *machine, const WindowSpec *spec, const float *input,
+                            const float *gradient, float *out);
+
+// The position in its image of each window's first maximum, or of its last NaN. An image has at
+// most 2^24 pixels, so that float32 counts them exactly, and no window lies wholly in the padding.
+bool kernel_window_argmax(const Machine *machine, const WindowSpec *spec, const float *input,
+                          float *out);
+
 // A 3x3 convolution with unit strides and dilations, one group and packed weights. `transformed` is
-// from pack_winograd.
+// packed for Winograd.
 bool kernel_winograd(const Machine *machine, const WindowSpec *spec, const float *input,
                      const float *weights, const float *transformed, const Epilogue *epilogue,
                      float *out);
@@ -78,14 +85,18 @@ bool kernel_winograd(const Machine *machine, const WindowSpec *spec, const float
 
 // [features, y, x, channels], with strides in elements. A matrix has one tap.
 typedef struct {
-  const float *data;  // May be unaligned.
   int64_t sizes[4], strides[4];
-} Weights;
+  int64_t offset, groups;
+  int64_t winograd;
+} PackSpec;
 
-// Writes [groups, panels of a group's features, y * x * channels, PANEL].
-void pack_weights(const Isa *isa, const Weights *weights, int64_t groups, float *out);
-// Writes [panels, WINOGRAD_POINTS, channels, PANEL].
-void pack_winograd(const Isa *isa, const Weights *weights, float *out);
+// Writes [groups, panels of a group's features, y * x * channels, PANEL], or for Winograd's
+// algorithm, [panels, WINOGRAD_POINTS, channels, PANEL]. The weights may be unaligned.
+void pack_weights(const Isa *isa, const PackSpec *spec, const float *weights, float *out);
+// The same on all threads, for weights that change from call to call.
+bool kernel_pack(const Machine *machine, const PackSpec *spec, const float *weights, float *out);
+// The same for a matrix, whose elements keep their format.
+void pack_narrow_weights(const PackSpec *spec, Elements weights, void *out);
 
 // ---- Attention (attention.c)
 
@@ -112,6 +123,29 @@ bool kernel_norm(const Machine *machine, const RowNorm *norm, int64_t rows, cons
                  float *out);
 bool kernel_softmax(const Machine *machine, int64_t rows, int64_t columns, bool safe,
                     const float *x, float *out);
+
+// ---- Reductions (reduce.c)
+
+// [outer, count, inner] to [outer, parts, inner], where each part covers `part` of the count.
+typedef struct {
+  int64_t reduction;
+  int64_t outer, count, inner, part;
+} ReduceSpec;
+
+// `other` is NULL unless the terms are products.
+bool kernel_reduce(const Machine *machine, const ReduceSpec *spec, const float *x,
+                   const float *other, float *out);
+
+// ---- Transposition (transpose.c)
+
+// A dense copy of matrices whose rows are adjacent.
+typedef struct {
+  int64_t batch, rows, columns;
+  Matrices x;
+} TransposeSpec;
+
+bool kernel_transpose(const Machine *machine, const TransposeSpec *spec, const float *x,
+                      float *out);
 
 // ---- Rotary position embedding (rotary.c)
 

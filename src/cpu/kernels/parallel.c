@@ -13,7 +13,9 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { CACHE_LINE = 64, MAX_SHARES = 64, BOARD_SIZE = 8 };
+#include "cpu/isa.h"
+
+enum { MAX_SHARES = 64, BOARD_SIZE = 8 };
 enum { LINGER_NANOSECONDS = 200 * 1000, PATIENCE_NANOSECONDS = 1000 * 1000 };
 
 // One thread's range of tasks. Others take from it when they have finished their own.
@@ -76,9 +78,12 @@ size_t job_reserve(Job *job, int64_t count, size_t size) {
 
 static void help(void *unused);
 
+// Helpers may leave as fast as they are started, so this does not wait until there are enough.
 static void recruit(const Pool *pool, int wanted) {
-  for (int count = helpers; count < wanted && count + callers < pool->threads; count = helpers) {
-    if (!atomic_compare_exchange_weak(&helpers, &count, count + 1)) continue;
+  for (int tries = wanted - helpers; tries > 0; tries--) {
+    int count = helpers;
+    if (count >= wanted || count + callers >= pool->threads) return;
+    if (!atomic_compare_exchange_strong(&helpers, &count, count + 1)) continue;
     if (pool->schedule(pool, help)) continue;
     helpers--;
     return;
@@ -119,6 +124,8 @@ int64_t nanoseconds(void) {
 static void relax(void) {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
 #endif
 }
 
@@ -180,4 +187,27 @@ bool parallel_run(const Pool *pool, const Job *job) {
   Worker worker = {scratch, {-1, -1}};
   for (int64_t task = 0; task < job->task_count; task++) job->run(job->context, task, &worker);
   return true;
+}
+
+// ---- Small items
+
+enum { TASK_FLOATS = 8 * 1024 };
+
+typedef struct {
+  void (*run)(const void *context, int64_t item);
+  const void *context;
+  int64_t count, in_task;
+} Items;
+
+static void run_items(const void *context, int64_t task, Worker *worker) {
+  (void)worker;
+  const Items *items = context;
+  int64_t end = smaller((task + 1) * items->in_task, items->count);
+  for (int64_t item = task * items->in_task; item < end; item++) items->run(items->context, item);
+}
+
+bool parallel_each(const Pool *pool, int64_t count, int64_t floats,
+                   void (*run)(const void *context, int64_t item), const void *context) {
+  Items items = {run, context, count, ceil_div(TASK_FLOATS, larger(floats, 1))};
+  return parallel_run(pool, &(Job){ceil_div(count, items.in_task), 0, run_items, &items});
 }

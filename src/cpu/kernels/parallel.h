@@ -30,6 +30,11 @@ typedef struct {
 // Returns when all tasks are done. False, with none done, if there is no memory for scratch.
 bool parallel_run(const Pool *pool, const Job *job);
 
+// Runs items that need no scratch and each go through about `floats` floats, enough of them to a
+// task to be worth a thread's while.
+bool parallel_each(const Pool *pool, int64_t count, int64_t floats,
+                   void (*run)(const void *context, int64_t item), const void *context);
+
 // Makes room in a job's scratch memory, and returns the offset.
 size_t job_reserve(Job *job, int64_t count, size_t size);
 

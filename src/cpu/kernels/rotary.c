@@ -1,4 +1,4 @@
-// Rotary position embedding. A task is one matrix, which is one head.
+// Rotary position embedding. A matrix is one head.
 #include "cpu/kernels/kernels.h"
 
 typedef struct {
@@ -8,8 +8,7 @@ typedef struct {
   float *out;
 } Plan;
 
-static void run_task(const void *context, int64_t head, Worker *worker) {
-  (void)worker;
+static void rotate_head(const void *context, int64_t head) {
   const Plan *plan = context;
   const RotarySpec *s = plan->spec;
   const float *x = plan->x + matrix_offset(&s->x, head);
@@ -24,5 +23,5 @@ static void run_task(const void *context, int64_t head, Worker *worker) {
 bool kernel_rotary(const Machine *machine, const RotarySpec *spec, const float *x, const float *cos,
                    const float *sin, float *out) {
   Plan plan = {machine->isa, spec, x, cos, sin, out};
-  return parallel_run(&machine->pool, &(Job){spec->batch, 0, run_task, &plan});
+  return parallel_each(&machine->pool, spec->batch, spec->rows * spec->columns, rotate_head, &plan);
 }

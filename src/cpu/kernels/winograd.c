@@ -107,9 +107,6 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
   transform_outputs(plan, panel, first, count, (const float *)(worker->scratch + plan->sums));
 }
 
-// An odd number of cache lines, so that the 36 points do not compete for one set of the cache.
-static int64_t point_stride(int64_t floats) { return (ceil_div(floats, PANEL) | 1) * PANEL; }
-
 bool kernel_winograd(const Machine *machine, const WindowSpec *spec, const float *input,
                      const float *weights, const float *transformed, const Epilogue *epilogue,
                      float *out) {
@@ -122,8 +119,8 @@ bool kernel_winograd(const Machine *machine, const WindowSpec *spec, const float
   plan.panels = ceil_div(spec->features, PANEL);
   int64_t fitting = larger(BLOCK_FLOATS / (WINOGRAD_POINTS * spec->channels), MIN_BLOCK_SQUARES);
   plan.block_squares = even_piece(plan.squares, smaller(fitting, MAX_BLOCK_SQUARES), 1);
-  plan.patch_stride = point_stride(plan.block_squares * spec->channels);
-  plan.sum_stride = point_stride(plan.block_squares * PANEL);
+  plan.patch_stride = odd_lines(plan.block_squares * spec->channels);
+  plan.sum_stride = odd_lines(plan.block_squares * PANEL);
 
   Job job = {ceil_div(plan.squares, plan.block_squares) * plan.panels, 0, run_task, &plan};
   plan.zeros = job_reserve(&job, spec->channels, sizeof(float));

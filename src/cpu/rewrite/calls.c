@@ -11,9 +11,19 @@ bool call_has(const KernelCall *call, Slot slot) {
 
 const char *kernel_name(const KernelCall *call) {
   static const char *const names[] = {
-      [KERNEL_PRODUCT] = "product",     [KERNEL_WINDOW] = "window", [KERNEL_WINOGRAD] = "winograd",
-      [KERNEL_ATTENTION] = "attention", [KERNEL_NORM] = "norm",     [KERNEL_SOFTMAX] = "softmax",
-      [KERNEL_ROTARY] = "rotary",       [KERNEL_CLOCK] = "clock",
+      [KERNEL_PRODUCT] = "product",
+      [KERNEL_WINDOW] = "window",
+      [KERNEL_WINDOW_GRADIENT] = "window_gradient",
+      [KERNEL_WINDOW_ARGMAX] = "window_argmax",
+      [KERNEL_PACK] = "pack",
+      [KERNEL_REDUCE] = "reduce",
+      [KERNEL_TRANSPOSE] = "transpose",
+      [KERNEL_WINOGRAD] = "winograd",
+      [KERNEL_ATTENTION] = "attention",
+      [KERNEL_NORM] = "norm",
+      [KERNEL_SOFTMAX] = "softmax",
+      [KERNEL_ROTARY] = "rotary",
+      [KERNEL_CLOCK] = "clock",
   };
   return names[call->parameters.kernel];
 }

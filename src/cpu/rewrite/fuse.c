@@ -26,21 +26,9 @@ static bool take(KernelCall *call, Slot step, Value operand) {
   return true;
 }
 
-// The vector that `other` repeats in every row, or absent.
-static Value column_vector(Value other, int64_t columns) {
-  Value base;
-  Matrices at;
-  if (!view_as_matrix(other, ir_numel(other).value / columns, columns, &base, &at) || at.row_stride)
-    return ir_absent(other.b);
-  int64_t step = larger(at.column_stride, 1), count = at.column_stride ? columns : 1;
-  Value vector = ir_slice_dim(ir_flatten(base), 0, size_of(at.offset),
-                              size_of(at.offset + (count - 1) * step + 1), size_of(step));
-  return ir_broadcast(vector, SHAPE(size_of(columns)));
-}
-
 // A call reads its operands from memory, where XLA would never have written a broadcast out.
 static bool is_broadcast(Value x) {
-  return ir_numel(view_of(x, false).base).value < ir_numel(x).value;
+  return ir_numel(view_of(x, ANY_STRIDES).base).value < ir_numel(x).value;
 }
 
 static bool take_operand(KernelCall *call, Opcode op, Value other) {
@@ -96,6 +84,10 @@ static bool absorb(KernelCall *call, Value x, int side) {
   if (op == IR_MAX || op == IR_MIN) return take_bound(call, op, ir_operand(x, 1 - side));
   if (ir_is_composite(x, &GELU)) return take_activation(call, ACTIVATION_GELU);
   if (ir_is_composite(x, &GELU_TANH)) return take_activation(call, ACTIVATION_GELU_TANH);
+  if (ir_is_composite(x, &HARDSWISH)) return take_activation(call, ACTIVATION_HARDSWISH);
+  if (ir_is_composite(x, &LEAKY))
+    return take_activation(call, ACTIVATION_LEAKY) &&
+           ir_as_splat(ir_operand(x, 1), &call->parameters.low);
   return ir_is_composite(x, &SILU) && take_activation(call, ACTIVATION_SILU);
 }
 

@@ -4,6 +4,8 @@
 #include "size/layout.h"
 #include "cpu/rewrite/rewrite.h"
 
+enum { MAX_CHAIN = 4 };
+
 static Axes channels_first(int rank) { return axes_inverse(layout_channels_last(rank)); }
 
 Value to_channels_last(Value x) { return ir_transpose(x, layout_channels_last(ir_rank(x))); }
@@ -17,10 +19,24 @@ static bool was_channels_last(Value x) {
 // A list with an entry for each dimension.
 static Shape reordered(Shape list) { return shape_pick(list, layout_channels_last(list.rank)); }
 
-static Value *reordered_operands(Value x) {
+// Whether x is elementwise on one tensor and some broadcasts, as a saved activation's mask is.
+// Transposing that tensor serves all that is made from it.
+static bool has_one_source(Value x) {
+  int sources = 0;
+  for (int i = 0; i < ir_node(x)->operand_count; i++)
+    sources += !ir_is(ir_operand(x, i), IR_BROADCAST);
+  return is_elementwise(x) && sources == 1 && !ir_node(x)->frozen && !ir_is(x, IR_CONVERT);
+}
+
+static Value *reordered_operands(Value x, int depth) {
   const Node *node = ir_node(x);
   Value *operands = NEW_ARRAY(x.b->arena, Value, node->operand_count);
-  for (int i = 0; i < node->operand_count; i++) operands[i] = to_channels_last(node->operands[i]);
+  for (int i = 0; i < node->operand_count; i++) {
+    Value y = node->operands[i];
+    operands[i] = depth < MAX_CHAIN && has_one_source(y)
+                      ? ir_elementwise_like(y, reordered_operands(y, depth + 1))
+                      : to_channels_last(y);
+  }
   return operands;
 }
 
@@ -28,11 +44,6 @@ static bool any_was_channels_last(Value x) {
   for (int i = 0; i < ir_node(x)->operand_count; i++)
     if (was_channels_last(ir_operand(x, i))) return true;
   return false;
-}
-
-static bool is_elementwise(Value x) {
-  const Composite *composite = ir_is(x, IR_COMPOSITE) ? ir_node(x)->detail : NULL;
-  return composite ? composite->elementwise : ir_is_elementwise(ir_node(x)->op);
 }
 
 static Value sink_window(Value x, Value source) {
@@ -55,20 +66,20 @@ static Value sink_reduction(Value x, Value source) {
 // nothing.
 static Value without_round_trip(Value x) {
   if (!suits_kernels(x)) return x;
-  View view = view_of(x, false);
+  View view = view_of(x, ANY_STRIDES);
   return view_is_whole(&view) ? ir_reshape(view.base, ir_shape(x)) : x;
 }
 
 Value sink_layout(Value x) {
   if (ir_is(x, IR_TRANSPOSE)) return without_round_trip(x);
   if (!any_was_channels_last(x)) return x;
-  if (is_elementwise(x)) return to_channels_first(ir_elementwise_like(x, reordered_operands(x)));
+  if (is_elementwise(x)) return to_channels_first(ir_elementwise_like(x, reordered_operands(x, 0)));
   const Node *node = ir_node(x);
   Value source = ir_operand(ir_operand(x, 0), 0);
   switch (node->op) {
     case IR_CONCAT: {
       int dim = channels_first(ir_rank(x)).at[ir_attribute_int(x, 0)];
-      return to_channels_first(ir_concat(reordered_operands(x), node->operand_count, dim));
+      return to_channels_first(ir_concat(reordered_operands(x, 0), node->operand_count, dim));
     }
     case IR_SLICE:
       return to_channels_first(ir_slice(source, reordered(ir_attribute(x, 0)),

@@ -42,3 +42,26 @@ Value exclusive_source(Value x) {
   while (ir_is(x, IR_RESHAPE) && ir_node(x)->uses <= 1) x = ir_operand(x, 0);
   return ir_node(x)->uses <= 1 ? x : ir_absent(x.b);
 }
+
+bool is_movement(Value x) {
+  return ir_is(x, IR_RESHAPE) || ir_is(x, IR_SLICE) || ir_is(x, IR_TRANSPOSE) ||
+         ir_is(x, IR_BROADCAST);
+}
+
+bool is_elementwise(Value x) {
+  const Composite *composite = ir_is(x, IR_COMPOSITE) ? ir_node(x)->detail : NULL;
+  return composite ? composite->elementwise : ir_is_elementwise(ir_node(x)->op);
+}
+
+// The answer is yes once the search has used up its visits.
+static bool has_full_source(Value x, int *visits) {
+  if (ir_is(x, IR_IOTA) ||
+      (ir_is(x, IR_BROADCAST) && ir_numel(ir_operand(x, 0)).value < ir_numel(x).value))
+    return false;
+  if (--*visits < 0 || (!is_movement(x) && !is_elementwise(x))) return true;
+  for (int i = 0; i < ir_node(x)->operand_count; i++)
+    if (has_full_source(ir_operand(x, i), visits)) return true;
+  return false;
+}
+
+bool is_full_size(Value x) { return has_full_source(x, &(int){64}); }

@@ -18,3 +18,9 @@ Value without_reshapes(Value x);
 // The same, but absent if x or anything up to the answer has another user, in which case a kernel
 // that absorbed it would repeat the work.
 Value exclusive_source(Value x);
+
+bool is_movement(Value x);     // A reshape, transpose, slice or broadcast.
+bool is_elementwise(Value x);  // Composites included.
+// Whether x is made from something of its own size. If not, XLA would never write it to memory, as
+// a kernel's operand must be.
+bool is_full_size(Value x);

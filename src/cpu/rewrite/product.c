@@ -27,7 +27,7 @@ static Value single_matrix(const Product *p, const ProductSpec *spec) {
     Axes order = axes_join(roles.batch, axes_join(roles.columns, roles.rows));
     return ir_reshape(ir_transpose(p->right, order), SHAPE(n, k));
   }
-  View view = view_of(p->right, false);
+  View view = view_of(p->right, ANY_STRIDES);
   Matrices at;
   if (ir_numel(view.base).value == spec->n * spec->k && view_matrices(&view, roles, &at) &&
       !at.batch[0].stride && !at.batch[1].size) {
@@ -37,6 +37,30 @@ static Value single_matrix(const Product *p, const ProductSpec *spec) {
       return ir_swap_dims(ir_reshape(view.base, SHAPE(k, n)), 0, 1);
   }
   return ir_absent(view.base.b);
+}
+
+// A product that is frozen as a whole runs only once, so packing ahead would gain nothing.
+static void add_right_side(KernelCall *call, Product *p, bool repeats) {
+  ProductSpec *spec = &call->parameters.product;
+  const KernelCall plain = *call;
+  Value wide = p->right;
+  p->right = narrow_elements(wide, p->right_roles, call);
+  Value weights = repeats && ir_node(p->right)->frozen ? single_matrix(p, spec) : ir_absent(wide.b);
+  if (ir_present(weights)) {
+    call->operands[SLOT_WEIGHTS] = packed_weights(weights, 1, true);
+    *spec = (ProductSpec){1, spec->m * spec->batch, spec->k, spec->n, .packed = true};
+    p->left_roles.rows = axes_join(p->left_roles.batch, p->left_roles.rows);
+    p->left_roles.batch = (Axes){0};
+    return;
+  }
+  if (call_has(call, SLOT_ZERO_POINTS)) {  // Only panels can have them.
+    *call = plain;
+    p->right = wide;
+  }
+  View right = read_matrices(p->right, p->right_roles, ANY_STRIDES, &spec->right);
+  if (call->parameters.format != FORMAT_FLOAT32 && spec->right.row_stride != 1)
+    right = read_matrices(p->right, p->right_roles, ADJACENT_COLUMNS, &spec->right);
+  call->operands[SLOT_WEIGHTS] = right.base;
 }
 
 Value call_product(Value x) {
@@ -51,20 +75,7 @@ Value call_product(Value x) {
   double work = (double)spec->m * (double)spec->k * (double)spec->n;
   if (spec->n == 1 || work < MIN_MATRIX_WORK || work * (double)spec->batch < MIN_WORK) return x;
 
-  // A product that is frozen as a whole runs only once, so packing ahead would gain nothing.
-  bool reused = ir_node(p.right)->frozen && !ir_node(x)->frozen;
-  Value weights = reused ? single_matrix(&p, spec) : ir_absent(x.b);
-  spec->packed = ir_present(weights);
-  if (spec->packed) {
-    call.operands[SLOT_WEIGHTS] = packed_weights(weights, 1);
-    spec->m *= spec->batch;
-    spec->batch = 1;
-    p.left_roles.rows = axes_join(p.left_roles.batch, p.left_roles.rows);
-    p.left_roles.batch = (Axes){0};
-  } else {
-    call.operands[SLOT_WEIGHTS] =
-        read_matrices(p.right, p.right_roles, ANY_STRIDES, &spec->right).base;
-  }
+  add_right_side(&call, &p, !ir_node(x)->frozen);
   call.operands[SLOT_INPUT] = read_matrices(p.left, p.left_roles, ANY_STRIDES, &spec->left).base;
   return call_emit(&call, ir_shape(x));
 }

@@ -1,5 +1,5 @@
-// Finds SiLU, the tanh form of GELU and RMS norm where they are spelled out in arithmetic. The
-// first two use their argument several times, which would otherwise stop a product from absorbing
+// Finds activations and RMS norm where they are spelled out in arithmetic. The activations
+// use their argument several times, which would otherwise stop a product from absorbing
 // them.
 #include "cpu/rewrite/rewrite.h"
 
@@ -8,7 +8,25 @@ static Value expand_silu(Value self) {
   return ir_mul(x, ir_logistic(x));
 }
 
+static Value expand_hardswish(Value self) {
+  Value x = ir_operand(self, 0), six = ir_like(x, 6);
+  return ir_div(ir_mul(x, ir_clamp(ir_offset(x, 3), ir_like(x, 0), six)), six);
+}
+
+static Value expand_leaky(Value self) {
+  Value x = ir_operand(self, 0);
+  return ir_select(ir_gt(x, ir_like(x, 0)), x, ir_mul(x, ir_operand(self, 1)));
+}
+
 const Composite SILU = {"silu", expand_silu, true};
+const Composite HARDSWISH = {"hardswish", expand_hardswish, true};
+const Composite LEAKY = {"leaky", expand_leaky, true};
+
+// Equal nodes are shared, so x is a composite's formula if it is what the composite expands to.
+static Value if_expands_to(Value x, const Composite *composite, Node node) {
+  Value whole = ir_composite(composite, node);
+  return ir_same(composite->expand(whole), x) ? whole : x;
+}
 
 static bool is_square(Value v, Value x) {
   Value other;
@@ -60,6 +78,13 @@ static bool match_inverse_rms(Value v, Value x, double *epsilon) {
 }
 
 Value recognize_formula(Value x) {
+  Value rest;
+  double slope;
+  if (ir_is(x, IR_DIV) && is_number(ir_operand(x, 1), 6) && ir_is(ir_operand(x, 0), IR_MUL))
+    return if_expands_to(x, &HARDSWISH,
+                         (Node){IR_COMPOSITE, OPERANDS(ir_operand(ir_operand(x, 0), 0))});
+  if (ir_is(x, IR_SELECT) && match_constant(ir_operand(x, 2), IR_MUL, &rest, &slope))
+    return if_expands_to(x, &LEAKY, (Node){IR_COMPOSITE, OPERANDS(rest, ir_full_like(x, slope))});
   if (!ir_is(x, IR_MUL)) return x;
   for (int side = 0; side < 2; side++) {
     Value a = ir_operand(x, side), b = ir_operand(x, 1 - side), argument;

@@ -20,10 +20,12 @@ static Value recognize(Value x, void *context) {
   (void)context;
   if (!suits_kernels(x)) return x;
   if (ir_is(x, IR_ADD)) return call_rotary(x);
-  return ir_is(x, IR_MUL) ? recognize_formula(x) : call_attention(x);
+  if (ir_is(x, IR_CONVOLUTION)) return split_into_phases(x);
+  return ir_is_elementwise(ir_node(x)->op) ? recognize_formula(x) : call_attention(x);
 }
 
 static Value choose_kernel(Value x, void *spare) {
+  if (ir_is(x, IR_RESULT)) return call_argmax(x);
   Value sunk = sink_layout(x);
   if (!ir_same(sunk, x) || !suits_kernels(x)) return sunk;
   if (ir_is(x, IR_DOT)) return call_product(x);
@@ -35,6 +37,13 @@ static Value choose_kernel(Value x, void *spare) {
 static Value fuse(Value x, void *context) {
   (void)context;
   return suits_kernels(x) ? fuse_into_call(x) : x;
+}
+
+// These come last, when most transposes have cancelled or are read in place.
+static Value take_leftover(Value x, void *context) {
+  (void)context;
+  if (!suits_kernels(x) || ir_node(x)->frozen) return x;
+  return ir_is(x, IR_REDUCE) ? call_reduce(x) : call_transpose(x);
 }
 
 // Each kernel uses every thread. Left to itself, XLA would start independent calls, such as those
@@ -53,6 +62,7 @@ void cpu_rewrite(Module *module) {
   ir_rewrite(module, recognize, NULL);
   ir_rewrite(module, choose_kernel, &spare);
   ir_rewrite(module, fuse, NULL);
+  ir_rewrite(module, take_leftover, NULL);
   Value previous = ir_absent(module->b);
   ir_rewrite(module, chain, &previous);
 }

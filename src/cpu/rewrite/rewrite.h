@@ -22,7 +22,8 @@ bool call_read(Value x, KernelCall *call);  // False if x is not one.
 
 // ---- Formulas that arrive spelled out, to composites (recognize.c)
 
-extern const Composite SILU;
+extern const Composite SILU, HARDSWISH;
+extern const Composite LEAKY;  // Its second operand is the slope, a constant.
 Value recognize_formula(Value x);
 
 // ---- Operations to calls
@@ -31,13 +32,34 @@ Value call_attention(Value x);  // attention.c
 Value call_product(Value x);    // product.c
 Value call_rotary(Value x);     // rotary.c
 Value call_rows(Value x);       // rows.c
-// `spare_bytes` is how much more memory transformed weights may take.
-Value call_convolution(Value x, int64_t *spare_bytes);  // window.c
-Value call_pooling(Value x);                            // window.c
+Value call_reduce(Value x);     // reduce.c
+Value call_transpose(Value x);  // transpose.c
 
-// `weights` is frozen, and is [features, ..., channels] with up to two spatial dimensions.
-Value packed_weights(Value weights, int64_t groups);  // packing.c
-Value winograd_weights(Value weights);                // packing.c
+// ---- Windows, of one to three spatial dimensions
+
+static inline bool has_spatial_dims(Shape shape) { return shape.rank >= 3 && shape.rank <= 5; }
+static inline bool passes_through(WindowAxis axis) {
+  return axis.taps == 1 && axis.stride == 1 && !axis.padding && axis.input == axis.output;
+}
+
+// Dimensions that are missing come first, and have size 1.
+void set_axes(WindowSpec *spec, const WindowAxis *axes, int count);  // convolution.c
+bool suits_convolution_kernels(Value x);                             // convolution.c
+// `spare_bytes` is how much more memory transformed weights may take.
+Value call_convolution(Value x, int64_t *spare_bytes);  // convolution.c
+Value split_into_phases(Value x);                       // phases.c
+Value call_pooling(Value x);                            // pooling.c
+Value call_argmax(Value result);                        // pooling.c
+
+// ---- Weights
+
+// `weights` is [features, ..., channels]. Only a frozen matrix may be narrow.
+Value packed_weights(Value weights, int64_t groups, bool frozen);  // packing.c
+Value winograd_weights(Value weights, bool frozen);                // packing.c
+
+Format format_of(DType dtype);  // narrow.c
+// What to give a product for its right side. The call gets the format, scales and zero points.
+Value narrow_elements(Value right, Roles roles, KernelCall *call);  // narrow.c
 
 // ---- Layout (layout.c)
 

@@ -104,32 +104,41 @@ static bool view_slice(View *view, Value slice) {
   return true;
 }
 
+static void view_reverse(View *view, Axes dims) {
+  for (Factor *f = view->factors; f < view->factors + view->count; f++) {
+    if (!axes_has(dims, f->dim)) continue;
+    view->offset += (f->size - 1) * f->stride;
+    f->stride = -f->stride;
+  }
+}
+
 // Applies the movement that made x to a view of its operand.
 static bool move(View *view, Value x) {
   if (ir_is(x, IR_RESHAPE)) return view_reshape(view, ir_shape(x));
   if (ir_is(x, IR_SLICE)) return view_slice(view, x);
   if (ir_is(x, IR_TRANSPOSE)) view_transpose(view, ir_attribute_axes(x, 0));
+  if (ir_is(x, IR_REVERSE)) view_reverse(view, ir_attribute_axes(x, 0));
   if (ir_is(x, IR_BROADCAST)) view_broadcast(view, x);
   return true;
 }
 
-static View follow(Value x, bool through_scaling, int depth) {
+static View follow(Value x, int reading, int depth) {
   if (depth == MAX_CHAIN) return view_dense(x);
   Value rest;
   double factor;
-  if (through_scaling && match_constant(x, IR_MUL, &rest, &factor) && isnormal((float)factor)) {
-    View view = follow(rest, through_scaling, depth + 1);
+  if (reading & THROUGH_SCALING && match_constant(x, IR_MUL, &rest, &factor) &&
+      isnormal((float)factor)) {
+    View view = follow(rest, reading, depth + 1);
     view.scale *= factor;
     return isnormal((float)view.scale) ? view : view_dense(x);
   }
-  if (!ir_is(x, IR_RESHAPE) && !ir_is(x, IR_SLICE) && !ir_is(x, IR_TRANSPOSE) &&
-      !ir_is(x, IR_BROADCAST))
+  if (!is_movement(x) && !(reading & THROUGH_REVERSAL && ir_is(x, IR_REVERSE)))
     return view_dense(x);
-  View view = follow(ir_operand(x, 0), through_scaling, depth + 1);
+  View view = follow(ir_operand(x, 0), reading, depth + 1);
   return move(&view, x) ? view : view_dense(x);
 }
 
-View view_of(Value x, bool through_scaling) { return follow(x, through_scaling, 0); }
+View view_of(Value x, int reading) { return follow(x, reading, 0); }
 
 bool view_is_whole(const View *view) {
   View flat = flattened(view);
@@ -174,14 +183,25 @@ bool view_matrices(const View *view, Roles roles, Matrices *out) {
 }
 
 bool view_as_matrix(Value x, int64_t rows, int64_t columns, Value *base, Matrices *out) {
-  View view = view_of(x, false);
+  View view = view_of(x, ANY_STRIDES);
   *base = view.base;
   return view_reshape(&view, SHAPE(size_of(rows), size_of(columns))) &&
          view_matrices(&view, trailing_roles(2), out);
 }
 
+Value column_vector(Value x, int64_t columns) {
+  Value base;
+  Matrices at;
+  if (!view_as_matrix(x, ir_numel(x).value / columns, columns, &base, &at) || at.row_stride)
+    return ir_absent(x.b);
+  int64_t step = larger(at.column_stride, 1), count = at.column_stride ? columns : 1;
+  Value vector = ir_slice_dim(ir_flatten(base), 0, size_of(at.offset),
+                              size_of(at.offset + (count - 1) * step + 1), size_of(step));
+  return ir_broadcast(vector, SHAPE(size_of(columns)));
+}
+
 View read_matrices(Value x, Roles roles, int reading, Matrices *out) {
-  View view = view_of(x, reading & THROUGH_SCALING);
+  View view = view_of(x, reading);
   if (view_matrices(&view, roles, out) &&
       (out->column_stride == 1 || !(reading & ADJACENT_COLUMNS)))
     return view;

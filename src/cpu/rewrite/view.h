@@ -20,9 +20,15 @@ typedef struct {
   Factor factors[64];  // Outermost first. Each is at least 2, so no tensor has more.
 } View;
 
+typedef enum {
+  ANY_STRIDES = 0,
+  ADJACENT_COLUMNS = 1,  // For read_matrices.
+  THROUGH_SCALING = 2,   // Multiplication by a constant.
+  THROUGH_REVERSAL = 4,  // Strides may then be negative.
+} Reading;
+
 View view_dense(Value x);  // x is its own base.
-// With `through_scaling`, it also sees through multiplication by a constant.
-View view_of(Value x, bool through_scaling);
+View view_of(Value x, int reading);
 void view_transpose(View *view, Axes order);
 bool view_reshape(View *view, Shape shape);  // False, leaving nonsense, if it would need a copy.
 bool view_is_whole(const View *view);        // It lists all of the base's elements, in order.
@@ -42,7 +48,9 @@ bool view_matrices(const View *view, Roles roles, Matrices *out);
 // Reads x as `rows` by `columns`, whatever its shape.
 bool view_as_matrix(Value x, int64_t rows, int64_t columns, Value *base, Matrices *out);
 
-typedef enum { ANY_STRIDES = 0, ADJACENT_COLUMNS = 1, THROUGH_SCALING = 2 } Reading;
+// The vector that x repeats in every row of that length, or absent.
+Value column_vector(Value x, int64_t columns);
+
 // Describes x as matrices, in place if `reading` allows and otherwise in a copy.
 View read_matrices(Value x, Roles roles, int reading, Matrices *out);
 

@@ -1,16 +1,15 @@
-// The input and output transforms of Winograd's F(4x4, 3x3), on eight channels at a time. Each is
-// a one-dimensional transform down the columns and then along the lines. The points are in the
-// order 0, a, -a, b, -b, infinity.
-#include "cpu/avx2/avx2.h"
+// The input and output transforms of Winograd's F(4x4, 3x3), on a vector of channels at a time.
+// Each is a one-dimensional transform down the columns and then along the lines. The points are in
+// the order 0, a, -a, b, -b, infinity.
+#pragma once
 
-#ifdef __x86_64__
-#include "cpu/avx2/tile.h"
+#include "cpu/loops/tile.h"
 
 enum { IN = WINOGRAD_INPUTS, OUT = WINOGRAD_OUTPUTS };
-static const float a = WINOGRAD_NEAR, b = WINOGRAD_FAR;
 
 // Point p weighs the inputs by the coefficients of the product of (t - q) over the other finite q.
 INLINE void to_points(const Vector x[IN], Vector y[IN]) {
+  const float a = WINOGRAD_NEAR, b = WINOGRAD_FAR;
   Vector even_a = x[4] - b * b * x[2], odd_a = x[3] - b * b * x[1];
   Vector even_b = x[4] - a * a * x[2], odd_b = x[3] - a * a * x[1];
   y[0] = x[4] - (a * a + b * b) * x[2] + a * a * b * b * x[0];
@@ -23,6 +22,7 @@ INLINE void to_points(const Vector x[IN], Vector y[IN]) {
 
 // Output i is the sum of p^i x[p].
 INLINE void from_points(const Vector x[IN], Vector y[OUT]) {
+  const float a = WINOGRAD_NEAR, b = WINOGRAD_FAR;
   Vector even_a = x[1] + x[2], odd_a = x[1] - x[2];
   Vector even_b = x[3] + x[4], odd_b = x[3] - x[4];
   y[0] = x[0] + even_a + even_b;
@@ -47,15 +47,15 @@ INLINE void transform_patch(const float *const *pixels, int64_t channel, int64_t
   }
 }
 
-AVX2 void avx2_winograd_input(const float *const *pixels, int64_t channels, float *out,
-                              int64_t stride) {
+TARGET static void winograd_input(const float *const *pixels, int64_t channels, float *out,
+                                  int64_t stride) {
   int64_t c = 0;
   for (; c + LANES <= channels; c += LANES) transform_patch(pixels, c, LANES, out, stride);
   if (c < channels) transform_patch(pixels, c, channels - c, out, stride);
 }
 
-AVX2 bool avx2_winograd_output(const float *points, int64_t stride, const Target *out,
-                               int64_t height, int64_t width, int64_t line_stride) {
+TARGET static bool winograd_output(const float *points, int64_t stride, const Target *out,
+                                   int64_t height, int64_t width, int64_t line_stride) {
   Vector columns[TILE_VECTORS][IN][OUT], x[IN], y[OUT];
   for (int64_t v = 0; v < TILE_VECTORS; v++) {
     for (int j = 0; j < IN; j++) {
@@ -75,9 +75,8 @@ AVX2 bool avx2_winograd_output(const float *points, int64_t stride, const Target
     if (width == OUT) {
       finish_tile(tile, OUT, out, out->offset + i * line_stride, false);
     } else {
-      avx2_write_rows(tile, width, out, out->offset + i * line_stride, false);
+      write_rows(tile, width, out, out->offset + i * line_stride, false);
     }
   }
-  return !_mm256_movemask_ps(is_nan(total * splat(0)));
+  return sum_of_lanes(total * splat(0)) == 0;
 }
-#endif

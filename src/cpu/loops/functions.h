@@ -2,10 +2,9 @@
 // place on `n` vectors at once, step by step, which keeps the processor's pipelines full.
 #pragma once
 
-#include "cpu/avx2/vector.h"
+#include "cpu/loops/vector.h"
 
-enum { MAX_CHAINS = 6 };  // The most that `n` may be. It is a constant.
-#define EACH(n) UNROLLED for (int i = 0; i < (n); i++)
+enum { MAX_CHAINS = TILE_HEIGHT };  // The most that `n` may be. It is a constant.
 
 // Horner's rule, with the highest power's coefficient first.
 INLINE void polynomial(Vector *x, int n, const float *coefficients, int count) {
@@ -31,7 +30,7 @@ INLINE void exp_of_negative(Vector *x, int n) {
   EACH(n)
   x[i] = multiply_add(biased[i] - rounder, splat(2.12194440e-4f), x[i]);  // The rest of log 2.
   polynomial(x, n, fit, 6);
-  EACH(n) x[i] *= _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(biased[i]), 23));
+  EACH(n) x[i] *= (Vector)((Bits)biased[i] << 23);
 }
 
 // x sigmoid(z), where z has the sign of x.

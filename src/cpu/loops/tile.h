@@ -1,7 +1,7 @@
 // A tile is a few rows of one panel's columns, held in registers. This writes one to its target.
 #pragma once
 
-#include "cpu/avx2/functions.h"
+#include "cpu/loops/functions.h"
 
 enum { TILE_VECTORS = PANEL / LANES };
 typedef Vector TileRow[TILE_VECTORS];
@@ -19,10 +19,26 @@ INLINE Vector load_at(const float *data, Place place, int64_t r, int64_t v) {
   return load_some(data + place.offset + r * place.stride + v * LANES, place.columns - v * LANES);
 }
 
+INLINE void load_zero_points(Elements panel, TileRow zero) {
+  EACH(TILE_VECTORS) zero[i] = panel.zero_points ? load(panel.zero_points + i * LANES) : splat(0);
+}
+
+INLINE Vector hardswish(Vector x) {
+  return x * at_most(at_least(x + splat(3), splat(0)), splat(6)) * splat(1.0f / 6);
+}
+
 INLINE void activate(TileRow *tile, int rows, const Epilogue *e) {
   if (e->activation == ACTIVATION_NONE) return;
   if (e->activation == ACTIVATION_CLAMP) {
     FOR_TILE(rows) tile[r][v] = at_most(at_least(tile[r][v], splat(e->low)), splat(e->high));
+    return;
+  }
+  if (e->activation == ACTIVATION_LEAKY) {
+    FOR_TILE(rows) tile[r][v] = choose(tile[r][v] > 0, tile[r][v], tile[r][v] * splat(e->low));
+    return;
+  }
+  if (e->activation == ACTIVATION_HARDSWISH) {
+    FOR_TILE(rows) tile[r][v] = hardswish(tile[r][v]);
     return;
   }
   UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
@@ -61,8 +77,12 @@ INLINE void write_tile(TileRow *tile, int rows, const Target *out, Place place, 
 }
 
 // The same for any number of columns, a row at a time and out of line.
-AVX2 void avx2_write_rows(TileRow *tile, int64_t rows, const Target *out, int64_t offset,
-                          bool resume);
+TARGET __attribute__((noinline)) static void write_rows(TileRow *tile, int64_t rows,
+                                                        const Target *out, int64_t offset,
+                                                        bool resume) {
+  for (int64_t r = 0; r < rows; r++)
+    write_tile(tile + r, 1, out, (Place){offset + r * out->row_stride, 0, out->columns}, resume);
+}
 
 // Writes a tile at `offset`. `rows` is a constant.
 INLINE void finish_tile(TileRow *tile, int rows, const Target *out, int64_t offset, bool resume) {
@@ -70,9 +90,9 @@ INLINE void finish_tile(TileRow *tile, int rows, const Target *out, int64_t offs
     write_tile(tile, rows, out, (Place){offset, out->row_stride, PANEL}, resume);
     return;
   }
-  TileRow spilled[TILE_ROWS];  // Passing `tile` itself would keep it out of registers.
+  TileRow spilled[TILE_HEIGHT];  // Passing `tile` itself would keep it out of registers.
   FOR_TILE(rows) spilled[r][v] = tile[r][v];
-  avx2_write_rows(spilled, rows, out, offset, resume);
+  write_rows(spilled, rows, out, offset, resume);
 }
 
 // Starts fetching the lines that finishing a tile will touch.

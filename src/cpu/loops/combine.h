@@ -1,17 +1,8 @@
-// The micro-kernel: 6 rows by 16 columns of a product, in twelve of the sixteen registers.
+// The micro-kernel: TILE_HEIGHT rows by PANEL columns of a product, held in registers.
 // Depthwise convolution and pooling use the same tiles with another step in the middle.
-#include "cpu/avx2/avx2.h"
+#pragma once
 
-#ifdef __x86_64__
-#include <math.h>
-
-#include "cpu/avx2/tile.h"
-
-AVX2 void avx2_write_rows(TileRow *tile, int64_t rows, const Target *out, int64_t offset,
-                          bool resume) {
-  for (int64_t r = 0; r < rows; r++)
-    write_tile(tile + r, 1, out, (Place){offset + r * out->row_stride, 0, out->columns}, resume);
-}
+#include "cpu/loops/tile.h"
 
 // A walk through a strip, from tile to tile.
 typedef struct {
@@ -24,7 +15,8 @@ typedef struct {
 
 INLINE void multiply_step(TileRow *tile, int rows, const float *const *left, int64_t k,
                           const float *panel) {
-  TileRow right = {load(panel), load(panel + LANES)};
+  TileRow right;
+  EACH(TILE_VECTORS) right[i] = load(panel + i * LANES);
   FOR_TILE(rows) tile[r][v] = multiply_add(splat(left[r][k]), right[v], tile[r][v]);
 }
 
@@ -36,7 +28,7 @@ INLINE void multiply_tile(TileRow *tile, int rows, const Strip *strip, Cursor *c
   for (int64_t remaining = strip->count; remaining > 0; within = 0) {
     int64_t count = strip->depth - within < remaining ? strip->depth - within : remaining;
     int64_t k = strip->row_offset + within, end = k + count;
-    const float *left[TILE_ROWS];
+    const float *left[TILE_HEIGHT];
     UNROLLED for (int r = 0; r < rows; r++) left[r] = pointers[r];
     for (; k + 2 <= end; k += 2, panel += 2L * PANEL, upcoming += pace) {
       __builtin_prefetch(upcoming, 0, 2);
@@ -60,15 +52,13 @@ INLINE void channel_tile(TileRow *tile, int rows, const Strip *strip, int64_t ro
   for (int64_t k = 0; k < strip->count; k++) {
     const float *const *left = strip->rows + (strip->first + k) * strip->row_count + row;
     if (strip->combination == COMBINE_DEPTHWISE) {
-      TileRow right = {load(strip->panel + k * PANEL), load(strip->panel + k * PANEL + LANES)};
+      TileRow right;
+      EACH(TILE_VECTORS) right[i] = load(strip->panel + k * PANEL + i * LANES);
       FOR_TILE(rows) tile[r][v] = multiply_add(load_at(left[r], place, 0, v), right[v], tile[r][v]);
     } else if (strip->combination == COMBINE_SUM) {
       FOR_TILE(rows) tile[r][v] += load_at(left[r], place, 0, v);
     } else {
-      FOR_TILE(rows) {
-        Vector x = load_at(left[r], place, 0, v);
-        tile[r][v] = _mm256_or_ps(at_least(tile[r][v], x), is_nan(x));  // All ones is a NaN.
-      }
+      FOR_TILE(rows) tile[r][v] = maximum(tile[r][v], load_at(left[r], place, 0, v));
     }
   }
 }
@@ -77,7 +67,7 @@ INLINE void run_tile(int rows, bool product, const Strip *strip, Cursor *cursor)
   const Target *out = &strip->out;
   int64_t offset = out->offset + cursor->row * out->row_stride;
   float identity = !product && strip->combination == COMBINE_MAXIMUM ? -INFINITY : 0;
-  TileRow tile[TILE_ROWS];
+  TileRow tile[TILE_HEIGHT];
   FOR_TILE(rows) tile[r][v] = splat(identity);
   prefetch_tile(rows, out, offset);
   if (product) {
@@ -91,23 +81,40 @@ INLINE void run_tile(int rows, bool product, const Strip *strip, Cursor *cursor)
   cursor->row += rows;
 }
 
+enum { TALL_TILES = (int)TILE_HEIGHT > (int)TILE_ROWS };
+
 // Fewer than four rows cannot hide the latency of a multiply-add, so 7 to 9 are split in two.
 INLINE int64_t next_tile_rows(int64_t remaining) {
+  if (TALL_TILES && remaining >= TILE_HEIGHT) return TILE_HEIGHT;
   if (remaining <= TILE_ROWS) return remaining;
   return remaining < TILE_ROWS + 4 ? (remaining + 1) / 2 : TILE_ROWS;
 }
 
-AVX2 static void multiply_strip(const Strip *strip) {
-  int64_t tiles = (strip->row_count + TILE_ROWS - 1) / TILE_ROWS;
+INLINE void fetch_runs(Runs *runs, int64_t count) {
+  for (; count && runs->count; count--, runs->count--, runs->start += runs->stride)
+    for (int64_t at = 0; at < runs->bytes; at += CACHE_LINE)
+      __builtin_prefetch(runs->start + at, 0, 2);
+}
+
+TARGET static void multiply_strip(const Strip *strip) {
+  int64_t tiles = ceil_div(strip->row_count, TILE_HEIGHT);
   Cursor cursor = {.upcoming = (const char *)strip->upcoming,
                    .pace = (2L * PANEL * (int64_t)sizeof(float) + tiles - 1) / tiles};
   if (strip->first > 0) {
     cursor.tap = strip->first / strip->depth;
     cursor.within = strip->first % strip->depth;
   }
+  Runs ahead = strip->ahead;
+  int64_t runs_each_tile = ahead.count ? ceil_div(ahead.count, tiles) : 0;
   while (cursor.row < strip->row_count) {
+    fetch_runs(&ahead, runs_each_tile);
+    int64_t rows = next_tile_rows(strip->row_count - cursor.row);
+    if (TALL_TILES && rows == TILE_HEIGHT) {
+      run_tile(TILE_HEIGHT, true, strip, &cursor);
+      continue;
+    }
     // clang-format off
-    switch (next_tile_rows(strip->row_count - cursor.row)) {
+    switch (rows) {
       case 6: run_tile(6, true, strip, &cursor); break;
       case 5: run_tile(5, true, strip, &cursor); break;
       case 4: run_tile(4, true, strip, &cursor); break;
@@ -119,17 +126,16 @@ AVX2 static void multiply_strip(const Strip *strip) {
   }
 }
 
-AVX2 static void channel_strip(const Strip *strip) {
+TARGET static void channel_strip(const Strip *strip) {
   Cursor cursor = {0};
   while (cursor.row + 4 <= strip->row_count) run_tile(4, false, strip, &cursor);
   while (cursor.row < strip->row_count) run_tile(1, false, strip, &cursor);
 }
 
-void avx2_combine(const Strip *strip) {
+static void combine(const Strip *strip) {
   if (strip->combination == COMBINE_PRODUCT) {
     multiply_strip(strip);
   } else {
     channel_strip(strip);
   }
 }
-#endif

@@ -1,10 +1,7 @@
 // Softmax, normalisation and rotation of one row.
-#include "cpu/avx2/avx2.h"
+#pragma once
 
-#ifdef __x86_64__
-#include <math.h>
-
-#include "cpu/avx2/functions.h"
+#include "cpu/loops/functions.h"
 
 enum {
   CHAINS = 4,  // Independent sums or maxima, which hide each other's latency.
@@ -59,8 +56,8 @@ INLINE float write_scores(const float *x, float scale, const float *bias, int64_
   return largest_lane(at_least(at_least(largest[0], largest[1]), at_least(largest[2], largest[3])));
 }
 
-AVX2 float avx2_exponentiate(const float *x, float scale, const float *bias, int64_t count,
-                             float *out) {
+TARGET static float exponentiate(const float *x, float scale, const float *bias, int64_t count,
+                                 float *out) {
   float largest = write_scores(x, scale, bias, count, out);
   Vector shift = splat(largest == -INFINITY ? 0 : largest);
   double total = 0;
@@ -78,7 +75,7 @@ AVX2 float avx2_exponentiate(const float *x, float scale, const float *bias, int
   return (float)total;
 }
 
-AVX2 void avx2_scale(float *x, float factor, int64_t count) {
+TARGET static void scale_row(float *x, float factor, int64_t count) {
   FOR_STEPS(0, count, EACH(CHAINS) put(x + at, i, n, get(x + at, i, n) * splat(factor)));
 }
 
@@ -99,7 +96,7 @@ INLINE float moment(const float *x, int64_t count, float center, bool squared) {
   return (float)(total / (double)count);
 }
 
-AVX2 void avx2_normalize(const RowNorm *norm, const float *x, float *out) {
+TARGET static void normalize(const RowNorm *norm, const float *x, float *out) {
   int64_t count = norm->count;
   const float *weight = norm->weight, *bias = norm->bias;
   // Measuring from the first element makes the mean of a constant row exact, and keeps the digits
@@ -115,8 +112,8 @@ AVX2 void avx2_normalize(const RowNorm *norm, const float *x, float *out) {
       });
 }
 
-AVX2 void avx2_rotate(const float *x, const float *cos, const float *sin, int64_t half,
-                      float *out) {
+TARGET static void rotate(const float *x, const float *cos, const float *sin, int64_t half,
+                          float *out) {
   for (int64_t i = 0, j = half; i < half; i += LANES, j += LANES) {
     int64_t n = half - i;
     Vector first = load_some(x + i, n), second = load_some(x + j, n);
@@ -124,4 +121,3 @@ AVX2 void avx2_rotate(const float *x, const float *cos, const float *sin, int64_
     store_some(out + j, second * load_some(cos + j, n) + first * load_some(sin + j, n), n);
   }
 }
-#endif

@@ -1,0 +1,34 @@
+// Copies transposed matrices, a square at a time so that both sides stay in the cache.
+#include "cpu/kernels/blocks.h"
+
+enum { SIDE = 128 };
+
+typedef struct {
+  const Isa *isa;
+  const TransposeSpec *spec;
+  const float *x;
+  float *out;
+  int64_t height, width, down, across;  // Of a square, and how many a matrix has.
+} Plan;
+
+static void copy_square(const void *context, int64_t square) {
+  const Plan *plan = context;
+  const TransposeSpec *s = plan->spec;
+  int64_t band = square / plan->across, matrix = band / plan->down;
+  int64_t r = band % plan->down * plan->height, c = square % plan->across * plan->width;
+  plan->isa->transpose(plan->x + matrix_offset(&s->x, matrix) + c * s->x.column_stride + r,
+                       s->x.column_stride, smaller(plan->width, s->columns - c),
+                       smaller(plan->height, s->rows - r),
+                       plan->out + (matrix * s->rows + r) * s->columns + c, s->columns);
+}
+
+bool kernel_transpose(const Machine *machine, const TransposeSpec *spec, const float *x,
+                      float *out) {
+  Plan plan = {machine->isa, spec, x, out};
+  plan.height = even_piece(spec->rows, SIDE, PANEL);
+  plan.width = even_piece(spec->columns, SIDE, PANEL);
+  plan.down = ceil_div(spec->rows, plan.height);
+  plan.across = ceil_div(spec->columns, plan.width);
+  return parallel_each(&machine->pool, spec->batch * plan.down * plan.across,
+                       plan.height * plan.width, copy_square, &plan);
+}

@@ -1,0 +1,16 @@
+// All of the inner loops. An instruction set's file defines TARGET, LANES and TILE_HEIGHT, includes
+// this, and supplies the functions that vector.h asks for. isa.h says what each loop does.
+#pragma once
+
+#include "cpu/loops/combine.h"
+#include "cpu/loops/dots.h"
+#include "cpu/loops/pack.h"
+#include "cpu/loops/reduce.h"
+#include "cpu/loops/rows.h"
+#include "cpu/loops/winograd.h"
+
+#define ISA_TABLE                                                                               \
+  {                                                                                             \
+    combine, dots, row_times_panel, pack, transpose, widen, exponentiate, scale_row, normalize, \
+        rotate, reduce_row, reduce_columns, keep_larger, winograd_input, winograd_output        \
+  }

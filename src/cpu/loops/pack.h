@@ -1,0 +1,77 @@
+// Copies that change the order or the width of elements.
+#pragma once
+
+#include "cpu/loops/tile.h"
+
+// LANES rows of four columns.
+INLINE void transpose_block(const float *from, int64_t from_stride, float *to, int64_t to_stride) {
+  Vector x[4];
+  EACH(4) x[i] = load_quads(from + i * from_stride, 4 * from_stride);
+  Vector low02 = zip_low(x[0], x[2]), high02 = zip_high(x[0], x[2]);
+  Vector low13 = zip_low(x[1], x[3]), high13 = zip_high(x[1], x[3]);
+  store(to, zip_low(low02, low13));
+  store(to + to_stride, zip_high(low02, low13));
+  store(to + 2 * to_stride, zip_low(high02, high13));
+  store(to + 3 * to_stride, zip_high(high02, high13));
+}
+
+// A block that would overhang an edge moves back, and repeats some work.
+TARGET static void transpose(const float *from, int64_t from_stride, int64_t rows, int64_t columns,
+                             float *to, int64_t to_stride) {
+  if (rows < LANES || columns < 4) {
+    for (int64_t c = 0; c < columns; c++)
+      for (int64_t r = 0; r < rows; r++)
+        memcpy(to + c * to_stride + r, from + r * from_stride + c, sizeof(float));
+    return;
+  }
+  for (int64_t row = 0; row < rows; row += PANEL) {
+    for (int64_t column = 0; column < columns; column += 4) {
+      int64_t c = smaller(column, columns - 4);
+      EACH(TILE_VECTORS) {
+        int64_t r = smaller(row + i * LANES, rows - LANES);
+        transpose_block(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
+      }
+    }
+  }
+}
+
+INLINE void copy_runs(const float *source, int64_t k_stride, int64_t count, int64_t columns,
+                      float *panel) {
+  for (int64_t k = 0; k < count; k++, source += k_stride, panel += PANEL)
+    EACH(TILE_VECTORS) store(panel + i * LANES, load_some(source + i * LANES, columns - i * LANES));
+}
+
+TARGET static void pack(const float *source, int64_t k_stride, int64_t column_stride, int64_t count,
+                        int64_t columns, float *panel) {
+  if (column_stride == 1 && columns == PANEL) {
+    copy_runs(source, k_stride, count, PANEL, panel);
+    return;
+  }
+  if (columns < PANEL) memset(panel, 0, (size_t)count * PANEL * sizeof(float));
+  if (k_stride == 1) {
+    transpose(source, column_stride, columns, count, panel, PANEL);
+    return;
+  }
+  for (int64_t k = 0; k < count; k++)
+    for (int64_t c = 0; c < columns; c++)
+      memcpy(panel + k * PANEL + c, source + k * k_stride + c * column_stride, sizeof(float));
+}
+
+INLINE void widen_as(Format format, Elements from, int64_t count, float *out) {
+  TileRow zero;
+  load_zero_points(from, zero);
+  int64_t at = 0;
+  for (; at + PANEL <= count; at += PANEL) {
+    EACH(TILE_VECTORS) {
+      Vector x = load_as(format, from.data, at + i * LANES);
+      store(out + at + i * LANES, format == FORMAT_INT8 ? x - zero[i] : x);
+    }
+  }
+  for (; at + LANES <= count; at += LANES) store(out + at, load_as(format, from.data, at));
+  if (at < count)
+    store_first(out + at, load_first_as(format, from.data, at, count - at), count - at);
+}
+
+TARGET static void widen(Elements from, int64_t count, float *out) {
+  WITH_FORMAT(from.format, widen_as, from, count, out);
+}

@@ -1,0 +1,50 @@
+// Sums and maxima, to calls of their kernel. XLA's own take a nanosecond or more for each element.
+#include "cpu/rewrite/rewrite.h"
+
+enum {
+  MIN_FLOATS = 4096,
+  MIN_ROW = 32,
+  MIN_COLUMNS = 8,
+  // Threads share a long sum in parts, which also keeps it accurate.
+  PART_FLOATS = 64 * 1024,
+  MIN_PART_ROWS = 64,
+  MAX_PART_ROWS = 1024,
+};
+
+// Over the dimensions from `first` to `end` - 1, which are dropped.
+static Value reduce_run(Value x, int first, int end, const Monoid *monoid) {
+  KernelCall call = {{KERNEL_REDUCE}, {[SLOT_INPUT] = x}};
+  ReduceSpec *spec = &call.parameters.reduce;
+  *spec = (ReduceSpec){monoid == &SUM ? REDUCE_SUM : REDUCE_MAXIMUM,
+                       extent(x, axes_range(0, first)), extent(x, axes_range(first, end)),
+                       extent(x, axes_range(end, ir_rank(x))), PART_FLOATS};
+  if (spec->inner > 1)
+    spec->part = smaller(larger(PART_FLOATS / spec->inner, MIN_PART_ROWS), MAX_PART_ROWS);
+  if (monoid == &SUM && ir_is(x, IR_MUL) && ir_node(x)->uses <= 1 &&
+      is_full_size(ir_operand(x, 0)) && is_full_size(ir_operand(x, 1))) {
+    spec->reduction = REDUCE_PRODUCTS;
+    call.operands[SLOT_INPUT] = ir_operand(x, 0);
+    call.operands[SLOT_OTHER] = ir_operand(x, 1);
+  }
+  Shape shape = shape_drop(ir_shape(x), axes_range(first, end));
+  if (spec->count <= spec->part) return call_emit(&call, shape);
+  Value parts =
+      call_emit(&call, shape_insert(shape, first, size_of(ceil_div(spec->count, spec->part))));
+  return reduce_run(parts, first, first + 1, monoid);
+}
+
+// The last run of adjacent dimensions goes first, as it leaves the least to do.
+Value call_reduce(Value x) {
+  const Monoid *monoid = ir_node(x)->detail;
+  Value terms = ir_operand(x, 0);
+  if (!ir_is(x, IR_REDUCE) || (monoid != &SUM && monoid != &MAXIMUM) ||
+      ir_numel(terms).value < MIN_FLOATS || !is_full_size(terms))
+    return x;
+  Axes dims = ir_attribute_axes(x, 0);
+  int end = dims.at[dims.count - 1] + 1, first = end;
+  for (; axes_has(dims, first - 1); first--) dims.count--;
+  int64_t count = extent(terms, axes_range(first, end)),
+          inner = extent(terms, axes_range(end, ir_rank(terms)));
+  if (count == 1 || (inner == 1 ? count < MIN_ROW : inner < MIN_COLUMNS)) return x;
+  return call_reduce(ir_reduce(reduce_run(terms, first, end, monoid), dims, monoid));
+}

@@ -1,0 +1,45 @@
+# Runs the kernels' tests in builds that CMake does not make. Start it from the repository's root.
+#
+#   sanitized   this processor's loops, under AddressSanitizer and UndefinedBehaviorSanitizer
+#   wide        the same for the shared loops with the vectors and tiles of AVX-512
+#   neon        the NEON loops, under qemu-user
+#
+# Each runs one trial in so many. STEP=1 runs them all.
+
+BUILD := build/variants
+TESTS := test_kernels test_product_kernels test_window_kernels
+KERNELS := $(wildcard src/cpu/kernels/*.c)
+HEADERS := $(wildcard src/cpu/*.h src/cpu/kernels/*.h src/cpu/loops/*.h tests/c/*.h tests/c/variants/*.h)
+FLAGS := -O1 -D_GNU_SOURCE -Isrc -Itests/c/variants -Wno-psabi -pthread
+# Forced inlining would make instrumented code take minutes to compile.
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -g1 \
+  '-DINLINE=TARGET static' -fno-inline
+
+sanitized_CC := $(CC) $(SANITIZE)
+sanitized_SOURCES := src/cpu/isa.c $(wildcard src/cpu/isa/*.c)
+wide_CC := $(sanitized_CC)
+wide_SOURCES := tests/c/variants/wide.c
+neon_CC := aarch64-linux-gnu-gcc -static -fexpensive-optimizations
+neon_SOURCES := src/cpu/isa.c src/cpu/isa/neon.c
+
+.PHONY: all sanitized wide neon
+.SECONDARY:
+all: sanitized wide neon
+
+# The arguments are the variant, whose objects it shares, its step, and what runs its programs.
+define variant
+$(BUILD)/$1/%.o: %.c $(HEADERS)
+	@mkdir -p $$(@D)
+	@$($1_CC) $(FLAGS) -c $$< -o $$@
+
+$(BUILD)/$1/test_%: $(patsubst %.c,$(BUILD)/$2/%.o,tests/c/test_%.c $(KERNELS)) \
+    $(patsubst %.c,$(BUILD)/$1/%.o,$($1_SOURCES))
+	@$($1_CC) $(FLAGS) $$^ -lm -o $$@
+
+$1: $(addprefix $(BUILD)/$1/,$(TESTS))
+	@for test in $$^; do printf '$1: ' >&2; TRIAL_STEP=$(or $(STEP),$3) $4 $$$$test || exit; done
+endef
+
+$(eval $(call variant,sanitized,sanitized,7))
+$(eval $(call variant,wide,sanitized,20))
+$(eval $(call variant,neon,neon,20,qemu-aarch64))
