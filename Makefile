@@ -2,6 +2,7 @@
 #
 #   make run [MODEL=model.pt2]   lower and run a model; needs no PyTorch
 #   make test [TESTS='-k name']  the C tests, then the Python ones
+#   make test-kernels            the CPU kernels under sanitizers, and NEON under qemu
 #   make sweep [SWEEP=options]   all of PyTorch's operator samples; it resumes
 #   make lint                    formatting, static analysis, warnings and types
 #   make format                  fix the formatting
@@ -24,7 +25,7 @@ CONFIGURE = cmake -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(BIN)/pytho
 export PYTHON
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test sweep lint format bench wheel clean system
+.PHONY: run test test-kernels sweep lint format bench wheel clean system
 .NOTPARALLEL:
 
 run: $(VENV)/.hlow
@@ -37,6 +38,10 @@ test: $(VENV)/.hlow $(VENV)/.needs-test
 	ctest --test-dir build/test -j $(JOBS) --output-on-failure --no-tests=error
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	  HLOW_CACHE_DIR=$$cache "$(BIN)/python" -m pytest -q -n 2 --dist worksteal $(TESTS)
+
+test-kernels:
+	@tools/system-packages.sh kernels
+	$(MAKE) -s -j $(JOBS) -f tests/c/variants/Makefile
 
 sweep: $(VENV)/.hlow $(VENV)/.needs-test
 	"$(BIN)/python" tests/sweep.py --resume $(SWEEP)
