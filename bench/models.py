@@ -1,10 +1,12 @@
-"""Published models with their real weights, and their exports.
+"""Published models, and their exports.
 
-Each takes and returns plain tensors. Weights download from the Hugging Face hub on first use.
+Each takes and returns plain tensors. The weights of MODELS download from the Hugging Face hub on
+first use, and those of OTHERS are random.
 """
 
 import argparse
 import functools
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -92,16 +94,71 @@ MODELS: dict[str, Callable[[], Case]] = {
 }
 
 
+def _random(module: torch.nn.Module, example: torch.Tensor) -> Case:
+    """Fits batch norms to the example, or values would shrink to denormals, which are slow."""
+    torch.optim.swa_utils.update_bn([example], module)
+    return module.eval(), (example,)
+
+
+def _random_timm(name: str, batch: int = 1) -> Case:
+    import timm
+
+    torch.manual_seed(0)
+    return _random(timm.create_model(name), _floats(batch, 3, 224, 224))
+
+
+def _wav2vec2() -> Case:
+    import transformers
+
+    torch.manual_seed(0)
+    inner = transformers.Wav2Vec2Model(transformers.Wav2Vec2Config(num_hidden_layers=2))
+    return _random(_Field(inner, ["input_values"], "last_hidden_state"), _floats(1, 32000))
+
+
+def _vocoder() -> Case:
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.SpeechT5HifiGanConfig(initializer_range=0.02)
+    return _random(transformers.SpeechT5HifiGan(config), _floats(1, 16, 80))
+
+
+def _video() -> Case:
+    torch.manual_seed(0)
+    layers = []
+    for channels, features in itertools.pairwise([3, 32, 64, 128, 256]):
+        layers += torch.nn.Conv3d(channels, features, 3, padding=1), torch.nn.BatchNorm3d(features)
+        layers += torch.nn.ReLU(), torch.nn.MaxPool3d(2)
+    return _random(torch.nn.Sequential(*layers), _floats(1, 3, 16, 64, 64))
+
+
+# Other kinds of layer, and larger batches.
+OTHERS: dict[str, Callable[[], Case]] = {
+    "mobilenetv3": lambda: _random_timm("mobilenetv3_large_100"),
+    "efficientnet": lambda: _random_timm("efficientnet_b0"),
+    "convnext": lambda: _random_timm("convnext_tiny"),
+    "swin": lambda: _random_timm("swin_tiny_patch4_window7_224"),
+    "densenet": lambda: _random_timm("densenet121"),
+    "resnext": lambda: _random_timm("resnext50_32x4d"),
+    "mixer": lambda: _random_timm("mixer_s16_224"),
+    "wav2vec2": _wav2vec2,
+    "vocoder": _vocoder,
+    "video": _video,
+    "resnet18_batch8": lambda: _random_timm("resnet18", 8),
+    "mobilenetv3_batch8": lambda: _random_timm("mobilenetv3_large_100", 8),
+    "deit_batch8": lambda: _random_timm("deit_tiny_patch16_224", 8),
+}
+
 # The dimensions of each input that may vary, up to their sizes in MODELS, and their minimums.
 VARYING = {"minilm": {0: 1, 1: 1}, "resnet18": {2: 33, 3: 33}}
 
 
 class Model:
-    """One of MODELS. Its exports are written to `directory`, unless they are already there."""
+    """One of MODELS or OTHERS. Its exports go to `directory`, unless they are already there."""
 
     def __init__(self, name: str, directory: Path) -> None:
         self.name, self.directory = name, directory
-        self.module, self.args = MODELS[name]()
+        self.module, self.args = (MODELS | OTHERS)[name]()
 
     def eager(self) -> torch.Tensor:
         with torch.inference_mode():
@@ -152,7 +209,14 @@ class Model:
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     """The options that the benchmarks share."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=MODELS | OTHERS, default=list(MODELS))
+    parser.add_argument(
+        "--others",
+        dest="models",
+        action="store_const",
+        const=list(OTHERS),
+        help="take the other architectures and batch sizes",
+    )
     parser.add_argument("--exports", type=Path, help="a directory to keep exports in between runs")
     return parser
 

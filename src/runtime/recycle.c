@@ -119,6 +119,8 @@ static bool has_writable_links(const struct link_map *map) {
 }
 
 void recycle_for(void *library) {
+  const char *setting = getenv("HLOW_CPU_RECYCLE");
+  if (setting && !strcmp(setting, "0")) return;
   struct link_map *map;
   if (dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) || !has_writable_links(map)) return;
   // The plugin frees memory until the process ends, so this code must stay that long.
