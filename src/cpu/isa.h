@@ -9,6 +9,8 @@
 enum {
   PANEL = 16,     // The right side of a product is stored in panels of this many columns.
   TILE_ROWS = 6,  // Blocks of rows run best in multiples of this.
+  PANEL_GROUP = 4,
+  MOST_DOTS = 8 * PANEL,
   CACHE_LINE = 64,
   // Winograd's F(4x4, 3x3) makes a square of outputs from a patch of inputs.
   WINOGRAD_OUTPUTS = 4,
@@ -56,7 +58,7 @@ typedef struct {
   float low, high;  // For ACTIVATION_CLAMP. `low` is also the slope of ACTIVATION_LEAKY.
 } Epilogue;
 
-// Up to PANEL columns of some rows of an output.
+// Some rows of an output. Unless noted, they have up to PANEL columns.
 typedef struct {
   float *data;     // The whole output.
   int64_t offset;  // Of the first element to write.
@@ -93,6 +95,12 @@ typedef struct {
   Target out;
 } Strip;
 
+// Panels whose rows lie `stride` apart, and whose first columns lie `spacing` apart in a target.
+typedef struct {
+  Elements at[PANEL_GROUP];
+  int64_t count, depth, stride, spacing;
+} Panels;
+
 typedef enum { REDUCE_SUM, REDUCE_MAXIMUM, REDUCE_PRODUCTS } Reduction;
 
 static inline float reduction_identity(Reduction how) {
@@ -115,11 +123,11 @@ typedef struct {
 
 typedef struct {
   void (*combine)(const Strip *strip);
-  // One row of the target: the dot products of x with vectors that lie `stride` apart.
+  // One row of a target that has up to MOST_DOTS columns: the dot products of x with vectors that
+  // lie `stride` apart.
   void (*dots)(const float *x, Elements vectors, int64_t stride, int64_t count, const Target *out);
-  // The same with the columns of a panel, whose rows lie `stride` apart.
-  void (*row_times_panel)(const float *x, Elements panel, int64_t stride, int64_t count,
-                          const Target *out);
+  // The same with the columns of panels, for a target of any width.
+  void (*row_times_panels)(const float *x, const Panels *panels, const Target *out);
   // panel[k][c] = source[k * k_stride + c * column_stride], and 0 from `columns` on. The source may
   // be unaligned.
   void (*pack)(const float *source, int64_t k_stride, int64_t column_stride, int64_t count,

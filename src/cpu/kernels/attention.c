@@ -116,14 +116,18 @@ static void attend_in_place(const Plan *plan, const Block *block, int64_t r) {
   const float *k = in->k + matrix_offset(&s->k, block->head),
               *v = in->v + matrix_offset(&s->v, block->head);
   float *scores = block->scores + r * plan->score_stride;
-  for (int64_t c = 0; c < block->keys; c += PANEL)
+  for (int64_t c = 0; c < block->keys; c += MOST_DOTS)
     plan->isa->dots(q, (Elements){k + c * s->k.row_stride}, s->k.row_stride, s->depth,
-                    &(Target){scores, c, .columns = smaller(PANEL, block->keys - c)});
+                    &(Target){scores, c, .columns = smaller(MOST_DOTS, block->keys - c)});
   float factor = weigh(plan, block, r);
   float *out = plan->out + matrix_offset(&s->out, block->head) + r * s->out.row_stride;
-  for (int64_t c = 0; c < s->value_depth; c += PANEL)
-    plan->isa->row_times_panel(scores, (Elements){v + c}, s->v.row_stride, block->keys,
-                               &(Target){out, c, .columns = PANEL});
+  for (int64_t c = 0; c < s->value_depth;) {
+    Target target = {out, c, .columns = s->value_depth - c};
+    Panels panels = {.depth = block->keys, .stride = s->v.row_stride, .spacing = PANEL};
+    for (; panels.count < PANEL_GROUP && c < s->value_depth; c += PANEL)
+      panels.at[panels.count++].data = v + c;
+    plan->isa->row_times_panels(scores, &panels, &target);
+  }
   plan->isa->scale(out, factor, s->value_depth);
 }
 

@@ -66,40 +66,66 @@ Blocked blocked_product(const ProductSpec *spec, const float *left, Elements rig
   };
 }
 
-// ---- A few rows, against panels or a right side whose columns are runs of memory
+// ---- A few rows, against a right side that is read where it lies
 
-enum { MAX_DOT_ROWS = 6, MAX_PANEL_ROWS = 2 };
+enum { MAX_THIN_ROWS = 6, TASKS_PER_THREAD = 2 };
 
 typedef struct {
   const Isa *isa;
   const Blocked *blocked;
-} Dots;
+  int64_t items;    // For each matrix.
+  int64_t columns;  // For each item.
+} Thin;
 
-static void run_dots(const void *context, int64_t panel) {
-  const Isa *isa = ((const Dots *)context)->isa;
-  const Blocked *b = ((const Dots *)context)->blocked;
+static const float *left_row(const Blocked *b, int64_t batch, int64_t r) {
   const ProductSpec *s = b->spec;
-  int64_t batch = panel / ceil_div(s->n, PANEL), c = panel % ceil_div(s->n, PANEL) * PANEL;
-  Piece piece = {batch, 0, s->k, c, smaller(PANEL, s->n - c)};
-  for (int64_t r = 0; r < s->m; r++) {
-    const float *row = b->left + matrix_offset(&s->left, batch) + r * s->left.row_stride;
-    Target out = {b->out, (batch * s->m + r) * s->n + c, s->n, c, piece.columns, b->epilogue};
-    if (s->packed)
-      isa->row_times_panel(row, piece_start(b, &piece), PANEL, s->k, &out);
-    else
-      isa->dots(row, piece_start(b, &piece), s->right.column_stride, s->k, &out);
+  return b->left + matrix_offset(&s->left, batch) + r * s->left.row_stride;
+}
+
+static Target out_row(const Blocked *b, int64_t batch, int64_t r, int64_t column, int64_t columns) {
+  return (Target){b->out, (batch * b->rows + r) * b->columns + column, b->columns,
+                  column, smaller(columns, b->columns - column),       b->epilogue};
+}
+
+static void run_dots(const void *context, int64_t item) {
+  const Thin *t = context;
+  const Blocked *b = t->blocked;
+  Piece piece = {item / t->items, .column = item % t->items * t->columns};
+  for (int64_t r = 0; r < b->rows; r++) {
+    Target out = out_row(b, piece.matrix, r, piece.column, t->columns);
+    t->isa->dots(left_row(b, piece.matrix, r), piece_start(b, &piece),
+                 b->right_strides->column_stride, b->depth, &out);
   }
 }
 
-static bool suits_dots(const ProductSpec *s) {
-  if (s->k < PANEL || s->left.column_stride != 1) return false;
-  return s->packed ? s->m <= MAX_PANEL_ROWS : s->m <= MAX_DOT_ROWS && s->right.row_stride == 1;
+// Packed panels are taken from far apart, so that the next item goes on with the same streams.
+static void run_panels(const void *context, int64_t item) {
+  const Thin *t = context;
+  const Blocked *b = t->blocked;
+  const Matrices *strides = b->right_strides;
+  Panels panels = {.depth = b->depth,
+                   .stride = strides ? strides->row_stride : PANEL,
+                   .spacing = strides ? PANEL : t->items * PANEL};
+  int64_t first = item % t->items * (strides ? PANEL_GROUP * PANEL : PANEL);
+  Piece piece = {item / t->items, .column = first};
+  for (; panels.count < PANEL_GROUP && piece.column < b->columns; piece.column += panels.spacing)
+    panels.at[panels.count++] = piece_start(b, &piece);
+  for (int64_t r = 0; r < b->rows; r++) {
+    Target out = out_row(b, piece.matrix, r, first, b->columns);
+    t->isa->row_times_panels(left_row(b, piece.matrix, r), &panels, &out);
+  }
 }
 
-bool kernel_product(const Machine *machine, const ProductSpec *spec, const float *left,
-                    Elements right, const Epilogue *epilogue, float *out) {
-  Blocked blocked = blocked_product(spec, left, right, epilogue, out);
-  if (!suits_dots(spec)) return run_blocked(machine, &blocked);
-  return parallel_each(&machine->pool, spec->batch * ceil_div(spec->n, PANEL), spec->k * PANEL / 2,
-                       run_dots, &(Dots){machine->isa, &blocked});
+bool kernel_product(const Machine *machine, const ProductSpec *s, const float *left, Elements right,
+                    const Epilogue *epilogue, float *out) {
+  Blocked blocked = blocked_product(s, left, right, epilogue, out);
+  bool thin = s->m <= MAX_THIN_ROWS && s->k >= PANEL && s->left.column_stride == 1;
+  bool has_panels = s->packed || (s->right.column_stride == 1 && s->n % PANEL == 0);
+  if (!thin || (!has_panels && s->right.row_stride != 1)) return run_blocked(machine, &blocked);
+  int64_t share = ceil_div(s->batch * s->n, (int64_t)machine->pool.threads * TASKS_PER_THREAD);
+  int64_t columns = has_panels ? PANEL_GROUP * PANEL
+                               : even_piece(s->n, smaller(larger(share, PANEL), MOST_DOTS), PANEL);
+  Thin plan = {machine->isa, &blocked, ceil_div(s->n, columns), columns};
+  return parallel_each(&machine->pool, s->batch * plan.items, s->k * columns / 2,
+                       has_panels ? run_panels : run_dots, &plan);
 }

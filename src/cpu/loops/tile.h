@@ -95,6 +95,16 @@ INLINE void finish_tile(TileRow *tile, int rows, const Target *out, int64_t offs
   write_rows(spilled, rows, out, offset, resume);
 }
 
+// The panel that begins at `column` of a wider target.
+INLINE Target target_panel(const Target *out, int64_t column) {
+  return (Target){out->data,
+                  out->offset + column,
+                  out->row_stride,
+                  out->column + column,
+                  smaller(PANEL, out->columns - column),
+                  out->epilogue};
+}
+
 // Starts fetching the lines that finishing a tile will touch.
 INLINE void prefetch_tile(int rows, const Target *out, int64_t offset) {
   const float *residual = out->epilogue ? out->epilogue->residual : NULL;
