@@ -22,7 +22,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 STATIC = [name for name, build in CASES.items() if "dynamic_shapes" not in build()]
 # docs/stablehlo.md gives the causes.
-BEYOND_IREE = set()
+BEYOND_IREE = {
+    "negative_base_whole_float_exponent",
+    "assign_through_separated_indices",
+    "scatter_reduce_without_self",
+    "adaptive_avg_pool_backward_overlap",
+}
 IREE = [
     pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("iree-compile"), reason="IREE is not installed"),

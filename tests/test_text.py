@@ -71,7 +71,9 @@ def test_guards_keep_nan_and_can_be_left_out():
         rows, index = x.reshape(-1, 4), torch.arange(4096) % 3
         scattered = x[:3].scatter_reduce(0, index, x, "amin")
         pairs = torch.maximum(x, x.roll(1)), x.clamp(x.flip(0), x + 1), x.relu(), x / 3
+        holes = rows.masked_fill(rows[:, :1] > 0, -torch.inf), rows * rows[:, :1]
         return (
+            *(torch.ops.aten._safe_softmax(each, 1) for each in holes),
             *pairs,
             rows.amax(0),
             rows.amin(1),

@@ -16,14 +16,19 @@ static bool check_float(Value x, const char *what) {
 // fusion reaches through a select.
 Value ir_rounded(Value x) { return ir_select(ir_eq(x, x), x, ir_like(x, NAN)); }
 
+// A NaN reaches the whole row through the sum, so this maximum need not be made to keep it.
+static const Monoid ROW_MAXIMUM = {ir_max, ir_lowest};
+
 static Value expand_softmax(Value self) {
   Value x = ir_rounded(ir_operand(self, 0));
   Axes dim = ir_attribute_axes(self, 0);
-  Value top = ir_reduce_keep(x, dim, &MAXIMUM);
-  Value e = ir_exp(ir_sub(x, top));
-  Value result = ir_div(e, ir_reduce_keep(e, dim, &SUM));
-  if (!ir_attribute_int(self, 1)) return result;
-  return ir_select(ir_eq(top, ir_like(x, -INFINITY)), ir_like(x, 0), result);
+  bool safe = ir_attribute_int(self, 1);
+  Value top = ir_reduce_keep(x, dim, &ROW_MAXIMUM);
+  if (safe) top = ir_max(top, ir_like(x, -dtype_max(ir_dtype(x))));
+  Value e = ir_exp(ir_sub(x, top)), total = ir_reduce_keep(e, dim, &SUM);
+  // Only a row of minus infinity adds up to 0.
+  if (safe) total = ir_select(ir_eq(total, ir_like(x, 0)), ir_like(x, 1), total);
+  return ir_div(e, total);
 }
 
 const Composite SOFTMAX = {"softmax", expand_softmax};

@@ -12,8 +12,8 @@ void pass_outline(Module *module);
 
 // Keeps XLA's algebraic simplifier from rewrites that hold for real numbers but not for floats.
 void pass_protect(Module *module);
-// Makes maxima and minima pass NaN on even where the compiler's own do not. Composites need no
-// help.
+// Makes maxima and minima pass NaN on even where the compiler's own do not. Composites must be
+// gone.
 void pass_keep_nan(Module *module);
 
 // Makes the module static by padding each size that varies to its upper bound. PORT_EXTENT
