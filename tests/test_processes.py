@@ -30,7 +30,9 @@ def lines_of(*processes):
     finally:
         for process in processes:
             process.terminate()
-    assert not any(process.returncode for process in processes), outputs
+    assert not any(process.returncode for process in processes), "".join(
+        error for _, error in outputs
+    )
     return sorted(line for output, _ in outputs for line in output.splitlines())
 
 
@@ -99,8 +101,10 @@ def test_collectives_and_training_on_the_device():
             torch.testing.assert_close({name: actual}, {name: expected})
 
 
-def test_launch_starts_a_process_for_each_device():
-    run = start([sys.executable, "-m", "hlow.compat", SCRIPTS / "launched.py"], CPU_NUM_DEVICES="2")
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_launch_starts_a_process_for_each_device(method):
+    script = SCRIPTS / "launched.py"
+    run = start([sys.executable, "-m", "hlow.compat", script, method], CPU_NUM_DEVICES="2")
     assert lines_of(run) == [f"{rank} of 2: [30, 30] [20, 20]" for rank in range(2)]
 
 
@@ -108,7 +112,7 @@ def test_launch_starts_a_process_for_each_device():
 
 
 def test_a_bad_index_raises_on_every_rank_and_the_group_goes_on():
-    for rank, (by_kind, differing) in enumerate(on_ranks(2, faults.survivable)):
+    for rank, (by_kind, differing, looped) in enumerate(on_ranks(2, faults.survivable)):
         for kind, ((one, seconds), (both, _), (neither, _)) in by_kind.items():
             assert (
                 "index 4 is out of range" if rank else f"rank 1 failed before the {kind}"
@@ -118,6 +122,7 @@ def test_a_bad_index_raises_on_every_rank_and_the_group_goes_on():
             each_call = 4 if kind in ("all_reduce", "reduce_scatter") else 2
             assert neither.tolist() == [2 * each_call] * 4
         assert [each.tolist() for each in differing] == [[10 if rank else 8] * 4] * 2
+        assert looped.tolist() == [8, 8]
 
 
 def test_a_rank_that_is_silent_or_dies_is_an_error():

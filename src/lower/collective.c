@@ -55,7 +55,7 @@ static Value exchange(Call *c, const Team *team, ExchangeParameters p, Value x, 
                                  ATTRIBUTES(ir_ints(b, words, EXCHANGE_PARAMETER_COUNT + extra)),
                                  .types = types, .type_count = 2, .detail = EXCHANGE_TARGET});
   if (failed(c)) return call;
-  l->failure = ir_result(call, 1);
+  if (runs(c)) l->failure = ir_result(call, 1);
   return ir_result(call, 0);
 }
 

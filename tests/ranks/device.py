@@ -68,8 +68,8 @@ def everything():
     import torch_xla.core.xla_model as xm
 
     device, rank, rows = hlow.device(), dist.get_rank(), train.own_rows()
-    eager = train.train(train.network())
-    wrapped = torch.nn.parallel.DistributedDataParallel(train.network().to(device))
+    eager = train.train(train.Network())
+    wrapped = torch.nn.parallel.DistributedDataParallel(train.Network().to(device))
 
     def step(optimizer):
         xm.optimizer_step(optimizer, barrier=True)
@@ -78,7 +78,7 @@ def everything():
         "process group": (process_group_calls(device), process_group_calls("cpu")),
         "bad index": (bad_index(device), (rank == 1, rank == 0, torch.full([2], 2.0))),
         "xla_model": tuple(zip(*xla_model_calls(device), strict=True)),
-        "optimizer_step": (train.train(train.network().to(device), rows, device, step), eager),
+        "optimizer_step": (train.train(train.Network().to(device), rows, device, step), eager),
         "DistributedDataParallel": (train.train(wrapped, rows, device), eager),
         "fallbacks": (len(hlow.metrics()["fallbacks"]), 0),
     }

@@ -77,8 +77,19 @@ def differing_programs():
     return program(x), (forward if dist.get_rank() else program)(x)
 
 
+def in_a_loop():
+    def step(i, x):
+        return i + 1, total(x).clone()
+
+    def forward(x, trips):
+        return torch.while_loop(lambda i, _: i < trips, step, (torch.tensor(0), x))[1]
+
+    args = torch.ones(2), torch.tensor(3)
+    return hlow.export(forward, args)(*args)
+
+
 def survivable():
-    return bad_indices(), differing_programs()
+    return bad_indices(), differing_programs(), in_a_loop()
 
 
 def silence_and_death():

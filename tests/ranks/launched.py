@@ -1,5 +1,7 @@
 """A script for torch_xla, to be run by `python -m hlow.compat`."""
 
+import sys
+
 import torch
 import torch.distributed as dist
 import torch_xla
@@ -17,4 +19,4 @@ def main(index, scale):
 
 
 if __name__ == "__main__":
-    torch_xla.launch(main, (10,))
+    torch_xla.launch(main, (10,), start_method=sys.argv[1])

@@ -12,9 +12,16 @@ import hlow
 STEPS = 8
 
 
-def network():
-    torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.LayerNorm(32), nn.Linear(32, 3))
+class Network(nn.Module):
+    """Dynamo does not trace a bare Sequential inside DistributedDataParallel."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.norm, self.last = nn.Linear(8, 32), nn.LayerNorm(32), nn.Linear(32, 3)
+
+    def forward(self, x):
+        return self.last(self.norm(nn.functional.gelu(self.first(x))))
 
 
 def train(model, rows=slice(None), device="cpu", step=lambda optimizer: optimizer.step()):
@@ -35,14 +42,17 @@ def own_rows():
 
 def main():
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=300))
-    expected = train(network())
-    model = torch.compile(nn.parallel.DistributedDataParallel(network()), backend="hlow")
+    expected = train(Network())
+    # With buckets this small, Dynamo splits the graph between them.
+    dist._DEFAULT_FIRST_BUCKET_BYTES = 256
+    wrapped = nn.parallel.DistributedDataParallel(Network(), bucket_cap_mb=0.0005)
+    model = torch.compile(wrapped, backend="hlow")
     actual = train(model, own_rows())
     torch.testing.assert_close(actual, expected)
     assert hlow.metrics()["executions"] >= 2 * STEPS
 
     # Here the collectives are inside the compiled step.
-    plain, average = network(), torch.compile(averaged, backend="hlow", fullgraph=True)
+    plain, average = Network(), torch.compile(averaged, backend="hlow", fullgraph=True)
     inside = train(plain, own_rows(), step=lambda optimizer: (average(plain), optimizer.step()))
     torch.testing.assert_close(inside, expected)
     assert not hlow.metrics()["fallbacks"]
