@@ -312,8 +312,10 @@ Status *graph_require_data(const Graph *graph) {
   for (int i = 0; i < graph->weights.count; i++) {
     const hlow_port *port = &graph->weights.at[i].port;
     if (!port->sample->tensor.data && host_numel(&port->sample->tensor))
-      return status_new(HLOW_INVALID, "%s has no values, as it was exported from the meta device",
-                        port->name);
+      return status_new(
+          HLOW_INVALID,
+          "%s has no values, as it was exported from the meta device or saved without weights",
+          port->name);
   }
   return NULL;
 }
