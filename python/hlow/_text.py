@@ -7,7 +7,7 @@ import json
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from hlow import _core, _portable
 from hlow._engine import StrPath
@@ -62,14 +62,8 @@ def options(
     )
 
 
-def main_of(graph: _core.Graph, chosen: _core.LowerOptions) -> dict[str, Any]:
-    """The part of the signature that lists the arguments and the results of @main."""
-    main: dict[str, Any] = json.loads(graph.signature(chosen))["main"]
-    return main
-
-
 def _warn_of_lost_effects(graph: _core.Graph, text: Options) -> None:
-    main = main_of(graph, options(**{**text, "outputs_only": False}))
+    main = json.loads(graph.signature(options(**(text | {"outputs_only": False}))))["main"]
     written = [port["name"] for port in main["results"] if port["role"] in ("input", "weight")]
     if written:
         message = f"torch_xla's format has no writes, so {', '.join(written)} will not be updated"
@@ -81,7 +75,7 @@ def _warn_of_lost_effects(graph: _core.Graph, text: Options) -> None:
 
 def _artifact_for_torch_xla(graph: _core.Graph, text: Options) -> bytes:
     _warn_of_lost_effects(graph, text)
-    module = graph.lower(options(**{**text, "outputs_only": True}))
+    module = graph.lower(options(**(text | {"outputs_only": True})))
     return _portable.serialize(module, _portable.TORCH_XLA_VERSION)
 
 

@@ -172,7 +172,8 @@ def _from_node(node: dict[str, Any]) -> Tree:
     if name == "collections.namedtuple":
         known = classes.get(context)
         if not known and len(node.get("fields", ())) == len(children) > 0:
-            known = collections.namedtuple(context.rpartition(".")[2], node["fields"], rename=True)
+            make: Any = collections.namedtuple
+            known = make(context.rpartition(".")[2], node["fields"], rename=True)
         return _sequence(tuple, children, known._make if known else tuple)
     if name not in classes:
         return _stand_in(context, children)
