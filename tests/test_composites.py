@@ -273,6 +273,5 @@ def test_bad_names_and_attributes(mark_tensor):
         hlow.composite("norm")
     with pytest.raises(hlow.Error, match="attribute a must be"):
         hlow.composite("test.norm", {"a": object()})
-    program = lowered(lambda x: mark_tensor(x, 'a." b', 0, "id", True), randn(1))
     with pytest.raises(hlow.Error, match="cannot name a composite"):
-        program.stablehlo()
+        lowered(lambda x: mark_tensor(x, 'a." b', 0, "id", True), randn(1)).stablehlo()

@@ -116,7 +116,7 @@ def test_a_decomposition_that_branches_on_a_size():
     short, long = randn(4), randn(8)
     program(short), program(long)
     assert (short.tolist(), long.tolist()) == ([-1] * 4, [1] * 8)
-    with pytest.raises(hlow.Error, match="decomposition of mylib.fill.default failed"):
+    with pytest.raises(hlow.Error, match=r"decomposition of mylib.fill.default failed"):
         program.stablehlo()
 
 
@@ -138,7 +138,7 @@ def test_bad_decompositions_are_refused_at_the_call(body, message):
 def test_a_check_within_a_decomposition_fails_at_the_call():
     hlow.register_decomposition(fill)(lambda x, count: x.floor_divide_(x.clone()).numel() and None)
     program = lowered(lambda x: fill(x, 1), torch.tensor([1, 2]))
-    with pytest.raises(hlow.Error, match="(?i)zero") as raised:
+    with pytest.raises(hlow.Error, match=r"(?i)zero") as raised:
         program(torch.tensor([1, 0]))
     assert raised.value.op == "mylib.fill.default"
 
@@ -174,7 +174,7 @@ def test_calls_that_write(core):
     assert first.startswith("@mylib.bump.default(%, %, %, %)")
     aliases = re.findall(r"\[(\d?)\], operand_index = (\d)", first + second)
     assert aliases == [("1", "0"), ("2", "1"), ("3", "2"), ("", "0")]
-    with pytest.raises(hlow.Error, match="mylib.bump.default"):
+    with pytest.raises(hlow.Error, match=r"mylib.bump.default"):
         program(randn(3, 3), randn(4))
 
 

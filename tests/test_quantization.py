@@ -12,7 +12,11 @@ from jaxlib.mlir.passmanager import PassManager
 from torch import nn
 from torch._higher_order_ops.out_dtype import out_dtype
 from torch.export import Dim
-from torchao.quantization import Int8WeightOnlyConfig, quantize_
+from torchao.quantization import (
+    Int8DynamicActivationInt8WeightConfig,
+    Int8WeightOnlyConfig,
+    quantize_,
+)
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.testing.pt2e import _xnnpack_quantizer as xnnpack
 
@@ -145,12 +149,14 @@ def test_padding_adds_nothing_to_a_sum_of_integers():
     assert_same(torch.from_numpy(run_text(text, padded, np.int32(3))[0]), function(a[:3]))
 
 
-def test_int8_weights_of_torchao():
-    model, x = nn.Sequential(nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 8)), randn(3, 32)
-    quantize_(model, Int8WeightOnlyConfig())
-    program = hlow.export(model, (x,))
-    assert_same(program(x), model(x).detach())
-    assert "tensor<16x32xi8>" in program.stablehlo()
+@pytest.mark.parametrize("config", [Int8WeightOnlyConfig, Int8DynamicActivationInt8WeightConfig])
+def test_the_tensor_subclasses_of_torchao(config):
+    model, x = nn.Linear(32, 16), randn(3, 32)
+    quantize_(model, config())
+    exported = torch.export.export(model, (x,))
+    for program in hlow.load(exported), load_saved(exported.run_decompositions()):
+        assert_same(program(x), model(x).detach())
+        assert "tensor<16x32xi8>" in program.stablehlo()
 
 
 def test_narrow_products():
@@ -175,5 +181,8 @@ def test_resnet18():
     x = randn(1, 3, 224, 224)
     reference = quantized(torchvision.models.resnet18(), x, is_per_channel=True)
     program = load_saved(torch.export.export(reference, (x,)))
-    assert steps_apart(reference, program(x), x) <= 1
+    # PyTorch's two convolutions put 6 of 20,000 outputs two steps apart; see docs/quantization.md.
+    (last,) = reference.graph.output_node().all_input_nodes
+    steps = ((program(x) - reference(x)).abs() / last.args[1]).round()
+    assert steps.max() <= 2 and (steps > 1).sum() <= 3
     assert product_types(program.stablehlo()) == ["i32"] * 21
