@@ -13,7 +13,7 @@ import transformers
 
 import hlow
 from models import print_row
-from run import THREADS, in_turns, summary
+from timing import THREADS, in_turns, summary
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from generate import MODEL, Decoder

@@ -7,6 +7,7 @@ first use, and those of OTHERS are random.
 import argparse
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from typing import Any
 import torch
 
 Case = tuple[torch.nn.Module, tuple[torch.Tensor, ...]]
+
+TOLERANCE = 1e-4  # Of the largest output.
 
 
 class _Field(torch.nn.Module):
@@ -164,6 +167,12 @@ class Model:
         with torch.inference_mode():
             return self.module(*self.args)
 
+    def check(self, peer: str, output: Any) -> None:
+        expected = self.eager()
+        error = (torch.as_tensor(output) - expected).abs().max() / expected.abs().max()
+        if not error < TOLERANCE:
+            sys.exit(f"{self.name}: {peer} is off by {error:.2g} of the largest output")
+
     @functools.cached_property
     def exported(self) -> torch.export.ExportedProgram:
         return torch.export.export(self.module, self.args)
@@ -195,6 +204,9 @@ class Model:
             torch.onnx.export(source, f=path, external_data=False, verbose=False)
 
         return self._file(f"{self.name}.onnx", write)
+
+    def is_kept(self, suffix: str) -> bool:
+        return (self.directory / f"{self.name}.{suffix}").exists()
 
     def _file(self, name: str, write: Callable[[Path], None]) -> Path:
         path = self.directory / name

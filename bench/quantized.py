@@ -12,7 +12,7 @@ from torchao.testing.pt2e import _xnnpack_quantizer as xnnpack
 
 import hlow
 from models import print_row
-from run import THREADS, in_turns, summary
+from timing import THREADS, in_turns, summary
 
 
 def quantized(model, x):

@@ -1,124 +1,170 @@
-"""Checks results, then times hlow and its peers in turns, and prints a Markdown table."""
+"""Checks results, then times hlow and its peers in turns, and prints Markdown tables."""
 
+import contextlib
+import dataclasses
+import importlib.util
+import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
-import torch
 
-import hlow
+import chart
 from models import Model, argument_parser, print_row
+from peers import PEERS
+from timing import THREADS, summary
 
-Run = Callable[[], Any]
-
-THREADS = len(os.sched_getaffinity(0))
-TOLERANCE = 1e-4  # Of the largest output.
-TURN_SECONDS = 0.3
-
-
-def with_hlow(model: Model, core: bool = False, kernels: bool = True) -> Run:
-    with mock.patch.dict(os.environ, HLOW_CPU_KERNELS=str(int(kernels))):
-        program = hlow.load(model.archive(core))
-        program(*model.args)
-    return lambda: program(*model.args)
+HERE = Path(__file__).parent
+OURS = ("hlow", "core", "xla")  # The rest are rivals.
 
 
-def with_onnxruntime(model: Model) -> Run:
-    import onnxruntime
+@dataclasses.dataclass
+class Figures:
+    start: dict[str, Any]  # What the peer's process said first.
+    conversion: float | None = None  # Seconds, for a peer that has a step of that kind.
+    times: list[float] = dataclasses.field(default_factory=list)
+    megabytes: float = 0
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(model.onnx(), options, ["CPUExecutionProvider"])
-    feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), model.args, strict=True)}
-    return lambda: session.run(None, feed)[0]
-
-
-# Each peer's heading, and how to set it up.
-PEERS: dict[str, tuple[str, Callable[[Model], Run]]] = {
-    "core": ("hlow, Core ATen", lambda model: with_hlow(model, core=True)),
-    "eager": ("PyTorch eager", lambda model: model.eager),
-    "onnxruntime": ("ONNX Runtime", with_onnxruntime),
-    "xla": ("plain XLA", lambda model: with_hlow(model, kernels=False)),
-}
+    @property
+    def median(self) -> float:
+        return statistics.median(self.times)
 
 
-def check(model: Model, runs: dict[str, Run]) -> None:
-    expected = model.eager().numpy()
-    for name, run in runs.items():
-        error = np.abs(np.asarray(run()) - expected).max() / np.abs(expected).max()
-        if not error < TOLERANCE:
-            sys.exit(f"{model.name}: {name} is off by {error:.2g} of the largest output")
+Results = dict[str, dict[str, Figures]]  # By model and peer.
 
 
-def wait_until_idle() -> None:
-    """Every peer leaves threads spinning after a call, which would slow the next one down."""
-    for _ in range(200):
-        before = time.process_time()
-        time.sleep(0.01)
-        if time.process_time() - before < 0.001:
-            return
-    sys.exit("some threads never stop spinning; is OMP_WAIT_POLICY set?")
+def peak_gflops() -> float:
+    with tempfile.TemporaryDirectory() as scratch:
+        program = Path(scratch) / "peak"
+        options = "-O2", "-march=native", "-fopenmp"
+        subprocess.run(["cc", *options, HERE / "peak.c", "-o", program], check=True)
+        threads = os.environ | {"OMP_NUM_THREADS": str(THREADS)}
+        return float(subprocess.check_output(program, env=threads))
 
 
-def take_turn(run: Run) -> list[float]:
-    """Milliseconds for each of a few calls, after one that wakes threads and fills caches."""
-    wait_until_idle()
-    run()
-    times: list[float] = []
-    while len(times) < 2 or sum(times) < 1000 * TURN_SECONDS:
-        start = time.perf_counter()
-        run()
-        times.append(1000 * (time.perf_counter() - start))
-    return times
+def gflop(model: Model) -> float:
+    described = json.loads(subprocess.check_output(["hlow", "info", "--json", model.archive()]))
+    return float(described["modules"][0]["flops"]) / 1e9
 
 
-def measure(model: Model, peers: list[str], rounds: int) -> dict[str, list[float]]:
-    runs = {"hlow": with_hlow(model)} | {peer: PEERS[peer][1](model) for peer in peers}
-    check(model, runs)
-    return in_turns(runs, rounds)
+def prepare(model: Model, peer: str, directory: Path) -> float | None:
+    """Writes the file that the peer reads. Gives the time that converting took, unless kept."""
+    if peer in OURS:
+        link = directory / ("core.pt2" if peer == "core" else "model.pt2")
+        if not link.exists():
+            link.symlink_to(model.archive(core=peer == "core").resolve())
+    if peer != "onnxruntime":
+        return None
+    was_kept, began = model.is_kept("onnx"), time.perf_counter()
+    (directory / "model.onnx").symlink_to(model.onnx().resolve())
+    return None if was_kept else time.perf_counter() - began
 
 
-def in_turns(runs: dict[str, Run], rounds: int) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(rounds):
-        for name, run in runs.items():
-            times[name] += take_turn(run)
-    return times
+def hear(process: subprocess.Popen[str]) -> Any:
+    assert process.stdout
+    return json.loads(process.stdout.readline() or sys.exit(f"{process.args} failed"))
 
 
-def summary(times: list[float]) -> str:
-    low, median, high = statistics.quantiles(times, n=4)
-    return f"{median:.1f} ± {(high - low) / 2:.1f}"
+def measure(model: Model, pythons: dict[str, str], rounds: int) -> dict[str, Figures]:
+    """Each peer starts with empty caches."""
+    figures, processes = {}, {}
+    with contextlib.ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        np.savez(directory / "inputs.npz", *(each.numpy() for each in model.args))
+        caches = dict.fromkeys(("HLOW_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), str(directory))
+        for peer, python in pythons.items():
+            conversion = prepare(model, peer, directory)
+            command = [python, HERE / "peers.py", peer, model.name, directory]
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            process = subprocess.Popen(command, env=os.environ | caches, text=True, **pipes)
+            processes[peer] = stack.enter_context(process)
+            start = hear(process)
+            figures[peer] = Figures(start, start.get("lower_seconds", conversion))
+            model.check(peer, np.load(directory / f"{peer}.npy"))
+        for _ in range(rounds):
+            for peer, process in processes.items():
+                print(file=process.stdin, flush=True)
+                turn = hear(process)
+                figures[peer].times += turn["times"]
+                figures[peer].megabytes = turn["megabytes"]
+    return figures
+
+
+def print_table(title: str, results: Results, cell: Callable[[str, str, Figures], str]) -> None:
+    print(f"\n{title}\n")
+    print_row("model", *(PEERS[peer][0] for peer in next(iter(results.values()))), header=True)
+    for name, figures in results.items():
+        print_row(name, *(cell(name, peer, each) for peer, each in figures.items()))
+
+
+def report(results: Results, gflops: dict[str, float]) -> None:
+    def latency(name: str, peer: str, each: Figures) -> str:
+        share = results[name]["hlow"].median / each.median
+        return summary(each.times) + ("" if peer == "hlow" else f" ({share:.2f})")
+
+    def start(name: str, peer: str, each: Figures) -> str:
+        parts = {"converting": each.conversion, "compiling": each.start.get("compile_seconds")}
+        known = ", ".join(f"{part} {seconds:.2f}" for part, seconds in parts.items() if seconds)
+        return f"{each.start['first_result']:.2f}" + (f" ({known})" if known else "")
+
+    title = f"Milliseconds on {THREADS} threads: the median ± half the interquartile range."
+    print_table(f"{title} In brackets, hlow's time as a share of the peer's.", results, latency)
+    peers = list(next(iter(results.values())))[1:]
+    shares = [[row["hlow"].median / row[peer].median for row in results.values()] for peer in peers]
+    print_row(
+        "geometric mean", "", *(f"({statistics.geometric_mean(each):.2f})" for each in shares)
+    )
+    if rivals := [peer for peer in peers if peer not in OURS]:
+        best = [row["hlow"].median / min(row[p].median for p in rivals) for row in results.values()]
+        mean = statistics.geometric_mean(best)
+        print(f"\nAgainst each model's fastest rival: {mean:.2f}, and at worst {max(best):.2f}.")
+
+    peak = peak_gflops()
+    title = f"The model's products and convolutions, as a share of the peak of {peak:.0f} GFLOPS."
+    print_table(
+        title, results, lambda name, _, each: f"{1e3 * gflops[name] / each.median / peak:.0%}"
+    )
+    print_table("Seconds to the first result, with imports done and caches empty.", results, start)
+    print_table("Peak memory in MB.", results, lambda *cell: f"{cell[2].megabytes:.0f}")
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    usual = [peer for peer in PEERS if peer not in ("hlow", "torch_xla")]
+    parser.add_argument("--peers", nargs="*", choices=usual, default=usual)
+    parser.add_argument(
+        "--torch-xla",
+        metavar="PYTHON",
+        default=importlib.util.find_spec("torch_xla") and sys.executable,
+        help="an interpreter that has torch_xla, timm and transformers",
+    )
     parser.add_argument("--rounds", type=int, default=5, help="how many turns each one gets")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the latencies")
     options = parser.parse_args()
-    torch.set_num_threads(THREADS)
+    pythons = dict.fromkeys(["hlow", *options.peers], sys.executable)
+    if options.torch_xla:
+        pythons["torch_xla"] = options.torch_xla
 
-    print(f"Milliseconds on {THREADS} threads: the median ± half the interquartile range.")
-    print("In brackets, hlow's time as a share of the peer's.\n")
-    print_row("model", "hlow", *(PEERS[peer][0] for peer in options.peers), header=True)
-    ratios: dict[str, list[float]] = {peer: [] for peer in options.peers}
+    results, gflops = {}, {}
     for name in options.models:
+        print(f"Timing {name}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
             model = Model(name, options.exports or Path(scratch))
-            times = measure(model, options.peers, options.rounds)
-        for peer, each in ratios.items():
-            each.append(statistics.median(times["hlow"]) / statistics.median(times[peer]))
-        cells = [f"{summary(times[peer])} ({each[-1]:.2f})" for peer, each in ratios.items()]
-        print_row(name, summary(times["hlow"]), *cells)
-    means = [f"({statistics.geometric_mean(each):.2f})" for each in ratios.values()]
-    print_row("geometric mean", "", *means)
+            gflops[name], results[name] = gflop(model), measure(model, pythons, options.rounds)
+    report(results, gflops)
+    if options.chart:
+        medians = {
+            name: {PEERS[peer][0]: each.median for peer, each in row.items() if peer != "core"}
+            for name, row in results.items()
+        }
+        options.chart.write_text(chart.svg(medians))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import torch
 
 import hlow
 from models import VARYING, Model, print_row
-from run import THREADS, check, in_turns, summary
+from timing import THREADS, in_turns, summary
 
 
 def main() -> None:
@@ -22,7 +22,8 @@ def main() -> None:
             "static": lambda program=static, args=model.args: program(*args),
             "bounded": lambda program=bounded, args=model.args: program(*args),
         }
-        check(model, runs)
+        for way, run in runs.items():
+            model.check(way, run())
         times = in_turns(runs, rounds=7)
         ratio = statistics.median(times["bounded"]) / statistics.median(times["static"])
         print_row(name, summary(times["static"]), summary(times["bounded"]), f"{ratio:.2f}")

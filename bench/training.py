@@ -15,7 +15,7 @@ import torch.nn.functional as F
 
 import hlow
 from models import MODELS, print_row
-from run import THREADS, in_turns, summary
+from timing import THREADS, in_turns, summary
 
 Step = Callable[[], float]
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -94,7 +94,6 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(THREADS)
     torch.manual_seed(0)
-    hlow.device()  # It has to come before the first backward pass.
 
     print(f"Milliseconds on {THREADS} threads: the median ± half the interquartile range.")
     print("In brackets, the time as a share of eager's.\n")

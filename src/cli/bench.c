@@ -8,7 +8,8 @@ enum { WARM_UP_CALLS = 2, FEWEST_CALLS = 5, MOST_CALLS = 10000, BUDGET_MS = 2000
 
 typedef struct {
   double load, first_call;
-  double *calls;  // Sorted.
+  double mean, mean_in_plugin;  // Of the later calls.
+  double *calls;                // Sorted.
   int count;
   bool cached;
 } Timings;
@@ -30,12 +31,21 @@ static int ascending(const void *a, const void *b) {
   return (x > y) - (x < y);
 }
 
+static hlow_metrics metrics_of(const Session *s) {
+  hlow_metrics metrics = {HLOW_METRICS_SIZE};
+  hlow_engine_metrics(s->engine, &metrics);
+  return metrics;
+}
+
 static void time_steady_calls(Session *s, int wanted, Timings *t) {
   for (int i = 0; i < WARM_UP_CALLS; i++) session_call(s);
   int most = wanted ? wanted : MOST_CALLS, fewest = wanted ? wanted : FEWEST_CALLS;
   t->calls = allocate(most, sizeof *t->calls);
-  for (double spent = 0; t->count < fewest || (t->count < most && spent < BUDGET_MS);)
+  double spent = 0, executed = metrics_of(s).execute_seconds;
+  while (t->count < fewest || (t->count < most && spent < BUDGET_MS))
     spent += t->calls[t->count++] = time_call(s);
+  t->mean = spent / t->count;
+  t->mean_in_plugin = 1e3 * (metrics_of(s).execute_seconds - executed) / t->count;
   qsort(t->calls, t->count, sizeof *t->calls, ascending);
 }
 
@@ -48,10 +58,11 @@ static double quantile(const Timings *t, double q) {
 
 static void print_json(const Timings *t, json_t *profile) {
   json_t *json =
-      checked(json_pack("{s:f, s:f, s:b, s:i, s:f, s:f, s:f, s:f, s:f}", "load_ms", t->load,
-                        "first_call_ms", t->first_call, "cached", t->cached, "calls", t->count,
-                        "median_ms", quantile(t, 0.5), "min_ms", quantile(t, 0), "p10_ms",
-                        quantile(t, 0.1), "p90_ms", quantile(t, 0.9), "max_ms", quantile(t, 1)));
+      checked(json_pack("{s:f, s:f, s:b, s:i, s:f, s:f, s:f, s:f, s:f, s:f, s:f}", "load_ms",
+                        t->load, "first_call_ms", t->first_call, "cached", t->cached, "calls",
+                        t->count, "median_ms", quantile(t, 0.5), "min_ms", quantile(t, 0), "p10_ms",
+                        quantile(t, 0.1), "p90_ms", quantile(t, 0.9), "max_ms", quantile(t, 1),
+                        "mean_ms", t->mean, "execute_ms", t->mean_in_plugin));
   if (profile) json_object_set(json, "profile", profile);
   json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
   printf("\n");
@@ -73,8 +84,7 @@ void command_bench(const Options *options) {
   Session s = session_open(options);
   Timings t = {.load = now_ms() - start};
   t.first_call = time_call(&s);
-  hlow_metrics metrics = {HLOW_METRICS_SIZE};
-  hlow_engine_metrics(s.engine, &metrics);
+  hlow_metrics metrics = metrics_of(&s);
   t.cached = metrics.cache_hits && !metrics.compiles;
   progress("timing");
   time_steady_calls(&s, options->calls, &t);
