@@ -23,6 +23,15 @@ static void random_windows(WindowSpec *s, bool winograd) {
   s->z = deep ? random_axis(6, false) : UNIT;
   s->y = random_axis(deep ? 8 : 22, winograd);
   s->x = random_axis(22, winograd);
+  if (s->combination == COMBINE_DEPTHWISE && coin()) {  // These slide.
+    s->x.taps = 1 + 2 * between(1, 3);
+    s->x.dilation = 1;
+    s->x.output = larger(s->x.input + 2 * s->x.padding + s->x.stride - s->x.taps, 0) / s->x.stride;
+  }
+  if (!winograd && between(0, 9) == 0) {  // Pointwise.
+    s->z = s->y = s->x = UNIT;
+    s->x.input = s->x.output = any_size(40);
+  }
 }
 
 static int64_t tap_count(const WindowSpec *s) { return s->z.taps * s->y.taps * s->x.taps; }
@@ -136,6 +145,12 @@ static void channelwise_trial(void) {
   check_window(s, false);
 }
 
+static void depthwise_trial(void) {
+  WindowSpec s = {COMBINE_DEPTHWISE, .groups = 1, .packed = true};
+  s.channels = s.features = any_size(70);
+  check_window(s, false);
+}
+
 static void winograd_trial(void) {
   WindowSpec s = {COMBINE_PRODUCT, .groups = 1, .packed = true};
   s.channels = any_size(300);
@@ -203,14 +218,15 @@ static void argmax_trial(void) {
 
 TRIALS(convolution, 300)
 TRIALS(channelwise, 300)
+TRIALS(depthwise, 300)
 TRIALS(winograd, 150)
 TRIALS(gradient, 200)
 TRIALS(argmax, 100)
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(convolution), cmocka_unit_test(channelwise), cmocka_unit_test(winograd),
-      cmocka_unit_test(gradient),    cmocka_unit_test(argmax),
+      cmocka_unit_test(convolution), cmocka_unit_test(channelwise), cmocka_unit_test(depthwise),
+      cmocka_unit_test(winograd),    cmocka_unit_test(gradient),    cmocka_unit_test(argmax),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,16 +9,16 @@ static void find_line(const Blocked *blocked, const RowBlock *block, int64_t lin
                       int64_t count, const float **pointers) {
   const WindowSpec *spec = blocked->spec;
   const WindowAxis across = spec->x;
+  const float *input = blocked->left, *padding = block->spare;
   int64_t line_taps = across.taps / joined_taps(spec), channels = spec->channels;
   for (int64_t i = 0; i < window_lines(spec); i++) {
     int64_t from = input_line(spec, line, i);
     for (int64_t j = 0; j < line_taps; j++, pointers += block->count) {
-      for (int64_t r = 0; r < count; r++) {
-        int64_t from_x = tap_position(&across, x + r, j);
-        bool inside = from >= 0 && is_inside(&across, from_x);
-        pointers[r] =
-            inside ? blocked->left + (from * across.input + from_x) * channels : block->spare;
-      }
+      Span span = inside_span(&across, j, (Span){x, from < 0 ? x : x + count});
+      int64_t at = (from * across.input + tap_position(&across, span.begin, j)) * channels, r = 0;
+      for (; r < span.begin - x; r++) pointers[r] = padding;
+      for (; r < span.end - x; r++, at += across.stride * channels) pointers[r] = input + at;
+      for (; r < count; r++) pointers[r] = padding;
     }
   }
 }
@@ -35,8 +35,25 @@ static void find_rows(const Isa *isa, const Blocked *blocked, const RowBlock *bl
   }
 }
 
+static bool is_pointwise(const WindowSpec *s) {
+  return s->combination == COMBINE_PRODUCT && s->groups == 1 && passes_through(s->z) &&
+         passes_through(s->y) && passes_through(s->x);
+}
+
 bool kernel_window(const Machine *machine, const WindowSpec *spec, const float *input,
                    const float *weights, const Epilogue *epilogue, float *out) {
+  if (suits_sliding(spec)) return run_sliding(machine, spec, input, weights, epilogue, out);
+  int64_t pixels = output_lines(spec) * spec->x.output;
+  if (is_pointwise(spec)) {
+    ProductSpec product = {1,
+                           pixels,
+                           spec->channels,
+                           spec->features,
+                           {.row_stride = spec->channels, .column_stride = 1},
+                           spec->weights,
+                           spec->packed};
+    return kernel_product(machine, &product, input, (Elements){weights}, epilogue, out);
+  }
   int64_t group_channels = spec->combination == COMBINE_PRODUCT ? spec->channels / spec->groups : 1;
   int64_t group_features = spec->features / spec->groups;
   int64_t pixels_in_tap = joined_taps(spec);
@@ -44,7 +61,7 @@ bool kernel_window(const Machine *machine, const WindowSpec *spec, const float *
       .combination = (Combination)spec->combination,
       .batch = 1,
       .groups = spec->groups,
-      .rows = output_lines(spec) * spec->x.output,
+      .rows = pixels,
       .columns = group_features,
       .taps = window_lines(spec) * spec->x.taps / pixels_in_tap,
       .depth = pixels_in_tap * group_channels,

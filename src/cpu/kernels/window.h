@@ -11,6 +11,22 @@ static inline bool is_inside(const WindowAxis *axis, int64_t position) {
   return position >= 0 && position < axis->input;
 }
 
+static inline bool passes_through(WindowAxis axis) {
+  return axis.taps == 1 && axis.stride == 1 && !axis.padding && axis.input == axis.output;
+}
+
+// The outputs from `begin` to `end` - 1 of a line.
+typedef struct {
+  int64_t begin, end;
+} Span;
+
+// Those for which a tap is not in the padding.
+static inline Span inside_span(const WindowAxis *axis, int64_t tap, Span span) {
+  while (span.begin < span.end && tap_position(axis, span.begin, tap) < 0) span.begin++;
+  while (span.begin < span.end && tap_position(axis, span.end - 1, tap) >= axis->input) span.end--;
+  return span;
+}
+
 // A line runs along x. These are how many the output has, and how many a window has.
 static inline int64_t output_lines(const WindowSpec *s) {
   return s->batch * s->z.output * s->y.output;
@@ -33,3 +49,9 @@ static inline int64_t joined_taps(const WindowSpec *s) {
                x->padding <= 0 && tap_position(x, x->output - 1, x->taps - 1) < x->input;
   return whole ? x->taps : 1;
 }
+
+// ---- slide.c
+
+bool suits_sliding(const WindowSpec *spec);
+bool run_sliding(const Machine *machine, const WindowSpec *spec, const float *input,
+                 const float *weights, const Epilogue *epilogue, float *out);

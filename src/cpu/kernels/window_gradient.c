@@ -5,18 +5,6 @@
 #include "cpu/kernels/blocks.h"
 #include "cpu/kernels/window.h"
 
-// The outputs from `begin` to `end` - 1 of a line.
-typedef struct {
-  int64_t begin, end;
-} Span;
-
-// Those for which a tap is not in the padding.
-static Span inside_span(const WindowAxis *axis, int64_t tap, Span span) {
-  while (span.begin < span.end && tap_position(axis, span.begin, tap) < 0) span.begin++;
-  while (span.begin < span.end && tap_position(axis, span.end - 1, tap) >= axis->input) span.end--;
-  return span;
-}
-
 // ---- A product, whose right side has a row for each pixel and a column for each tap and channel
 
 typedef struct {

@@ -49,17 +49,20 @@ INLINE void multiply_tile(TileRow *tile, int rows, const Strip *strip, Cursor *c
 INLINE void channel_tile(TileRow *tile, int rows, const Strip *strip, int64_t row,
                          int64_t columns) {
   Place place = {strip->row_offset, 0, columns};
-  for (int64_t k = 0; k < strip->count; k++) {
-    const float *const *left = strip->rows + (strip->first + k) * strip->row_count + row;
-    if (strip->combination == COMBINE_DEPTHWISE) {
+  const float *const *left = strip->rows + strip->first * strip->row_count + row;
+  int64_t count = strip->count, step = strip->row_count;
+  if (strip->combination == COMBINE_DEPTHWISE) {
+    for (int64_t k = 0; k < count; k++, left += step) {
       TileRow right;
       EACH(TILE_VECTORS) right[i] = load(strip->panel + k * PANEL + i * LANES);
       FOR_TILE(rows) tile[r][v] = multiply_add(load_at(left[r], place, 0, v), right[v], tile[r][v]);
-    } else if (strip->combination == COMBINE_SUM) {
-      FOR_TILE(rows) tile[r][v] += load_at(left[r], place, 0, v);
-    } else {
-      FOR_TILE(rows) tile[r][v] = maximum(tile[r][v], load_at(left[r], place, 0, v));
     }
+  } else if (strip->combination == COMBINE_SUM) {
+    for (int64_t k = 0; k < count; k++, left += step)
+      FOR_TILE(rows) tile[r][v] += load_at(left[r], place, 0, v);
+  } else {
+    for (int64_t k = 0; k < count; k++, left += step)
+      FOR_TILE(rows) tile[r][v] = maximum(tile[r][v], load_at(left[r], place, 0, v));
   }
 }
 
@@ -128,7 +131,7 @@ TARGET static void multiply_strip(const Strip *strip) {
 
 TARGET static void channel_strip(const Strip *strip) {
   Cursor cursor = {0};
-  while (cursor.row + 4 <= strip->row_count) run_tile(4, false, strip, &cursor);
+  while (cursor.row + TILE_ROWS <= strip->row_count) run_tile(TILE_ROWS, false, strip, &cursor);
   while (cursor.row < strip->row_count) run_tile(1, false, strip, &cursor);
 }
 

@@ -7,10 +7,12 @@
 #include "cpu/loops/pack.h"
 #include "cpu/loops/reduce.h"
 #include "cpu/loops/rows.h"
+#include "cpu/loops/slide.h"
 #include "cpu/loops/winograd.h"
 
-#define ISA_TABLE                                                                                \
-  {                                                                                              \
-    combine, dots, row_times_panels, pack, transpose, widen, exponentiate, scale_row, normalize, \
-        rotate, reduce_row, reduce_columns, keep_larger, winograd_input, winograd_output         \
+#define ISA_TABLE                                                                            \
+  {                                                                                          \
+    combine, slide, dots, row_times_panels, pack, transpose, widen, exponentiate, scale_row, \
+        normalize, rotate, reduce_row, reduce_columns, keep_larger, winograd_input,          \
+        winograd_output                                                                      \
   }

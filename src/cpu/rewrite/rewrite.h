@@ -38,9 +38,6 @@ Value call_transpose(Value x);  // transpose.c
 // ---- Windows, of one to three spatial dimensions
 
 static inline bool has_spatial_dims(Shape shape) { return shape.rank >= 3 && shape.rank <= 5; }
-static inline bool passes_through(WindowAxis axis) {
-  return axis.taps == 1 && axis.stride == 1 && !axis.padding && axis.input == axis.output;
-}
 
 // Dimensions that are missing come first, and have size 1.
 void set_axes(WindowSpec *spec, const WindowAxis *axes, int count);  // convolution.c
