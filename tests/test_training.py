@@ -59,8 +59,8 @@ TASKS = {
     "resnet18": lambda: (MODELS["resnet18"]()[0].train(), images(4, 64, 1000)),
     "distilgpt2": lambda: (MODELS["distilgpt2"]()[0], texts(1, 16, 20000)),
 }
-# Rounding can put one input of a ReLU on the other side of zero, which moves ResNet's first gradient
-# by 3%. At higher rates, with batches this small, training then takes another course.
+# Rounding can put one input of a ReLU on the other side of zero, which moves ResNet's first
+# gradient by 3%. At higher rates, with batches this small, training then takes another course.
 OPTIMIZERS = {
     "sgd": lambda parameters, lr=1e-5: torch.optim.SGD(parameters, lr, momentum=0.9),
     "adamw": lambda parameters, lr=1e-5: torch.optim.AdamW(parameters, lr),
@@ -68,7 +68,7 @@ OPTIMIZERS = {
 
 
 def train(model, optimizer, batches, steps, step=None):
-    """The loss at each step, and the number of programs by then. The learning rate keeps falling."""
+    """The loss at each step, and the number of programs by then. The learning rate falls."""
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.95)
     device = next(model.parameters()).device
     losses, programs = [], []

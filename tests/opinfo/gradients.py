@@ -23,7 +23,7 @@ def fresh(sample, move=torch.clone):
 
 
 def loss_of(result, invariant):
-    """A seeded weighted sum. `invariant` drops what is not unique, such as an eigenvector's sign."""
+    """A seeded weighted sum. `invariant` drops what is not unique, such as a vector's sign."""
     generator = torch.Generator().manual_seed(0)
     total = 0
     for x in pytree.tree_leaves(invariant(result)):

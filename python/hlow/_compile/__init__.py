@@ -12,12 +12,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
-import torch
-from functorch.compile import min_cut_rematerialization_partition
 from torch import fx
 from torch._decomp import decomposition_table
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.utils import get_metrics_context
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._higher_order_ops.flex_attention import flex_attention, sdpa_dense
 from torch._ops import OpOverload
 from torch.utils.checkpoint import CheckpointPolicy
@@ -89,7 +88,8 @@ def _note_retracing() -> None:
     """Passes on which of Dynamo's guards failed, if it has compiled this function before."""
     context = get_metrics_context()
     if context.in_progress() and (reason := context._metrics.get("recompile_reason")):
-        _metrics.note_recompile(f"Dynamo traced the function again: {reason.splitlines()[0]}")
+        guard = str(reason).splitlines()[0]
+        _metrics.note_recompile(f"Dynamo traced the function again: {guard}")
 
 
 def backend(

@@ -37,7 +37,7 @@ class Weights:
 
 
 def _state(tensor: torch.Tensor) -> tuple[int, int]:
-    """It misses writes through `.data` and by fused optimizers, which is why freezing is a choice."""
+    """It misses writes through `.data` and by fused optimizers, so freezing is a choice."""
     return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
 
 

@@ -24,8 +24,9 @@ def ranges(module: fx.GraphModule) -> dict[Any, Any]:
     examples = _pytree.tree_leaves([nodes.example(node) for node in module.graph.nodes])
     integers = [*_sizes(module), *(each for each in examples if isinstance(each, torch.SymInt))]
     return {
-        symbol: integer.node.shape_env.var_to_range[symbol]
+        symbol: environment.var_to_range[symbol]
         for integer in integers
+        if (environment := integer.node.shape_env) is not None
         for symbol in integer.node.expr.free_symbols
     }
 
