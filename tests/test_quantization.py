@@ -135,6 +135,19 @@ def test_which_products_take_integers():
     assert_same([torch.from_numpy(y) for y in run_text(text, *args)], function(*args))
 
 
+def test_the_kernels_give_the_exact_sums():
+    """This convolution is large enough for Winograd's algorithm."""
+    weight = randn(32, 32, 3, 3, dtype=torch.int8) * 9
+
+    def function(a):
+        x, w = (q.dequantize_per_tensor(t, 1.0, 0, -128, 127, torch.int8) for t in (a, weight))
+        return nn.functional.conv2d(x, w, padding=1)
+
+    a = randn(1, 32, 28, 28, dtype=torch.int8, seed=1) * 9
+    expected = nn.functional.conv2d(a.double(), weight.double(), padding=1).float()
+    assert_same(lowered(function, a)(a), expected, rtol=0, atol=0)
+
+
 def test_padding_adds_nothing_to_a_sum_of_integers():
     def function(a):
         x = q.dequantize_per_tensor(a, 0.5, 100, 0, 255, torch.uint8)

@@ -135,7 +135,10 @@ static Value multiply_integers(Value x, void *context) {
   if (!ir_present(scale)) return x;
   Node node = *ir_node(x);
   node.operands = (Value[]){a.integers, b.integers};
-  return ir_mul(ir_convert(ir_emit_typed(x.b, node, accumulator, ir_shape(x)), ir_dtype(x)), scale);
+  Value sums = ir_emit_typed(x.b, node, accumulator, ir_shape(x));
+  // Fast algorithms for convolution, such as Winograd's, miss the integer by a little.
+  if (ir_is(x, IR_CONVOLUTION) && dtype_in(accumulator, FLOATS)) sums = ir_round(sums);
+  return ir_mul(ir_convert(sums, ir_dtype(x)), scale);
 }
 
 static Value expand(Value x, void *context) {
