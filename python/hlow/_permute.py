@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import _resolve_process_group
 from torch.distributed import _functional_collectives as functional
 
 from hlow._error import Error
@@ -18,7 +19,7 @@ from hlow._error import Error
     "hlow::permute", mutates_args=(), schema="(Tensor x, int[] targets, str group_name) -> Tensor"
 )
 def _permute(x: Tensor, targets: list[int], group_name: str) -> Tensor:
-    group = dist.distributed_c10d._resolve_process_group(group_name)  # type: ignore[arg-type]
+    group = _resolve_process_group(group_name)
     if len(targets) != group.size():
         raise Error(f"a permutation needs a target for each of the group's {group.size()} ranks")
     sent = [x.nbytes * (rank == targets[group.rank()]) for rank in range(group.size())]

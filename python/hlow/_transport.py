@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store, _resolve_process_group
 
 from hlow import _torch
 
@@ -126,7 +127,7 @@ def _tensor(memory: memoryview, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _group(name: str, ranks: tuple[int, ...]) -> Any:
-    group = dist.distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]
+    group = _resolve_process_group(name)
     if tuple(dist.get_process_group_ranks(group)) != ranks:
         raise RuntimeError("its ranks have changed since the program was made")
     if group in _abandoned:
@@ -182,11 +183,11 @@ def _key(key: bytes) -> str:
     return f"hlow/pjrt/{key.hex()}"
 
 
-def put(store: dist.Store, key: bytes, value: bytes) -> None:
+def put(store: Store, key: bytes, value: bytes) -> None:
     store.set(_key(key), value)  # type: ignore[arg-type]
 
 
-def get(store: dist.Store, key: bytes, milliseconds: int) -> bytes | None:
+def get(store: Store, key: bytes, milliseconds: int) -> bytes | None:
     """It polls, as a store that waits keeps the plugin's other threads from putting their keys."""
     deadline = time.monotonic() + milliseconds / 1000
     while not store.check([_key(key)]):

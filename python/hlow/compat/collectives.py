@@ -42,7 +42,7 @@ def _own_group(_world: object, groups: tuple[tuple[int, ...], ...]) -> Any:
     """Every rank has to take part in making each group."""
     if sorted(rank for ranks in groups for rank in ranks) != list(range(dist.get_world_size())):
         raise Error(f"groups must list each of the {dist.get_world_size()} ranks once: {groups}")
-    made = {}
+    made: dict[int, Any] = {}
     for ranks in groups:
         order: dict[str, Any] = {} if list(ranks) == sorted(ranks) else {"sort_ranks": False}
         made |= dict.fromkeys(ranks, dist.new_group(list(ranks), **order))

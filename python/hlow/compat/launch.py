@@ -12,9 +12,11 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 import torch.distributed as dist
-import torch.multiprocessing
+from torch._C._distributed_c10d import HashStore, Store, TCPStore
 from torch.distributed.rendezvous import register_rendezvous_handler, rendezvous
+from torch.multiprocessing.spawn import start_processes
 
 import hlow
 from hlow.compat import runtime
@@ -26,10 +28,10 @@ _LOOPBACK = "127.0.0.1"
 # ---- init_process_group("xla", init_method="xla://")
 
 
-def _meet(url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
+def _meet(url: str, **options: Any) -> Iterator[tuple[Store, int, int]]:
     if "RANK" in os.environ:
         return rendezvous("env://", **options)  # type: ignore[no-any-return]
-    return iter([(dist.HashStore(), 0, 1)])
+    return iter([(HashStore(), 0, 1)])
 
 
 register_rendezvous_handler("xla", _meet)
@@ -104,12 +106,12 @@ def spawn(
         job = functools.partial(_unpickled, preparation, pickle.dumps((fn, args)))
     listener = socket.create_server((_LOOPBACK, 0))
     port = listener.getsockname()[1]
-    store = dist.TCPStore(_LOOPBACK, port, is_master=True, master_listen_fd=listener.detach())
+    store = TCPStore(_LOOPBACK, port, is_master=True, master_listen_fd=listener.detach())
     script = sys.modules["__main__"]
     if start_method != "fork":
         sys.modules["__main__"] = types.ModuleType("__main__")
     try:
-        children = torch.multiprocessing.start_processes(
+        children = start_processes(
             _child, (count, store.port, job), count, False, daemon, start_method
         )
     finally:
