@@ -28,7 +28,7 @@ static const Command commands[] = {
      "Show a model's signature, weights, operators and all that is unsupported", "MODEL.pt2", 1, 1,
      "jNGX"},
     {"bench", command_bench, "Time loading a model, its first call and its later calls",
-     "MODEL.pt2 [INPUT...]", 1, INT_MAX, "jnpsPBRoNG", INPUT_HELP},
+     "MODEL.pt2 [INPUT...]", 1, INT_MAX, "jnpsPBRoNGX", INPUT_HELP},
     {"ops", command_ops, "List the supported operators", "", 0, 0, "j"},
     {"devices", command_devices, "Show the plugin and its devices", "", 0, 0, "jp"},
     {"cache", command_cache, "Show the compilation cache, or clear it", "[clear]", 0, 1, "j",
