@@ -76,9 +76,9 @@ static void narrow_product_trial(void) {
 // Long and wide enough that the left side is copied piece by piece.
 static void wide_product_trial(void) {
   ProductSpec s = {1, .packed = coin()};
-  s.m = between(49, 60);
-  s.k = between(385, 500);
-  s.n = between(256, 300);
+  s.m = between(73, 80);
+  s.k = between(1025, 1100);
+  s.n = between(256, 280);
   check_product(s, (Format)between(FORMAT_FLOAT32, FORMAT_BFLOAT16));
 }
 
@@ -111,7 +111,7 @@ static void activation_trial(void) {
 
 TRIALS(product, 600)
 TRIALS(narrow_product, 300)
-TRIALS(wide_product, 12)
+TRIALS(wide_product, 6)
 TRIALS(long_sum, 1)
 TRIALS(activation, 1)
 

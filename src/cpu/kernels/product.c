@@ -5,15 +5,15 @@
 
 // ---- Blocks
 
-enum { MIN_PANELS_FOR_COPY = 16 };
+enum { MIN_COPIED_DEPTH = 1024, MIN_COPIED_ROWS = 72, MIN_COLUMNS_FOR_COPY = 256 };
 
 // The micro-kernel reads a row as adjacent floats, so those of a transposed matrix are copied. So
 // are long ones that meet panels made during the call, since a tall block of them does not fit the
 // cache where it lies.
 static bool needs_copy(const ProductSpec *s, Format format) {
   if (s->left.column_stride != 1) return s->k > 1;
-  return (!s->packed || format != FORMAT_FLOAT32) && s->k > DEPTH_BLOCK && s->m > 8L * TILE_ROWS &&
-         s->n >= MIN_PANELS_FOR_COPY * PANEL;
+  return (!s->packed || format != FORMAT_FLOAT32) && s->k > MIN_COPIED_DEPTH &&
+         s->m > MIN_COPIED_ROWS && s->n >= MIN_COLUMNS_FOR_COPY;
 }
 
 static void copy_rows(const Isa *isa, const Matrices *left, const float *from,

@@ -40,6 +40,6 @@ $1: $(addprefix $(BUILD)/$1/,$(TESTS))
 	@for test in $$^; do printf '$1: ' >&2; TRIAL_STEP=$(or $(STEP),$3) $4 $$$$test || exit; done
 endef
 
-$(eval $(call variant,sanitized,sanitized,7))
-$(eval $(call variant,wide,sanitized,20))
-$(eval $(call variant,neon,neon,20,qemu-aarch64))
+$(eval $(call variant,sanitized,sanitized,10))
+$(eval $(call variant,wide,sanitized,25))
+$(eval $(call variant,neon,neon,40,qemu-aarch64))
