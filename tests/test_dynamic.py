@@ -149,7 +149,7 @@ def test_bounds_are_tight():
         return F.max_pool2d(F.conv2d(x[None], KERNEL, stride=2, padding=1), 3, 2, 1)
 
     exported = export(function, Dim("n", min=9, max=224), example=randn(20, 16))
-    assert "-> (tensor<3x56x4xf32>," in load_saved(exported).stablehlo(shapes="bounded")
+    assert "-> (tensor<3x56x4xf32> " in load_saved(exported).stablehlo(shapes="bounded")
 
 
 def test_bounded_needs_a_maximum():
@@ -303,5 +303,6 @@ def test_text_gives_data_dependent_sizes_as_results():
 
 def test_dynamic_text_with_data_dependent_sizes():
     text = load_saved(export(lambda x: x[x > 0], N, M)).stablehlo()
-    assert "-> (tensor<?xf32>, tensor<1xi64>)" in text
+    assert '{jax.result_info = "index"}, tensor<1xi64> {jax.result_info = "index.size()"}' in text
+    assert "-> (tensor<?xf32> " in text
     assert verifies(text)
