@@ -79,6 +79,7 @@ def test_listed_ranks_need_no_options_to_lower(four):
         "[[0, 1, 2, 3]]"
     ]
     assert verifies(text)
+    assert hlow.load(four).stablehlo() == text
 
 
 @pytest.mark.parametrize("spelling", ["files", "names", "rows"])

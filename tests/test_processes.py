@@ -49,7 +49,8 @@ def test_data_parallel_training_under_torchrun():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     where = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    run = start([*TORCHRUN, "--nproc-per-node=2", *where, SCRIPTS / "train.py"])
+    forked = ["--start-method=fork", "--run-path"]  # So PyTorch is imported once.
+    run = start([*TORCHRUN, "--nproc-per-node=2", *where, *forked, SCRIPTS / "train.py"])
     assert_both_ranks_follow_eager(lines_of(run))
 
 
@@ -99,6 +100,12 @@ def test_collectives_and_training_on_the_device():
     for pairs in on_ranks(2, device.everything):
         for name, (actual, expected) in pairs.items():
             torch.testing.assert_close({name: actual}, {name: expected})
+
+
+@pytest.mark.slow
+def test_distributed_data_parallel_on_the_device():
+    for actual, expected in on_ranks(2, device.data_parallel):
+        torch.testing.assert_close(actual, expected)
 
 
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])

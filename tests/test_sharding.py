@@ -72,6 +72,9 @@ def test_a_tensor_parallel_block(held):
     text = program.stablehlo()
     assert 'sdy.mesh @mesh = <["model"=4]>' in text and verifies(text)
     assert re.search(r'"down.weight", sdy.sharding = #sdy.sharding<@mesh, \[{}, {"model"}\]>', text)
+    hits = hlow.metrics()["cache_hits"]
+    torch.testing.assert_close(hlow.export(block, (x,))(x), block(x))
+    assert hlow.metrics()["cache_hits"] == hits + 1
     del program
     assert held() == [0] * 4
 

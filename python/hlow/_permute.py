@@ -19,7 +19,7 @@ from hlow._error import Error
     "hlow::permute", mutates_args=(), schema="(Tensor x, int[] targets, str group_name) -> Tensor"
 )
 def _permute(x: Tensor, targets: list[int], group_name: str) -> Tensor:
-    group = _resolve_process_group(group_name)
+    group = _resolve_process_group(group_name)  # type: ignore[arg-type]
     if len(targets) != group.size():
         raise Error(f"a permutation needs a target for each of the group's {group.size()} ranks")
     sent = [x.nbytes * (rank == targets[group.rank()]) for rank in range(group.size())]

@@ -127,7 +127,7 @@ def _tensor(memory: memoryview, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _group(name: str, ranks: tuple[int, ...]) -> Any:
-    group = _resolve_process_group(name)
+    group = _resolve_process_group(name)  # type: ignore[arg-type]
     if tuple(dist.get_process_group_ranks(group)) != ranks:
         raise RuntimeError("its ranks have changed since the program was made")
     if group in _abandoned:

@@ -12,13 +12,8 @@ static void release_graph(void *graph) { hlow_graph_free(graph); }
 
 static Status *join_world(Program *program) {
   const hlow_world *world = &program->graph->world;
-  int size = graph_world_size(program->graph);
-  if (!world->size && size > 1)
-    return status_new(HLOW_INVALID,
-                      "the program's collectives need at least %d ranks; say how many replicas "
-                      "there are, as in --replicas %d, or in Python set up torch.distributed",
-                      size, size);
-  program->replicas = world->communicate ? 1 : size;
+  program->replicas = world->size && !world->communicate ? world->size : 1;
+  program->implied_ranks = world->size ? 0 : graph_world_size(program->graph);
   if (program->replicas > 1 && program->graph->foreign)
     return status_new(HLOW_UNSUPPORTED,
                       "a program from torch_xla's directory cannot have replicas");

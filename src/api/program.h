@@ -50,8 +50,10 @@ typedef struct hlow_program {
   bool has_state;   // It writes to some weight.
   bool lost_state;  // The plugin failed after taking the weights that the program writes to.
   bool uses_kernels;
-  int replicas;  // In this process.
-  bool pads;     // Its inputs' sizes vary, and are padded to their bounds or to buckets.
+  int replicas;       // In this process.
+  int implied_ranks;  // If the world has no size. With several, the program gives text but never
+                      // runs.
+  bool pads;          // Its inputs' sizes vary, and are padded to their bounds or to buckets.
 
   Buffer **weights;   // Uploaded when first needed.
   Map spread;         // Frozen weights on several devices, which variants share.

@@ -251,6 +251,11 @@ static Status *call_guarded(const Run *whole) {
 static Status *check_counts(const Program *program, size_t input_count, size_t output_count) {
   const Graph *graph = program->graph;
   size_t replicas = program->replicas;
+  if (program->implied_ranks > 1)
+    return status_new(HLOW_INVALID,
+                      "the program's collectives need at least %d ranks; say how many replicas "
+                      "there are, as in --replicas %d, or in Python set up torch.distributed",
+                      program->implied_ranks, program->implied_ranks);
   if (input_count == replicas * graph->inputs.count &&
       output_count == replicas * graph->outputs.count)
     return NULL;

@@ -69,7 +69,6 @@ def everything():
 
     device, rank, rows = hlow.device(), dist.get_rank(), train.own_rows()
     eager = train.train(train.Network())
-    wrapped = torch.nn.parallel.DistributedDataParallel(train.Network().to(device))
 
     def step(optimizer):
         xm.optimizer_step(optimizer, barrier=True)
@@ -79,7 +78,11 @@ def everything():
         "bad index": (bad_index(device), (rank == 1, rank == 0, torch.full([2], 2.0))),
         "xla_model": tuple(zip(*xla_model_calls(device), strict=True)),
         "optimizer_step": (train.train(train.Network().to(device), rows, device, step), eager),
-        "DistributedDataParallel": (train.train(wrapped, rows, device), eager),
         "fallbacks": (len(hlow.metrics()["fallbacks"]), 0),
     }
     return pytree.tree_map_only(torch.Tensor, lambda each: each.cpu(), pairs)
+
+
+def data_parallel():
+    wrapped = torch.nn.parallel.DistributedDataParallel(train.Network().to(hlow.device()))
+    return train.train(wrapped, train.own_rows(), hlow.device()), train.train(train.Network())
