@@ -1,11 +1,29 @@
 // The steps of the fused optimizers, gradient scaling, and the _foreach_ operators that have no
-// plain twin. Hyperparameters may vary between calls, and are combined in float64 as Python would.
+// plain twin. Hyperparameters may vary between calls.
 #include "lower/math/elementary.h"
 #include "lower/rule.h"
 
-// A float, or a tensor with one element.
-static Value setting(Call *c, const char *name) { return cast(arg_number(c, name), HLOW_FLOAT64); }
-static Value times(Value x, Value factor) { return ir_mul(x, cast(factor, ir_dtype(x))); }
+// A number, or a tensor with one element, as a scalar in the dtype of `like`.
+static Value scalar(Call *c, const Arg *arg, Value like) {
+  Value x = arg->kind == ARG_TENSOR ? ir_reshape(to_tensor(c, arg), (Shape){0}) : to_number(c, arg);
+  return cast(x, ir_dtype(like));
+}
+
+static Value setting(Call *c, const char *name, Value like) {
+  return scalar(c, arg_named(c, name), like);
+}
+
+static Value times(Call *c, Value x, const char *name) { return ir_mul(x, setting(c, name, x)); }
+
+// 1 - x, subtracted before it is rounded, as a beta is close to 1.
+static Value complement(Call *c, const char *name, Value like) {
+  return cast(one_minus(cast(arg_number(c, name), HLOW_FLOAT64)), ir_dtype(like));
+}
+
+static Value found_overflow(Call *c) {
+  if (!arg_given(c, "found_inf")) return ir_int(c->b, HLOW_BOOL, false);
+  return ir_convert(ir_reshape(arg_tensor(c, "found_inf"), (Shape){0}), HLOW_BOOL);
+}
 
 // ---- One parameter
 
@@ -19,44 +37,48 @@ typedef struct {
 } Slots;
 
 static Value decayed(Call *c, Value grad, Value parameter) {
-  Value decay = setting(c, "weight_decay");
-  return ir_select(equals(decay, 0), grad, ir_add(grad, times(parameter, decay)));
+  Value decay = setting(c, "weight_decay", grad);
+  return ir_select(equals(decay, 0), grad, ir_add(grad, ir_mul(parameter, decay)));
 }
 
 static void sgd(Call *c, Slots *s, Value grad) {
   grad = decayed(c, grad, s->at[PARAMETER]);
   if (ir_present(s->at[MOMENTUM])) {
-    Value momentum = setting(c, "momentum"), share = one_minus(setting(c, "dampening"));
-    s->at[MOMENTUM] = arg_bool(c, "is_first_step")
-                          ? grad
-                          : ir_add(times(s->at[MOMENTUM], momentum), times(grad, share));
-    grad =
-        arg_bool(c, "nesterov") ? ir_add(grad, times(s->at[MOMENTUM], momentum)) : s->at[MOMENTUM];
+    Value moved = ir_add(times(c, s->at[MOMENTUM], "momentum"),
+                         ir_mul(grad, complement(c, "dampening", grad)));
+    moved = s->at[MOMENTUM] = arg_bool(c, "is_first_step") ? grad : moved;
+    grad = arg_bool(c, "nesterov") ? ir_add(grad, times(c, moved, "momentum")) : moved;
   }
-  s->at[PARAMETER] = ir_sub(s->at[PARAMETER], times(grad, setting(c, "lr")));
+  s->at[PARAMETER] = ir_sub(s->at[PARAMETER], times(c, grad, "lr"));
 }
 
-static void descend(Call *c, Slots *s, Value direction, Value spread, Value rate) {
-  spread = ir_add(spread, cast(setting(c, "eps"), ir_dtype(spread)));
-  s->at[PARAMETER] = ir_sub(s->at[PARAMETER], ir_div(times(direction, rate), spread));
+// parameter -= (lr / slowing) direction / (spread + eps)
+static void descend(Call *c, Slots *s, Value direction, Value spread, Value slowing) {
+  Value change = ir_mul(direction, ir_div(setting(c, "lr", slowing), slowing));
+  spread = ir_add(spread, setting(c, "eps", spread));
+  s->at[PARAMETER] = ir_sub(s->at[PARAMETER], ir_div(change, spread));
 }
 
 static void adagrad(Call *c, Slots *s, Value grad) {
   grad = decayed(c, grad, s->at[PARAMETER]);
   s->at[SUM_OF_SQUARES] = ir_add(s->at[SUM_OF_SQUARES], ir_square(grad));
-  Value slowing = ir_offset(ir_mul(ir_offset(s->count, -1), setting(c, "lr_decay")), 1);
-  descend(c, s, grad, ir_sqrt(s->at[SUM_OF_SQUARES]), ir_div(setting(c, "lr"), slowing));
+  Value slowing = ir_offset(times(c, ir_offset(s->count, -1), "lr_decay"), 1);
+  descend(c, s, grad, ir_sqrt(s->at[SUM_OF_SQUARES]), slowing);
+}
+
+// 1 - beta^count, in a form that does not cancel.
+static Value bias_correction(Call *c, const char *beta, Value count) {
+  return ir_neg(ir_expm1(ir_mul(count, ir_log1p(ir_neg(complement(c, beta, count))))));
 }
 
 static void adam_without_decay(Call *c, Slots *s, Value grad) {
-  Value beta1 = setting(c, "beta1"), beta2 = setting(c, "beta2");
-  s->at[MEAN] = ir_add(s->at[MEAN], times(ir_sub(grad, s->at[MEAN]), one_minus(beta1)));
-  Value squares = s->at[SQUARES] =
-      ir_add(times(s->at[SQUARES], beta2), ir_mul(times(grad, one_minus(beta2)), grad));
+  Value gap = ir_sub(grad, s->at[MEAN]);
+  s->at[MEAN] = ir_add(s->at[MEAN], ir_mul(gap, complement(c, "beta1", gap)));
+  Value fresh = ir_mul(ir_mul(grad, complement(c, "beta2", grad)), grad);
+  Value squares = s->at[SQUARES] = ir_add(times(c, s->at[SQUARES], "beta2"), fresh);
   if (arg_bool(c, "amsgrad")) squares = s->at[LARGEST] = ir_max(s->at[LARGEST], squares);
-  Value correction = cast(ir_sqrt(one_minus(ir_pow(beta2, s->count))), ir_dtype(grad));
-  descend(c, s, s->at[MEAN], ir_div(ir_sqrt(squares), correction),
-          ir_div(setting(c, "lr"), one_minus(ir_pow(beta1, s->count))));
+  Value spread = ir_div(ir_sqrt(squares), ir_sqrt(bias_correction(c, "beta2", s->count)));
+  descend(c, s, s->at[MEAN], spread, bias_correction(c, "beta1", s->count));
 }
 
 static void adam(Call *c, Slots *s, Value grad) {
@@ -64,8 +86,8 @@ static void adam(Call *c, Slots *s, Value grad) {
 }
 
 static void adamw(Call *c, Slots *s, Value grad) {
-  Value kept = one_minus(ir_mul(setting(c, "lr"), setting(c, "weight_decay")));
-  s->at[PARAMETER] = times(s->at[PARAMETER], kept);
+  Value kept = one_minus(times(c, setting(c, "lr", grad), "weight_decay"));
+  s->at[PARAMETER] = ir_mul(s->at[PARAMETER], kept);
   adam_without_decay(c, s, grad);
 }
 
@@ -80,12 +102,11 @@ static Slots stepped(Call *c, const Values *lists, int index) {
   const Optimizer *optimizer = c->op->data;
   Args counts = arg_list(c, "state_steps");
   Slots s = {.count = ir_absent(c->b)};
-  if (index < counts.count) s.count = cast(to_number(c, &counts.at[index]), HLOW_FLOAT64);
   for (int k = 0; k < MOST_LISTS; k++)
     s.at[k] = lists[k].count ? widen(lists[k].at[index]) : ir_absent(c->b);
+  if (index < counts.count) s.count = scalar(c, &counts.at[index], s.at[PARAMETER]);
   if (arg_given(c, "grad_scale"))
-    s.at[GRADIENT] =
-        ir_div(s.at[GRADIENT], cast(setting(c, "grad_scale"), ir_dtype(s.at[GRADIENT])));
+    s.at[GRADIENT] = ir_div(s.at[GRADIENT], setting(c, "grad_scale", s.at[GRADIENT]));
   optimizer->update(c, &s, arg_bool(c, "maximize") ? ir_neg(s.at[GRADIENT]) : s.at[GRADIENT]);
   return s;
 }
@@ -101,8 +122,7 @@ static Value step(Call *c) {
   }
   Slots *slots = NEW_ARRAY(c->b->arena, Slots, lists[PARAMETER].count);
   for (int i = 0; i < lists[PARAMETER].count; i++) slots[i] = stepped(c, lists, i);
-  Value skips = arg_given(c, "found_inf") ? equals(setting(c, "found_inf"), 1)
-                                          : ir_int(c->b, HLOW_BOOL, false);
+  Value skips = found_overflow(c);
   for (int k = 0; k < optimizer->lists; k++) {
     for (int i = 0; i < lists[k].count; i++) {
       Value old = lists[k].at[i];
@@ -121,7 +141,7 @@ static Value unscale(Call *c) {
     Value grad = grads.at[i];
     Value finite = ir_reduce(ir_is_finite(grad), axes_range(0, ir_rank(grad)), &MINIMUM);
     found = constant_if(ir_not(finite), 1, found);
-    result(c, cast(times(widen(grad), setting(c, "inv_scale")), ir_dtype(grad)));
+    result(c, cast(times(c, widen(grad), "inv_scale"), ir_dtype(grad)));
   }
   return result(c, found);
 }
@@ -129,11 +149,11 @@ static Value unscale(Call *c) {
 // The scale shrinks on overflow, and grows after `growth_interval` steps without one.
 static Value update_scale(Call *c) {
   Value scale = arg_tensor(c, "self"), streak = ir_offset(arg_tensor(c, "growth_tracker"), 1);
-  Value overflowed = ir_not(equals(setting(c, "found_inf"), 0));
+  Value overflowed = found_overflow(c);
   Value due = ir_eq(streak, arg_scalar(c, "growth_interval", streak));
-  Value grown = times(scale, setting(c, "scale_growth_factor"));
+  Value grown = times(c, scale, "scale_growth_factor");
   grown = ir_select(ir_reshape(ir_and(due, ir_is_finite(grown)), (Shape){0}), grown, scale);
-  result(c, ir_select(overflowed, times(scale, setting(c, "scale_backoff_factor")), grown));
+  result(c, ir_select(overflowed, times(c, scale, "scale_backoff_factor"), grown));
   return result(c, constant_if(ir_or(overflowed, due), 0, streak));
 }
 
