@@ -140,6 +140,29 @@ def test_a_number_that_changes_is_still_checked():
         x.clone().fill_(300)[0].item()
 
 
+def test_a_position_that_changes_becomes_an_argument():
+    def step(data, cache, i):
+        cache[:, i] = data[2 * i : 2 * i + 2].t().sum(1)
+        cache[-1, i:][:1] *= data[-i - 1, 0]
+
+    theirs = randn(12, 3), torch.zeros(3, 6)
+    ours = to_device(theirs)
+    for i in range(6):
+        step(*theirs, i)
+        with torch.inference_mode():
+            step(*ours, i)
+        hlow.sync()
+    assert_same(to_host(ours), theirs)
+
+    before = counted("lowerings")
+    for i in range(6):
+        ours[1][:, i] = ours[0][2 * i : 2 * i + 2].t().sum(1) * ours[0][-i - 1]
+        hlow.sync()
+    assert counted("lowerings") == before + 2
+    data = theirs[0]
+    assert_same(ours[1].cpu(), (data.view(6, 2, 3).sum(1) * data[6:].flip(0)).t())
+
+
 def test_numbers_that_decide_shapes_are_not_arguments():
     for end in (3, 5, 4.5):
         assert_same(torch.arange(end, device=DEVICE).cpu(), torch.arange(end))

@@ -2,7 +2,7 @@
 
 hooks, autocast       tell PyTorch about the device
 tensor, values        the Tensor subclass, and what stands behind one
-dispatch, arguments   what an operator does; `special` and `fallback` have the exceptions
+dispatch, arguments   what an operator does; `special`, `windows` and `fallback` have exceptions
 calls                 asks the library what an operator gives
 trace, job, programs  record operators, and run them when their results are needed
 sizes, numbers        sizes that depend on data, for the library and for PyTorch

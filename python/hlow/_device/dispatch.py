@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 from torch.utils import _pytree
 
 from hlow import _torch
-from hlow._device import calls, fallback, numbers, randomness, sizes
+from hlow._device import calls, fallback, numbers, randomness, sizes, windows
 from hlow._device.arguments import SYMBOLIC, Arguments, Elsewhere, Signature
 from hlow._device.calls import Call
 from hlow._device.programs import Node
@@ -44,6 +44,7 @@ class Operator:
         self._outs = [each.name for each in schema.arguments if each.is_out]
         self._returns_list = [isinstance(each.type, torch.ListType) for each in schema.returns]
         self._returns_one = self._returns_list == [False]
+        self._is_window = str(op) in windows.OPERATORS
         self._may_return_self = schema.name in ("aten::to", "aten::type_as")
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -72,7 +73,7 @@ class Operator:
         self, call: Call, arguments: Arguments, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         if call.is_view:
-            return self._nested(self._views(call, arguments))
+            return self._nested(self._views(call, arguments, args))
         if arguments.has_host_tensors and any(arguments.given[i].is_cpu for i in call.writes):
             raise Error(f"{self._op} cannot write the device's result to a tensor on the CPU")
         first = self._add(call.node, call.random, arguments)
@@ -84,12 +85,14 @@ class Operator:
             return wrap(current.result(result.type, first))
         return self._nested([value and wrap(value) for value in _results(call, first)])
 
-    def _views(self, call: Call, arguments: Arguments) -> list[Tensor]:
+    def _views(self, call: Call, arguments: Arguments, args: Sequence[Any]) -> list[Tensor]:
         recipe = Recipe(call.node, arguments.operands, arguments.scalars)
         views = []
         for index, result in enumerate(call.results):
             assert result and result.alias_of is not None
             base = arguments.given[result.alias_of]
+            if self._is_window:
+                recipe = windows.recipe_for(base._value, result.type, args) or recipe
             view = base._value.view(result.type, recipe, index, result.follows_strides)
             views.append(base if self._may_return_self else wrap_view(view, base))
         return views

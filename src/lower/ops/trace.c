@@ -27,8 +27,22 @@ static Value size(Call *c) {
   return result_size(c, value);
 }
 
+// window(x, dim, start, length) is x.narrow(dim, start, length), or without a length x.select(dim,
+// start). One executable serves every start.
+static Value window(Call *c) {
+  Tensor *t = arg_alias(c, "0");
+  int dim = arg_dim(c, "1", tensor_rank(t));
+  Size length = arg_given(c, "3") ? arg_size(c, "3") : size_of(1);
+  Value at = checked_index(c, arg_number(c, "2"), size_add(size_sub(tensor_dim(t, dim), length), 1),
+                           false);
+  Size start = size_up_to(c, at, size_sub(tensor_dim(t, dim), length));
+  return result_alias(
+      c, arg_given(c, "3") ? view_narrow(t, dim, start, length) : view_select(t, dim, start));
+}
+
 const Op trace_ops[] = {
     {"hlow.reseed", reseed},
     {"hlow.size", size},
+    {"hlow.window", window},
     {0},
 };
