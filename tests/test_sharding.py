@@ -15,6 +15,7 @@ import hlow
 from consumer import verifies
 from harness import randn
 from hlow.distributed import Mesh, device_bytes, shard
+from xla_fixture import torch_xla as torch_xla
 
 LINE = Mesh([4], ["model"])
 GRID = Mesh([2, 2], ["data", "model"], devices=[3, 1, 0, 2])
@@ -187,7 +188,7 @@ def test_bad_marks_are_refused():
             call()
 
 
-def test_training_on_the_device_keeps_weights_and_their_moments_sharded(held):
+def test_training_on_the_device_keeps_weights_and_their_moments_sharded(strict_device, held):
     device, eager, x = hlow.device(), Block(), randn(2, 16, 64)
     lazy = copy.deepcopy(eager).to(device)
     share = lazy.split()
@@ -204,9 +205,7 @@ def test_training_on_the_device_keeps_weights_and_their_moments_sharded(held):
     torch.testing.assert_close(lazy.cpu().state_dict(), eager.state_dict())
 
 
-def test_torch_xla_names(held, monkeypatch):
-    hlow.compat.install()
-    import torch_xla
+def test_torch_xla_names(torch_xla, held, monkeypatch):
     import torch_xla.distributed.spmd as xs
     import torch_xla.runtime as xr
 
