@@ -97,6 +97,31 @@ def test_reductions():
     check(function, x, integers(*x.shape), torch.where(torch.rand(x.shape) < 1e-3, math.nan, x - 3))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_argmax_of_long_rows(dtype):
+    x = torch.randint(-999, 1000, (5, 5000)).to(dtype)
+    x[1], x[2, 77::1000], x[3, 4999], x[4] = -math.inf, math.nan, math.inf, 0.0
+    x[4, :9] = -0.0
+    check(lambda x: (x.argmax(-1), (x[0] * 0.3 + 0.1).argmax(), x.argmin(-1)), x)
+
+
+def test_writes_to_a_bfloat16_cache():
+    def function(m, at, slices):
+        before = m.cache.clone()
+        m.cache.index_copy_(1, at, slices)
+        return before, m.cache[:, :, :3] + 1, before.index_add(1, at, slices)
+
+    net = Net(function)
+    net.register_buffer("cache", integers(3, 9, 20, dtype=torch.bfloat16))
+    slices = integers(3, 2, 20, dtype=torch.bfloat16)
+    program = hlow.export(net, (torch.tensor([0, 1]), slices))
+    for at in torch.tensor([[8, 2], [2, 0]]):
+        torch.testing.assert_close(program(at, slices), net(at, slices))
+    with pytest.raises(hlow.Error, match="out of"):
+        program(torch.tensor([1, 9]), slices)
+    torch.testing.assert_close(program.state_dict()["cache"], net.cache)
+
+
 def test_transposes():
     def function(x):
         orders = [(0, 2, 3, 1), (0, 3, 1, 2), (3, 2, 1, 0), (0, 2, 1, 3), (1, 0, 3, 2)]

@@ -14,7 +14,7 @@ from command import export, hlow, refusal, succeeds
 def forward(x, w):
     y = F.conv2d(x, w).relu()  # "quoted" \x1b
     pooled, positions = F.max_pool2d(y, 2, return_indices=True)
-    return pooled.sort().values, positions
+    return pooled.sort().values, positions, y.argmax()
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +32,7 @@ def test_profile_names_operators_and_lines(archive, tmp_path, monkeypatch):
     assert work >= {
         ("aten.conv2d.default", "kernel", "window"),
         ("aten.max_pool2d_with_indices.default", "kernel", "window_argmax"),
+        ("aten.argmax.default", "kernel", "argmax"),
         ("aten.sort.default", "xla", "sort"),
     }
     first = forward.__code__.co_firstlineno

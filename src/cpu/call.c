@@ -49,8 +49,13 @@ bool call_run(Pool pool, const Parameters *p, const void *const *in, void *out) 
       return kernel_rotary(machine, &p->rotary, x, in[SLOT_COS], in[SLOT_SIN], out);
     case KERNEL_REDUCE:
       return kernel_reduce(machine, &p->reduce, x, in[SLOT_OTHER], out);
+    case KERNEL_ARGMAX:
+      return kernel_argmax(machine, p->rows.rows, p->rows.columns, x, out);
     case KERNEL_TRANSPOSE:
       return kernel_transpose(machine, &p->transpose, x, out);
+    case KERNEL_UPDATE:
+      kernel_update(&p->update, in[SLOT_INDICES], in[SLOT_OTHER], out);
+      return true;
     case KERNEL_CLOCK:
       return read_clock(p->readings, in[SLOT_INPUT], out);
   }

@@ -6,7 +6,7 @@
 
 // The first handler registered under a name serves the whole process, and cached executables call
 // it by that name. So raise the number whenever Parameters, a spec or a packed layout changes.
-#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_3"
+#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_5"
 
 typedef enum {
   KERNEL_PRODUCT,
@@ -20,8 +20,10 @@ typedef enum {
   KERNEL_SOFTMAX,
   KERNEL_ROTARY,
   KERNEL_REDUCE,
+  KERNEL_ARGMAX,
   KERNEL_TRANSPOSE,
-  KERNEL_CLOCK,  // Appends the time to its input.
+  KERNEL_UPDATE,  // Its result is its input's memory.
+  KERNEL_CLOCK,   // Appends the time to its input.
 } Kernel;
 
 // The role of an operand. A call's operands are those that it has, in this order.
@@ -30,7 +32,8 @@ typedef enum {
   SLOT_WEIGHTS,
   SLOT_TRANSFORMED,  // The weights for Winograd's algorithm.
   SLOT_ZERO_POINTS,  // Of int8 weights, padded to whole panels.
-  SLOT_OTHER,        // The second factor of a sum of products.
+  SLOT_OTHER,        // The second factor of a sum of products, or the slices of an update.
+  SLOT_INDICES,
   SLOT_KEYS,
   SLOT_VALUES,
   SLOT_MASK,
@@ -67,6 +70,7 @@ typedef struct {
     PackSpec pack;
     ReduceSpec reduce;
     TransposeSpec transpose;
+    UpdateSpec update;
     RowsSpec rows;
     RotarySpec rotary;
     int64_t readings;  // How many the clock is given.

@@ -117,7 +117,7 @@ static void rotary_trial(void) {
   }
 }
 
-// ---- Reductions and transposition
+// ---- Reductions and copies
 
 static void reduce_trial(void) {
   ReduceSpec s = {between(REDUCE_SUM, REDUCE_PRODUCTS)};
@@ -147,6 +147,21 @@ static void reduce_trial(void) {
   }
 }
 
+static void argmax_trial(void) {
+  int64_t rows = any_size(20), columns = 1 + any_size(3000);
+  float *x = random_floats(rows * columns);
+  int64_t *out = allocate(rows * (int64_t)sizeof *out);
+  for (int64_t i = 0; i < rows * columns; i++) x[i] = i < columns ? -INFINITY : roundf(9 * x[i]);
+  for (int64_t r = 0; r < 2 * rows; r++) sometimes_spoil(x + r / 2 * columns, columns);
+  assert_true(kernel_argmax(&machine, rows, columns, x, out));
+  for (int64_t r = 0; r < rows; r++, x += columns) {
+    int64_t best = 0;
+    for (int64_t c = 0; c < columns && !isnan(x[best]); c++)
+      if (x[c] > x[best] || isnan(x[c])) best = c;
+    assert_int_equal(out[r], best);
+  }
+}
+
 static void transpose_trial(void) {
   TransposeSpec s = {any_size(3)};
   s.rows = any_size(300);
@@ -159,6 +174,23 @@ static void transpose_trial(void) {
   for (int64_t at = 0; at < s.batch * s.rows * s.columns; at++)
     check(out[at],
           element(x, &s.x, at / s.columns / s.rows, at / s.columns % s.rows, at % s.columns), 0);
+}
+
+static void update_trial(void) {
+  UpdateSpec s = {any_size(4)};
+  s.count = any_size(9);
+  int64_t inner = any_size(20), size = s.outer * s.count * inner, indices[5];
+  s.bytes = inner * (int64_t)sizeof(float);
+  for (; s.indices < 5 && between(0, 4); s.indices++) indices[s.indices] = between(-1, s.count);
+  float *old = random_floats(size), *slices = random_floats(s.indices * s.outer * inner);
+  float *x = memcpy(random_floats(size), old, (size_t)size * sizeof(float));
+  kernel_update(&s, indices, (const char *)slices, (char *)x);
+  for (int64_t at = 0; at < size; at++) {
+    int64_t i = s.indices - 1;
+    while (i >= 0 && indices[i] != at / inner % s.count) i--;
+    check(x[at],
+          i < 0 ? old[at] : slices[(i * s.outer + at / inner / s.count) * inner + at % inner], 0);
+  }
 }
 
 // ---- Sharing jobs
@@ -207,6 +239,8 @@ TRIALS(softmax, 150)
 TRIALS(norm, 150)
 TRIALS(rotary, 150)
 TRIALS(reduce, 300)
+TRIALS(update, 100)
+TRIALS(argmax, 100)
 TRIALS(transpose, 150)
 
 int main(void) {
@@ -217,7 +251,9 @@ int main(void) {
       cmocka_unit_test(norm),
       cmocka_unit_test(rotary),
       cmocka_unit_test(reduce),
+      cmocka_unit_test(argmax),
       cmocka_unit_test(transpose),
+      cmocka_unit_test(update),
       cmocka_unit_test(concurrent_jobs_run_each_task_once),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

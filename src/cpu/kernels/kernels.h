@@ -123,6 +123,9 @@ bool kernel_norm(const Machine *machine, const RowNorm *norm, int64_t rows, cons
                  float *out);
 bool kernel_softmax(const Machine *machine, int64_t rows, int64_t columns, bool safe,
                     const float *x, float *out);
+// The position of each row's first NaN, or else of its first maximum. Rows are not empty.
+bool kernel_argmax(const Machine *machine, int64_t rows, int64_t columns, const float *x,
+                   int64_t *out);
 
 // ---- Reductions (reduce.c)
 
@@ -146,6 +149,16 @@ typedef struct {
 
 bool kernel_transpose(const Machine *machine, const TransposeSpec *spec, const float *x,
                       float *out);
+
+// ---- Writing by index (update.c)
+
+// x is [outer, count, bytes], and the slices are [indices, outer, bytes].
+typedef struct {
+  int64_t outer, count, bytes, indices;
+} UpdateSpec;
+
+// An index that is out of range is dropped, and of equal ones the last wins.
+void kernel_update(const UpdateSpec *spec, const int64_t *indices, const char *slices, char *x);
 
 // ---- Rotary position embedding (rotary.c)
 

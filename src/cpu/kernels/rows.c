@@ -1,4 +1,4 @@
-// Layer norm, RMS norm and softmax over dense rows.
+// Layer norm, RMS norm, softmax and argmax over dense rows.
 #include "cpu/kernels/kernels.h"
 
 typedef struct {
@@ -8,6 +8,7 @@ typedef struct {
   float *out;
   const RowNorm *norm;
   bool safe;
+  int64_t *positions;
 } Plan;
 
 static void norm_row(const void *context, int64_t row) {
@@ -32,4 +33,19 @@ bool kernel_softmax(const Machine *machine, int64_t rows, int64_t columns, bool 
                     const float *x, float *out) {
   Plan plan = {machine->isa, columns, x, out, .safe = safe};
   return parallel_each(&machine->pool, rows, columns, softmax_row, &plan);
+}
+
+static void argmax_row(const void *context, int64_t row) {
+  const Plan *plan = context;
+  const float *x = plan->x + row * plan->columns;
+  float largest = plan->isa->reduce_row((Terms){REDUCE_MAXIMUM, x, .columns = plan->columns});
+  int64_t at = 0;
+  while (at + 1 < plan->columns && (isnan(largest) ? !isnan(x[at]) : x[at] < largest)) at++;
+  plan->positions[row] = at;
+}
+
+bool kernel_argmax(const Machine *machine, int64_t rows, int64_t columns, const float *x,
+                   int64_t *out) {
+  Plan plan = {machine->isa, columns, x, .positions = out};
+  return parallel_each(&machine->pool, rows, columns, argmax_row, &plan);
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cpu/rewrite/rewrite.h"
+#include "ir/call.h"
 
 static const char target[] = CALL_TARGET;
 
@@ -23,6 +24,8 @@ const char *kernel_name(const KernelCall *call) {
       [KERNEL_NORM] = "norm",
       [KERNEL_SOFTMAX] = "softmax",
       [KERNEL_ROTARY] = "rotary",
+      [KERNEL_UPDATE] = "update",
+      [KERNEL_ARGMAX] = "argmax",
       [KERNEL_CLOCK] = "clock",
   };
   return names[call->parameters.kernel];
@@ -47,6 +50,24 @@ Value call_emit_typed(const KernelCall *call, DType dtype, Shape shape) {
   int word_count = PARAMETER_COUNT;
   while (!words[word_count - 1]) word_count--;
   return ir_custom_call(target, operands, operand_count, words, word_count, dtype, shape);
+}
+
+Value call_in_place(const KernelCall *call) {
+  Value input = call->operands[SLOT_INPUT];
+  const Node *plain = ir_node(call_emit_typed(call, ir_dtype(input), ir_shape(input)));
+  if (input.b->status) return ir_poison(input.b);
+  Text form = {.arena = input.b->arena};
+  text_add(&form, "stablehlo.custom_call @");
+  ir_form_name(&form, target);
+  text_add(&form, "($*) {api_version = 4 : i32, backend_config = {parameters = array<i64");
+  for (int i = 0; i < plain->attributes[0].count; i++)
+    text_printf(&form, "%s %jd", i ? "," : ":", (intmax_t)plain->attributes[0].at[i].value);
+  text_add(
+      &form,
+      ">}, output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [], "
+      "operand_index = 0, operand_tuple_indices = []>]} : $T");
+  Values operands = {(Value *)plain->operands, plain->operand_count};
+  return ir_call(input.b, text_string(&form), operands, plain->types, 1);
 }
 
 bool call_read(Value x, KernelCall *call) {

@@ -1,6 +1,8 @@
 // Small patterns that the rewrites share.
 #include "cpu/rewrite/match.h"
 
+#include "ir/module.h"
+
 bool suits_kernels(Value x) {
   return ir_node(x)->type_count == 1 && ir_dtype(x) == HLOW_FLOAT32 && !ir_is_empty(x) &&
          shape_is_constant(ir_shape(x));
@@ -65,3 +67,11 @@ static bool has_full_source(Value x, int *visits) {
 }
 
 bool is_full_size(Value x) { return has_full_source(x, &(int){64}); }
+
+void combine_pairs(const Region *body, Value in[4], Value out[2]) {
+  for (int i = 0; i < 4; i++) {
+    Value parameter = body->parameters.at[i];
+    in[i] = ir_argument(parameter.b, ir_dtype(parameter), (Shape){0}, false);
+  }
+  ir_inline(body, in, out);
+}

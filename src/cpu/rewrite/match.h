@@ -24,3 +24,6 @@ bool is_elementwise(Value x);  // Composites included.
 // Whether x is made from something of its own size. If not, XLA would never write it to memory, as
 // a kernel's operand must be.
 bool is_full_size(Value x);
+
+// What the body of a reduction of two tensors makes of two new pairs, to compare with a formula.
+void combine_pairs(const Region *body, Value in[4], Value out[2]);

@@ -50,11 +50,8 @@ Value call_pooling(Value x) {
 // Whether, of two pairs of a value and a position, it keeps the largest value's first position, but
 // the last NaN's.
 static bool keeps_largest(const Region *body) {
-  Builder *b = body->results.at[0].b;
   Value in[4], out[2];
-  for (int i = 0; i < 4; i++)
-    in[i] = ir_argument(b, ir_dtype(body->parameters.at[i]), (Shape){0}, false);
-  ir_inline(body, in, out);
+  combine_pairs(body, in, out);
   Value earlier = ir_lt(in[1], in[3]);
   Value larger = ir_or(ir_gt(in[0], in[2]), ir_and(ir_eq(in[0], in[2]), earlier));
   Value wins = ir_select(ir_is_nan(in[0]), ir_not(ir_and(ir_is_nan(in[2]), earlier)), larger);
@@ -79,7 +76,7 @@ static bool always_sees_input(const WindowAxis *axis) {
   return true;
 }
 
-Value call_argmax(Value x) {
+Value call_window_argmax(Value x) {
   Value reduction = ir_operand(x, 0);
   KernelCall call = {{KERNEL_WINDOW_ARGMAX}};
   WindowSpec *spec = &call.parameters.window;

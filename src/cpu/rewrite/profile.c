@@ -24,9 +24,11 @@ static const char *separate_work(Value x) {
       [IR_RANDOM_BITS] = "random",
       [IR_WHILE] = "loop",
       [IR_IF] = "branch",
+      [IR_CALL] = "call",
       [IR_CUSTOM_CALL] = "call",
   };
-  return names[ir_node(x)->op];
+  Opcode op = ir_node(x)->op;
+  return op >= IR_ALL_REDUCE && op <= IR_PERMUTE ? "collective" : names[op];
 }
 
 static bool is_reduction(Value x) { return ir_is(x, IR_REDUCE) || ir_is(x, IR_REDUCE_WINDOW); }

@@ -51,3 +51,35 @@ Value call_reduce(Value x) {
   if (count == 1 || (inner == 1 ? count < MIN_ROW : inner < MIN_COLUMNS)) return x;
   return call_reduce(ir_reduce(reduce_run(terms, first, end, monoid), dims, monoid));
 }
+
+// ---- The position of a maximum
+
+// Whether, of two pairs of a value and a position, it keeps the first NaN or else the first
+// maximum.
+static bool keeps_first_largest(const Region *body) {
+  Value in[4], out[2];
+  combine_pairs(body, in, out);
+  Value tie = ir_or(ir_eq(in[0], in[2]), ir_and(ir_is_nan(in[0]), ir_is_nan(in[2])));
+  Value wins = ir_select(tie, ir_lt(in[1], in[3]), ir_or(ir_gt(in[0], in[2]), ir_is_nan(in[0])));
+  return ir_same(out[0], ir_select(wins, in[0], in[2])) &&
+         ir_same(out[1], ir_select(wins, in[1], in[3]));
+}
+
+Value call_row_argmax(Value x) {
+  Value reduction = ir_operand(x, 0), values = ir_operand(reduction, 0);
+  if (!ir_is(reduction, IR_REDUCE) || ir_node(reduction)->type_count != 2 ||
+      ir_attribute_int(x, 0) != 1 || ir_node(reduction)->uses > 1 ||
+      dtype_widened(ir_dtype(values)) != HLOW_FLOAT32)
+    return x;
+  Axes dims = ir_attribute_axes(reduction, 0);
+  int last = ir_rank(values) - 1;
+  int64_t count = ir_dim(values, last).value;
+  if (!axes_equal(dims, AXES(last)) || count < MIN_ROW || ir_numel(values).value < MIN_FLOATS ||
+      ir_node(x)->frozen || !is_full_size(values) ||
+      !ir_same(ir_operand(reduction, 1), ir_iota(x.b, ir_dtype(x), ir_shape(values), last)) ||
+      !keeps_first_largest(ir_node(reduction)->regions[0]))
+    return x;
+  KernelCall call = {{KERNEL_ARGMAX}, {[SLOT_INPUT] = ir_convert(values, HLOW_FLOAT32)}};
+  call.parameters.rows = (RowsSpec){ir_numel(x).value, count};
+  return ir_convert(call_emit_typed(&call, HLOW_INT64, ir_shape(x)), ir_dtype(x));
+}

@@ -18,6 +18,7 @@ static int64_t spare_bytes(const Module *module) {
 
 static Value recognize(Value x, void *context) {
   (void)context;
+  if (ir_is(x, IR_RESULT)) return call_row_argmax(x);
   if (!suits_kernels(x)) return x;
   if (ir_is(x, IR_ADD)) return call_rotary(x);
   if (ir_is(x, IR_CONVOLUTION)) return split_into_phases(x);
@@ -25,7 +26,7 @@ static Value recognize(Value x, void *context) {
 }
 
 static Value choose_kernel(Value x, void *spare) {
-  if (ir_is(x, IR_RESULT)) return call_argmax(x);
+  if (ir_is(x, IR_RESULT)) return call_window_argmax(x);
   Value sunk = sink_layout(x);
   if (!ir_same(sunk, x) || !suits_kernels(x)) return sunk;
   if (ir_is(x, IR_DOT)) return call_product(x);
@@ -42,7 +43,9 @@ static Value fuse(Value x, void *context) {
 // These come last, when most transposes have cancelled or are read in place.
 static Value take_leftover(Value x, void *context) {
   (void)context;
-  if (!suits_kernels(x) || ir_node(x)->frozen) return x;
+  if (ir_node(x)->frozen) return x;
+  if (ir_is(x, IR_SCATTER)) return call_update(x);
+  if (!suits_kernels(x)) return x;
   return ir_is(x, IR_REDUCE) ? call_reduce(x) : call_transpose(x);
 }
 

@@ -17,6 +17,8 @@ typedef struct {
 bool call_has(const KernelCall *call, Slot slot);
 Value call_emit(const KernelCall *call, Shape shape);  // The result is float32.
 Value call_emit_typed(const KernelCall *call, DType dtype, Shape shape);
+// The result takes the memory of the input. It cannot be read back.
+Value call_in_place(const KernelCall *call);
 const char *kernel_name(const KernelCall *call);
 bool call_read(Value x, KernelCall *call);  // False if x is not one.
 
@@ -28,12 +30,14 @@ Value recognize_formula(Value x);
 
 // ---- Operations to calls
 
-Value call_attention(Value x);  // attention.c
-Value call_product(Value x);    // product.c
-Value call_rotary(Value x);     // rotary.c
-Value call_rows(Value x);       // rows.c
-Value call_reduce(Value x);     // reduce.c
-Value call_transpose(Value x);  // transpose.c
+Value call_attention(Value x);        // attention.c
+Value call_product(Value x);          // product.c
+Value call_rotary(Value x);           // rotary.c
+Value call_rows(Value x);             // rows.c
+Value call_reduce(Value x);           // reduce.c
+Value call_update(Value scatter);     // update.c
+Value call_row_argmax(Value result);  // reduce.c
+Value call_transpose(Value x);        // transpose.c
 
 // ---- Windows, of one to three spatial dimensions
 
@@ -46,7 +50,7 @@ bool suits_convolution_kernels(Value x);                             // convolut
 Value call_convolution(Value x, int64_t *spare_bytes);  // convolution.c
 Value split_into_phases(Value x);                       // phases.c
 Value call_pooling(Value x);                            // pooling.c
-Value call_argmax(Value result);                        // pooling.c
+Value call_window_argmax(Value result);                 // pooling.c
 
 // ---- Weights
 
