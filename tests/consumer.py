@@ -72,12 +72,12 @@ def assert_plain(text, without=()):
     assert verifies(text)
     operations = set(re.findall(r'^ *%\S+ = "?([\w.]+)', text, re.MULTILINE))
     assert {name.partition(".")[0] for name in operations} <= {"stablehlo"}
-    # Only a user's own operators are custom calls, and those have no hlow kernel's parameters.
+    # The only custom calls are those that the user asked for.
     assert not re.search(r'custom_call @"?(hlow|mhlo|chlo)', text)
     mentions = collections.Counter(re.findall(r"%\d+\b", text))
     assert not [name for name in re.findall(r"^ *(%\d+)", text, re.MULTILINE) if mentions[name] < 2]
     # Attributes, such as a window's padding, are int64.
-    values = re.sub(r"\w+ = dense<\S.*?> : tensor<\w+>", "", text)
+    values = re.sub(r" = dense<.*?> : tensor<\w+>", "", text)
     assert not set(re.findall(r"tensor<[\d?x]*(?:complex<)?(\w+)>", values)) & set(without)
 
 
