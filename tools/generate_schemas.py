@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # A compiled optimizer uses its prims.fma.
 import torch.ao.quantization.fx._decomposed  # It defines PT2E's operators.
 import torch.distributed.tensor  # It registers the last operators of the namespaces below.
 

@@ -7,7 +7,7 @@
 # Each runs one trial in so many. STEP=1 runs them all.
 
 BUILD := build/variants
-TESTS := test_kernels test_product_kernels test_window_kernels
+PROGRAMS := test_kernels test_product_kernels test_window_kernels
 KERNELS := $(wildcard src/cpu/kernels/*.c)
 HEADERS := $(wildcard src/cpu/*.h src/cpu/kernels/*.h src/cpu/loops/*.h tests/c/*.h tests/c/variants/*.h)
 FLAGS := -O1 -D_GNU_SOURCE -Isrc -Itests/c/variants -Wno-psabi -pthread
@@ -36,7 +36,7 @@ $(BUILD)/$1/test_%: $(patsubst %.c,$(BUILD)/$2/%.o,tests/c/test_%.c $(KERNELS)) 
     $(patsubst %.c,$(BUILD)/$1/%.o,$($1_SOURCES))
 	@$($1_CC) $(FLAGS) $$^ -lm -o $$@
 
-$1: $(addprefix $(BUILD)/$1/,$(TESTS))
+$1: $(addprefix $(BUILD)/$1/,$(PROGRAMS))
 	@for test in $$^; do printf '$1: ' >&2; TRIAL_STEP=$(or $(STEP),$3) $4 $$$$test || exit; done
 endef
 
