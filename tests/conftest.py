@@ -21,8 +21,15 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def strict_device(monkeypatch):
-    """Forbids fallbacks, and keeps one test's pending work out of the next one's programs."""
+def no_fallbacks(monkeypatch):
     monkeypatch.setenv("HLOW_STRICT", "1")
+
+
+@pytest.fixture(autouse=True)
+def same_start():
+    """Whatever ran before a test, it draws the same numbers and finds nothing pending."""
+    import torch  # Only now, after the settings above.
+
+    torch.manual_seed(0)
     yield
     hlow.sync()

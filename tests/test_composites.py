@@ -209,7 +209,7 @@ def test_a_marked_sum_over_padding_takes_the_true_size():
     assert_same(torch.from_numpy(run_text(text, x, np.int32(2))[0]), mean(x[:2]))
 
 
-def test_marks_on_the_device_and_under_compile(strict_device):
+def test_marks_on_the_device_and_under_compile(no_fallbacks):
     model, x = nested_model(), randn(3, 4)
     assert_same(torch.compile(model, backend="hlow", fullgraph=True)(x), model(x))
     y = copy.deepcopy(model).to(DEVICE)(x.to(DEVICE))

@@ -97,7 +97,7 @@ def test_decompositions_at_sizes_that_vary():
     assert_same(torch.from_numpy(run_text(program.stablehlo(), x)[0]), function(x))
 
 
-def test_decompositions_under_compile_and_on_the_device(strict_device):
+def test_decompositions_under_compile_and_on_the_device(no_fallbacks):
     hlow.register_decomposition(bump)(plain_bump)
     hlow.register_decomposition(fill)(plain_fill)
     compiled = torch.compile(writes, backend="hlow", fullgraph=True)

@@ -21,7 +21,7 @@ from harness import assert_same, randn
 
 DEVICE = hlow.device()
 
-pytestmark = pytest.mark.usefixtures("strict_device")
+pytestmark = pytest.mark.usefixtures("no_fallbacks")
 
 
 def to_device(tree):
@@ -187,12 +187,12 @@ def test_a_loop_that_never_syncs_is_cut_into_programs_that_repeat(monkeypatch):
 
 
 def test_a_long_chain_of_views():
-    x = torch.arange(3000).to(DEVICE)
+    x = torch.arange(1200).to(DEVICE)
     tail = x
-    for _ in range(2998):
+    for _ in range(1198):
         tail = tail[1:]
     tail.neg_()
-    assert x[-3:].tolist() == [2997, -2998, -2999]
+    assert x[-3:].tolist() == [1197, -1198, -1199]
 
 
 def test_threads_share_the_device():

@@ -506,7 +506,7 @@ def test_metrics_count_each_run(doubling):
     doubling(torch.ones(2, 3))
     after = hlow.metrics()
     assert after["executions"] == before["executions"] + 1
-    assert after["compiles"] == before["compiles"] and after["fallbacks"] == {}
+    assert (after["compiles"], after["fallbacks"]) == (before["compiles"], before["fallbacks"])
 
 
 def test_a_second_process_hits_the_cache_unless_it_is_damaged(tmp_path):

@@ -188,7 +188,7 @@ def test_bad_marks_are_refused():
             call()
 
 
-def test_training_on_the_device_keeps_weights_and_their_moments_sharded(strict_device, held):
+def test_training_on_the_device_keeps_weights_and_their_moments_sharded(no_fallbacks, held):
     device, eager, x = hlow.device(), Block(), randn(2, 16, 64)
     lazy = copy.deepcopy(eager).to(device)
     share = lazy.split()
