@@ -78,8 +78,9 @@ def measure(model: Model, pythons: dict[str, str], rounds: int) -> dict[str, Fig
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         np.savez(directory / "inputs.npz", *(each.numpy() for each in model.args))
-        caches = dict.fromkeys(("HLOW_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), str(directory))
         for peer, python in pythons.items():
+            cache = str(directory / peer)
+            caches = {"HLOW_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
             conversion = prepare(model, peer, directory)
             command = [python, HERE / "peers.py", peer, model.name, directory]
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -111,7 +112,7 @@ def report(results: Results, gflops: dict[str, float]) -> None:
 
     def start(name: str, peer: str, each: Figures) -> str:
         parts = {"converting": each.conversion, "compiling": each.start.get("compile_seconds")}
-        known = ", ".join(f"{part} {seconds:.2f}" for part, seconds in parts.items() if seconds)
+        known = ", ".join(f"{part} {seconds:.2g}" for part, seconds in parts.items() if seconds)
         return f"{each.start['first_result']:.2f}" + (f" ({known})" if known else "")
 
     title = f"Milliseconds on {THREADS} threads: the median ± half the interquartile range."

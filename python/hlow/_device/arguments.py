@@ -19,6 +19,7 @@ from hlow._device.values import Value
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _INT64 = range(-(2**63), 2**63)
+_ONLY_INT = frozenset((int,))
 _NUMBERS = frozenset((bool, int, float, complex))
 _PLAIN = _NUMBERS | {type(None), str, torch.dtype, torch.layout, torch.memory_format}
 
@@ -90,6 +91,8 @@ class Arguments:
                 self.operands.append(arg._value)
                 self.given.append(arg)
                 arg = arg._value.type
+            elif kind is list and not data and _ONLY_INT.issuperset(map(type, arg)):
+                arg = tuple(arg)
             elif kind not in _PLAIN:
                 arg = self._describe_other(arg, data)
             elif data and self._lifts and (kind is float or (kind is int and arg in _INT64)):

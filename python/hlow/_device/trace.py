@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import threading
 import weakref
@@ -27,6 +28,12 @@ _SIZE_OF = node("aten.sym_size.int", OPERAND, 0)
 _COPY = node("aten.clone.default", OPERAND)
 _EMPTY = node("aten.empty.memory_format", (0,), torch.bool, names=("dtype",))
 _EMPTY_ROWS = node("aten.empty.memory_format", (OPERAND, 0), torch.bool, names=("dtype",))
+
+
+@functools.lru_cache(maxsize=4096)
+def _fixed_input(type: Type) -> Input | None:
+    numbers = (*type.shape, *type.strides, type.offset)
+    return Input(type.spelled()) if all(isinstance(each, int) for each in numbers) else None
 
 
 class Trace:
@@ -165,19 +172,22 @@ class Trace:
 
     def _enter_input(self, value: Value) -> int:
         assert value.buffer
-        for symbol in value.type.symbols:
-            if symbol.witness.epoch != self.epoch:
-                self._enter(symbol.witness)
-        first = value.type.shape[0] if value.type.shape else None
-        bound = None
-        if isinstance(first, Formula) and not first.symbols:  # A witness.
-            self._symbols[first.text], bound = f"s{len(self._symbols)}", first.max
-        self._steps.append(Input(value.type.spelled(self._symbols.__getitem__), bound))
+        step = _fixed_input(value.type) or self._varying_input(value.type)
+        self._steps.append(step)
         self._places.append(self._place)
         self._inputs.append(value.buffer)
         value.epoch, value.id = self.epoch, self._count
         self._count += 1
         return value.id
+
+    def _varying_input(self, type: Type) -> Input:
+        for symbol in type.symbols:
+            if symbol.witness.epoch != self.epoch:
+                self._enter(symbol.witness)
+        first, bound = type.shape[0] if type.shape else None, None
+        if isinstance(first, Formula) and not first.symbols:  # A witness.
+            self._symbols[first.text], bound = f"s{len(self._symbols)}", first.max
+        return Input(type.spelled(self._symbols.__getitem__), bound)
 
     # ---- Running
 
