@@ -10,7 +10,7 @@ static Epilogue epilogue_of(const Parameters *p, const void *const *in) {
 }
 
 static bool read_clock(int64_t count, const int64_t *earlier, int64_t *out) {
-  memcpy(out, earlier, (size_t)count * sizeof *out);
+  if (count) memcpy(out, earlier, (size_t)count * sizeof *out);
   out[count] = nanoseconds();
   return true;
 }
