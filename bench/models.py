@@ -107,7 +107,9 @@ def _random_timm(name: str, batch: int = 1) -> Case:
     import timm
 
     torch.manual_seed(0)
-    return _random(timm.create_model(name), _floats(batch, 3, 224, 224))
+    module = timm.create_model(name)
+    module.get_classifier().reset_parameters()  # Some start at zero, which would check nothing.
+    return _random(module, _floats(batch, 3, 224, 224))
 
 
 def _wav2vec2() -> Case:
