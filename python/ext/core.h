@@ -49,6 +49,7 @@ void *read_array(Scratch **scratch, PyObject *sequence, Reader *read, size_t siz
 
 // C to Python. None stands for NULL.
 PyObject *wrap_string(const char *text);
+PyObject *wrap_text(hlow_text *text);        // Takes over the text, even on failure.
 PyObject *wrap_result(hlow_result *result);  // Takes over the result, even on failure.
 
 PyObject *wrap_shape(const hlow_tensor *tensor);

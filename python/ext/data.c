@@ -91,6 +91,12 @@ PyObject *wrap_string(const char *text) {
   return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
+PyObject *wrap_text(hlow_text *text) {
+  PyObject *string = wrap_string(hlow_text_data(text));
+  hlow_text_free(text);
+  return string;
+}
+
 static void release_result(void *result) { hlow_result_free(result); }
 
 // A Memory owns a result, and lends its bytes to the array that is made on top of it.

@@ -203,9 +203,7 @@ static PyObject *get_tree(PyObject *self, PyObject *args) {
 static PyObject *describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
   hlow_text *text;
   if (!SUCCEEDED_WITHOUT_GIL(hlow_graph_describe(handle_pointer(self), &text))) return NULL;
-  PyObject *string = wrap_string(hlow_text_data(text));
-  hlow_text_free(text);
-  return string;
+  return wrap_text(text);
 }
 
 static PyMethodDef methods[] = {

@@ -84,9 +84,7 @@ static PyObject *infer(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!PyArg_ParseTuple(args, "O!", graph_type, &graph) ||
       !succeeded(hlow_graph_infer(handle_pointer(graph), &text)))
     return NULL;
-  PyObject *json = wrap_string(hlow_text_data(text));
-  hlow_text_free(text);
-  return json;
+  return wrap_text(text);
 }
 
 static PyMethodDef functions[] = {

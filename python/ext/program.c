@@ -142,9 +142,7 @@ static PyObject *metrics(PyObject *self, PyObject *Py_UNUSED(unused)) {
 static PyObject *describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
   hlow_text *text;
   if (!succeeded(hlow_engine_describe(handle_pointer(self), &text))) return NULL;
-  PyObject *json = wrap_string(hlow_text_data(text));
-  hlow_text_free(text);
-  return json;
+  return wrap_text(text);
 }
 
 static PyMethodDef engine_methods[] = {

@@ -62,6 +62,6 @@ def wrap(memory: _core.Memory, code: int, shape: tuple[int, ...]) -> Tensor:
     return torch.frombuffer(memory, dtype=_DTYPES[code]).resize_(shape)
 
 
-def draw_seed() -> int:
-    """A seed from PyTorch's default generator, so that torch.manual_seed decides it."""
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+def draw_seed(generator: torch.Generator | None = None) -> int:
+    """By default from PyTorch's own generator, so that torch.manual_seed decides it."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))

@@ -8,7 +8,6 @@ void program_report(const Program *program, const char *step) {
 }
 
 static void release_engine(void *engine) { hlow_engine_free(engine); }
-static void release_graph(void *graph) { hlow_graph_free(graph); }
 
 static Status *join_world(Program *program) {
   const hlow_world *world = &program->graph->world;
@@ -28,7 +27,7 @@ static Status *join_world(Program *program) {
 static Status *create(Arena *arena, Engine *engine, const Graph *graph,
                       const hlow_program_options *options, Program **out) {
   if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
-  arena_defer(arena, release_graph, (Graph *)graph_retain(graph));
+  arena_defer(arena, graph_release, (Graph *)graph_retain(graph));
   arena_defer(arena, release_engine, engine_retain(engine));
   Program *program = NEW(arena, Program);
   *program = (Program){arena, PTHREAD_MUTEX_INITIALIZER, engine,

@@ -10,10 +10,10 @@ const Graph *graph_retain(const Graph *graph) {
   return graph;
 }
 
-static void release_graph(void *graph) { hlow_graph_free(graph); }
+void graph_release(void *graph) { hlow_graph_free(graph); }
 
 Graph *graph_share(Arena *arena, const Graph *original) {
-  arena_defer(arena, release_graph, (Graph *)graph_retain(original));
+  arena_defer(arena, graph_release, (Graph *)graph_retain(original));
   Graph *graph = COPY_ARRAY(arena, Graph, original, 1);
   graph->arena = arena;
   graph->references = 1;

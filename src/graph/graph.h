@@ -96,6 +96,7 @@ enum { MOST_RANKS = 1 << 16 };
 int graph_world_size(const Graph *graph);
 
 const Graph *graph_retain(const Graph *graph);
+void graph_release(void *graph);  // hlow_graph_free, as arena_defer takes it.
 // A finished graph that `arena` holds, and that shares all its parts with `original`.
 Graph *graph_share(Arena *arena, const Graph *original);
 // Records the graph's first error.

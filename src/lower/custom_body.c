@@ -53,8 +53,6 @@ static hlow_arg describe(Call *c, const Arg *arg, Operands *operands) {
   return (hlow_arg){HLOW_ARG_LIST, .list = {items, arg->list.count}};
 }
 
-static void release_graph(void *graph) { hlow_graph_free(graph); }
-
 static const Graph *ask_for_body(Call *c, const CustomOp *op, Operands *operands) {
   hlow_arg *args = NEW_ARRAY(c->b->arena, hlow_arg, c->args.count);
   for (int i = 0; i < c->args.count; i++) {
@@ -65,7 +63,7 @@ static const Graph *ask_for_body(Call *c, const CustomOp *op, Operands *operands
   hlow_graph *body = NULL;
   const char *error = op->how.decompose(op->how.context, args, c->args.count, operands->types.at,
                                         operands->types.count, &body);
-  if (body) arena_defer(c->b->arena, release_graph, body);
+  if (body) arena_defer(c->b->arena, graph_release, body);
   if (error) unsupported(c, "the decomposition of %s failed: %s", op->name, error);
   if (!body || !body->finished) invalid(c, "the decomposition of %s is not finished", op->name);
   return failed(c) ? NULL : body;

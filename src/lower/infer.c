@@ -12,10 +12,7 @@ static int input_with(const Lowering *l, const Storage *storage) {
 }
 
 static InferredResult inferred_result(const Lowering *l, const Arg *arg) {
-  if (arg->kind == ARG_NUMBER)
-    return (InferredResult){ir_dtype_in(arg->number, FLOATS)  ? HLOW_KIND_FLOAT
-                            : ir_dtype_in(arg->number, BOOLS) ? HLOW_KIND_BOOL
-                                                              : HLOW_KIND_INT};
+  if (arg->kind == ARG_NUMBER) return (InferredResult){kind_of_number(arg->number)};
   if (arg->kind != ARG_TENSOR) return (InferredResult){HLOW_KIND_NONE};
   const Tensor *t = arg->tensor;
   return (InferredResult){HLOW_KIND_TENSOR,

@@ -8,6 +8,11 @@ DType dtype_of_kind(hlow_kind kind) {
   return kind == HLOW_KIND_FLOAT ? HLOW_FLOAT64 : kind == HLOW_KIND_BOOL ? HLOW_BOOL : HLOW_INT64;
 }
 
+hlow_kind kind_of_number(Value number) {
+  if (ir_dtype_in(number, FLOATS)) return HLOW_KIND_FLOAT;
+  return ir_dtype_in(number, BOOLS) ? HLOW_KIND_BOOL : HLOW_KIND_INT;
+}
+
 // ---- Arguments
 
 static Value add_argument(Lowering *l, Port port, DType dtype, Shape shape, bool frozen) {
@@ -94,10 +99,8 @@ static void add_number_output(Lowering *l, int index, Value number) {
   hlow_datum *datum = &l->out->outputs[index];
   if (ir_dtype_in(number, COMPLEXES))
     ir_fail(l->b, HLOW_UNSUPPORTED, "a complex number as an output; return it as a tensor");
-  bool is_float = ir_dtype_in(number, FLOATS);
-  datum->kind = is_float                     ? HLOW_KIND_FLOAT
-                : ir_dtype_in(number, BOOLS) ? HLOW_KIND_BOOL
-                                             : HLOW_KIND_INT;
+  datum->kind = kind_of_number(number);
+  bool is_float = datum->kind == HLOW_KIND_FLOAT;
   if (is_float ? !ir_as_splat(number, &datum->real) : !ir_as_int_splat(number, &datum->integer))
     add_result(l, number, PORT_OUTPUT, index);
 }

@@ -62,6 +62,7 @@ typedef struct Lowering {
 
 Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *request, Lowered *out);
 Status *lowering_run(Lowering *l);
+hlow_kind kind_of_number(Value number);
 // The storage of an input or a weight, if the program wrote to it.
 const Storage *lowering_written(const Lowering *l, hlow_value id);
 

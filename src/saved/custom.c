@@ -3,8 +3,6 @@
 
 #include "saved/graph_json.h"
 
-static void release_graph(void *graph) { hlow_graph_free(graph); }
-
 // The number of sizes that `body` fixes, or -1 if it is not for this call.
 static int closeness(const Body *body, const json_t *args, const hlow_type *operands,
                      size_t count) {
@@ -28,7 +26,7 @@ static const char *record(void *context, const hlow_arg *args, size_t arg_count,
   const hlow_custom_op *how = &bodies->original->how;
   const char *error = how->decompose(how->context, args, arg_count, operands, operand_count, body);
   if (error || !*body || !(*body)->finished) return error;
-  arena_defer(bodies->arena, release_graph, *body);
+  arena_defer(bodies->arena, graph_release, *body);
   Body added = {json_keep(bodies->arena, args_to_json(args, arg_count)),
                 custom_recording(bodies->arena, *body)};
   int fit = closeness(&added, added.args, operands, operand_count), i = 0;

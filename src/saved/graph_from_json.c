@@ -289,8 +289,6 @@ static void read_outputs(const Reader *r, const json_t *root) {
   }
 }
 
-static void release_graph(void *graph) { hlow_graph_free(graph); }
-
 static Status *read_body(Graph *body, Arena *scratch, json_t *json, const Stores *stores) {
   if (ARENA_EXHAUSTED(body->arena)) return status_out_of_memory();
   return graph_from_json(body, scratch, json, &(Stores){stores->samples, stores->samples},
@@ -304,7 +302,7 @@ static Status *read_bodies(const Reader *r, const json_t *list, const Stores *st
   json_array_foreach(list, i, item) {
     Graph *body;
     TRY(hlow_graph_new(&body));
-    arena_defer(arena, release_graph, body);
+    arena_defer(arena, graph_release, body);
     TRY(read_body(body, r->scratch, json_object_get(item, "graph"), stores));
     VEC_PUSH(arena, out->all,
              (Body){json_keep(arena, json_incref(json_object_get(item, "args"))), body});

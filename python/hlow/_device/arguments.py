@@ -9,7 +9,7 @@ import torch
 from torch._ops import OpOverload
 
 from hlow import _torch
-from hlow._device import fallback, numbers, randomness
+from hlow._device import fallback, numbers
 from hlow._device.calls import Operand
 from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Formula, Operation, Type
@@ -112,7 +112,7 @@ class Arguments:
                 raise Elsewhere
             return None
         if isinstance(arg, torch._C.Generator):
-            self.seed = randomness.seed_from(arg)
+            self.seed = _torch.draw_seed(arg)
             return None
         if isinstance(arg, torch.Tensor):
             operand: Any = arg._value if isinstance(arg, Tensor) else self._from_host(arg)

@@ -37,10 +37,6 @@ def set_state(state: torch.Tensor) -> None:
     _seed, _draws = _STATE.unpack(bytes(state.tolist()))
 
 
-def seed_from(generator: torch.Generator) -> int:
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
-
-
 def restart(seed: int | None) -> None:
     """Call it before recording an operator that draws. The seed is by default the next one."""
     global _draws
