@@ -1,5 +1,6 @@
 """Collectives: their results on replicas and across processes, their text, and their refusals."""
 
+import functools
 import re
 
 import numpy as np
@@ -288,3 +289,23 @@ def test_bad_calls_are_refused():
         with pytest.raises(hlow.Error, match=message):
             call()
     assert not x.any()
+
+
+def test_a_slow_replica_is_waited_for(tmp_path, monkeypatch):
+    """XLA would log and then abort. These flags have it do so at once, and not in a minute."""
+
+    def forward(x, rounds):
+        start = torch.zeros_like(rounds), x
+        _, y = torch.while_loop(lambda i, _: i < rounds, lambda i, y: (i + 1, y.sin() + 1), start)
+        return total(y)
+
+    archive = command.export(tmp_path / "slow.pt2", forward, torch.ones(3), torch.tensor(1))
+    np.savez(tmp_path / "in.npz", x=np.ones((2, 3), "f4"), rounds=np.array([0, 10**6]))
+    flags = [
+        f"--xla_cpu_collective_call_{n}_timeout_seconds=0" for n in ("warn_stuck", "terminate")
+    ]
+    monkeypatch.setenv("XLA_FLAGS", " ".join(flags))
+    options = "--replicas", 2, "--group", "g=0,1"
+    results = command.results(tmp_path, archive, tmp_path / "in.npz", *options)
+    fixed_point = functools.reduce(lambda y, _: np.sin(y) + 1, range(100), 1.0)
+    np.testing.assert_allclose(results["out_0"], 1 + fixed_point, rtol=1e-6)

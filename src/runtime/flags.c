@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "runtime/links.h"
 #include "runtime/plugin.h"
 
 #define SPACES " \t\r\n"
@@ -37,15 +38,20 @@ static bool has_string(Bytes library, const char *string) {
   return memmem(library.data, library.size, string, strlen(string) + 1);
 }
 
-// As XLA does, it stops at the first word that has no dash.
+// Moves to the next flag and gives the length of its name. As XLA does, it stops at "--" and at the
+// first word that has no dash, and then gives 0.
+static size_t next_flag(const char **at) {
+  *at += strspn(*at, SPACES);
+  size_t length = strcspn(*at, "=" SPACES);
+  return **at != '-' || (length == 2 && (*at)[1] == '-') ? 0 : length;
+}
+
 static Status *check_names(Arena *arena, const char *at, Bytes library, const char *path) {
-  while (*(at += strspn(at, SPACES)) == '-') {
-    const char *flag = arena_strndup(arena, at, strcspn(at, "=" SPACES));
-    if (!strcmp(flag, "--")) break;
+  for (size_t length; (length = next_flag(&at)); at = skip_value(at + length)) {
+    const char *flag = arena_strndup(arena, at, length);
     if (flag[1] != '-' || !has_string(library, flag + 2))
       return status_new(HLOW_ENGINE, "XLA_FLAGS has %s, which %s does not know; take it out", flag,
                         path);
-    at = skip_value(at + strlen(flag));
   }
   return NULL;
 }
@@ -62,4 +68,55 @@ Status *flags_check(Arena *arena, const char *path) {
                       "XLA_FLAGS must begin with -- or name a file, but cannot read '%s': %s",
                       named_file(), strerror(errno));
   return check_names(arena, text_string(&flags), library, path);
+}
+
+// ---- Flags of hlow's own
+//
+// When devices reach a collective far apart, XLA's CPU runtime logs after 20 s and aborts after 60.
+// It takes those times from XLA_FLAGS alone, and ignores them among the compile options. setenv
+// would change the host's process, so the plugin's GOT entry for getenv is patched instead.
+
+static const char *const collective_timeouts[] = {
+    "xla_cpu_collective_call_warn_stuck_timeout_seconds",
+    "xla_cpu_collective_call_terminate_timeout_seconds"};
+
+static const char *without_timeouts(Arena *arena, Bytes library) {
+  Text given = {.arena = arena}, flags = {.arena = arena};
+  flags_read(&given);
+  const char *start = text_string(&given), *end = start;
+  for (size_t length; (length = next_flag(&end));) end = skip_value(end + length);
+  text_append(&flags, start, end - start);
+  for (int i = 0; i < COUNT_OF(collective_timeouts); i++) {
+    if (!has_string(library, collective_timeouts[i])) return NULL;
+    text_printf(&flags, " --%s=%d", collective_timeouts[i], INT32_MAX);  // 68 years.
+  }
+  return text_string(&flags);
+}
+
+static char *substitute;
+
+static const char *plugin_getenv(const char *name) {
+  return strcmp(name, "XLA_FLAGS") != 0 ? getenv(name) : substitute;
+}
+
+static Status *lift_guarded(Arena *scratch, void **slot, const char *path) {
+  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
+  Bytes library;
+  TRY(file_map(scratch, path, false, &library));
+  const char *flags = without_timeouts(scratch, library);
+  if (!flags) return NULL;
+  char *copy = strdup(flags);
+  if (!copy) return status_out_of_memory();
+  substitute = copy;  // It is never freed, as the plugin is never closed.
+  *slot = (void *)plugin_getenv;
+  return NULL;
+}
+
+Status *flags_lift_timeouts(void *library, const char *path) {
+  void **slot = link_slot(library, "getenv");
+  if (!slot) return NULL;
+  Arena *scratch = arena_new();
+  Status *status = scratch ? lift_guarded(scratch, slot, path) : status_out_of_memory();
+  arena_free(scratch);
+  return status;
 }

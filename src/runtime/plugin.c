@@ -136,7 +136,10 @@ static Status *open_library(const char *path, const PJRT_Api **out) {
   TRY(check_api(api, path));
   stay_loaded();
   // One that JAX or another copy of hlow has loaded is theirs, and may be running.
-  if (!others && strstr(strrchr(path, '/'), "cpu")) recycle_for(library);
+  if (!others && strstr(strrchr(path, '/'), "cpu")) {
+    recycle_for(library);
+    TRY(flags_lift_timeouts(library, path));
+  }
   PJRT_ARGS(Plugin_Initialize, initialize);
   return plugin_start_failure(PJRT_CALL(api, Plugin_Initialize, initialize), path);
 }

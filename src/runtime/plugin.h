@@ -22,3 +22,5 @@ Status *plugin_start_failure(Status *status, const char *path);
 void flags_read(Text *text);
 // Refuses those for which XLA would end the process, as far as its library's bytes tell.
 Status *flags_check(Arena *arena, const char *path);
+// Has a CPU plugin that was just loaded from `path` wait at a collective for as long as it takes.
+Status *flags_lift_timeouts(void *library, const char *path);
