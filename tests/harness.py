@@ -93,6 +93,18 @@ def assert_same(actual, expected, **tolerances):
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
 
 
+def assert_as_accurate(actual, eager, exact):
+    """Each tensor has eager's dtype, and is about as near to the float64 result as eager's is.
+
+    The largest of a few rounding errors varies by chance, hence the factor and the last place.
+    """
+    for ours, theirs, truth in zip(*map(pytree.tree_leaves, (actual, eager, exact)), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        error, allowed = ((each.cpu().double() - truth).abs().max() for each in (ours, theirs))
+        last_place = torch.finfo(ours.dtype).eps if ours.is_floating_point() else 0
+        assert error <= 3 * allowed + 2 * last_place * truth.abs().max().clamp(min=1)
+
+
 def assert_call_matches(program, function, args, kwargs=None, **tolerances):
     """Compares one call's results, and the inputs and buffers after it."""
     ours, theirs = (copy.deepcopy((args, kwargs or {})) for _ in range(2))

@@ -54,7 +54,9 @@ static Value unit_power(Value x, Value weight, Value epsilon, Axes dims) {
 static Value expand_layer_norm(Value self) {
   Value x = ir_operand(self, 0), bias = ir_operand(self, 2);
   Axes dims = normalized_dims(self);
-  Value centred = ir_sub(x, ir_mean_keep(x, dims));
+  // Centring again removes the mean's rounding error, which a row far from zero would magnify.
+  Value rough = ir_sub(x, ir_mean_keep(x, dims)),
+        centred = ir_sub(rough, ir_mean_keep(rough, dims));
   Value y = unit_power(centred, ir_operand(self, 1), ir_operand(self, 3), dims);
   return ir_present(bias) ? ir_add(y, bias) : y;
 }

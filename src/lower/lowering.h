@@ -28,7 +28,9 @@ typedef struct Lowering {
   bool rank_follows_sizes;  // The node has asked size_is_one.
   bool off_record;    // At these sizes a squeeze did more than it did when the graph was recorded.
   Autocast autocast;  // What an operator does to it is undone when the operator returns.
-  bool dtypes_misrecorded;  // PyTorch 2.7 records dtypes as if autocast were off.
+  // PyTorch 2.7 records dtypes as if autocast were off, and every release those of some norms
+  // wrong.
+  bool dtypes_misrecorded;
 
   const char *composites;  // The request's, separated by spaces. NULL if there are to be none.
   Map marks;               // The marked composites so far; see ops/mark.c.

@@ -61,3 +61,16 @@ def test_gradients(training):
         )
 
     matches_eager(gradients, randn(2, 3, 5, seed=2), *inputs())
+
+
+def test_an_infinite_mean_stays_infinite():
+    x = torch.tensor([[1, torch.inf], [2, 0]])
+    matches_eager(lambda x: aten._native_batch_norm_legit(x, None, None, True, 0.1, 1e-3), x)
+
+
+@pytest.mark.parametrize("parameters", [torch.float32, torch.bfloat16])
+def test_results_have_eagers_dtypes_where_tracing_records_others(parameters):
+    def norm(*args):
+        return aten._native_batch_norm_legit_functional(*args, True, 0.1, 1e-3)
+
+    matches_eager(norm, *inputs(torch.bfloat16, parameters))

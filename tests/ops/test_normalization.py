@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness import FLOATS, assert_same, lowered, matches_eager, randn
+from harness import FLOATS, assert_as_accurate, assert_same, lowered, matches_eager, randn
 
 aten = torch.ops.aten
 
@@ -81,3 +81,23 @@ def test_statistics_recorded_as_on_a_gpu():
 
     # The meta device, like a GPU, keeps them in float32.
     assert_same(lowered(statistics, x.to("meta"))(x), statistics(x.float()))
+
+
+@pytest.mark.parametrize(("mean", "deviation"), [(1000.7, 0.01), (0.7, 0)])
+def test_mean_far_above_the_deviation(mean, deviation):
+    def norms(x, grad, w):
+        y, *saved = aten.native_batch_norm(x, w, w, None, None, True, 0.1, 1e-5)
+        batch = y, aten.native_batch_norm_backward(grad, x, w, None, None, *saved, True, 1e-5, ALL)
+        y, *saved = aten.native_group_norm(x, w, w, 2, 12, 144, 4, 1e-5)
+        group = y, aten.native_group_norm_backward(grad, x, *saved, w, 2, 12, 144, 4, ALL)
+        y, *saved = aten.native_layer_norm(x, [12], w, w, 1e-5)
+        layer = y, aten.native_layer_norm_backward(grad, x, [12], *saved, w, w, ALL)
+        stored = torch.full_like(w, mean), torch.full_like(w, deviation**2)
+        channels_last = x.permute(0, 3, 1, 2).contiguous()
+        others = F.instance_norm(x), F.layer_norm(x, [12, 12]), F.group_norm(channels_last, 4)
+        return batch, group, layer, others, F.batch_norm(x, *stored, w, w)
+
+    mean = torch.tensor(mean).item()  # As float32 has it.
+    args = randn(2, 12, 12, 12) * deviation + mean, randn(2, 12, 12, 12, seed=1), randn(12, seed=2)
+    exact = norms(*(each.double() for each in args))
+    assert_as_accurate(lowered(norms, *args)(*args), norms(*args), exact)

@@ -6,6 +6,9 @@
 
 enum { BLOCK_FLOATS = 16 * 1024, MIN_BLOCK_PIXELS = 16 };
 
+// The mean of a quarter of a block is within two deviations of the block's, which is near enough.
+enum { SAMPLED_SHARE = 4 };
+
 typedef struct {
   const Isa *isa;
   const GroupNormSpec *spec;
@@ -13,8 +16,10 @@ typedef struct {
   const Epilogue *epilogue;
   float *out;
   int64_t block_pixels, blocks;
-  // [batch, blocks, channels]: minus the mean, and the sum of the squared distances from it.
-  float *offsets, *squares;
+  // [batch, blocks, channels]: minus an estimate of the mean, and the sums of the distances from
+  // it and of their squares. One float32 for the mean would be too coarse where it is far from
+  // zero.
+  float *offsets, *sums, *squares;
   float *bias, *scale;  // [batch, channels]
 } Plan;
 
@@ -34,10 +39,13 @@ static void measure_block(const void *context, int64_t block, Worker *worker) {
   int64_t channels = plan->spec->channels, count = pixels_in(plan, block);
   const float *x = plan->x + start_of(plan, block);
   float *offsets = plan->offsets + block * channels, *centred = (float *)worker->scratch;
-  plan->isa->reduce_columns((Terms){REDUCE_SUM, x, NULL, channels, channels}, count, offsets);
-  for (int64_t c = 0; c < channels; c++) offsets[c] /= (float)-count;
+  int64_t sampled = ceil_div(count, SAMPLED_SHARE);
+  plan->isa->reduce_columns((Terms){REDUCE_SUM, x, NULL, channels, channels}, sampled, offsets);
+  for (int64_t c = 0; c < channels; c++) offsets[c] /= (float)-sampled;
   plan->isa->finish(x, channels, count,
                     &(Target){centred, 0, channels, 0, channels, &(Epilogue){.bias = offsets}});
+  plan->isa->reduce_columns((Terms){REDUCE_SUM, centred, NULL, channels, channels}, count,
+                            plan->sums + block * channels);
   plan->isa->reduce_columns(
       (Terms){REDUCE_PRODUCTS, centred, centred, channels, channels, channels}, count,
       plan->squares + block * channels);
@@ -48,16 +56,19 @@ static void merge_group(const Plan *plan, int64_t image, int64_t first, float ep
   int64_t end = first + s->channels / s->groups;
   double count = (double)(s->pixels * (end - first)), offset = 0, squares = 0;
   for (int64_t block = image * plan->blocks; block < (image + 1) * plan->blocks; block++) {
-    double share = (double)pixels_in(plan, block) / count;
-    for (int64_t c = first; c < end; c++) offset += share * plan->offsets[block * s->channels + c];
+    double pixels = (double)pixels_in(plan, block);
+    for (int64_t at = block * s->channels + first; at < block * s->channels + end; at++)
+      offset += pixels * plan->offsets[at] - plan->sums[at];
   }
+  offset /= count;
   for (int64_t block = image * plan->blocks; block < (image + 1) * plan->blocks; block++) {
     double pixels = (double)pixels_in(plan, block);
     for (int64_t at = block * s->channels + first; at < block * s->channels + end; at++) {
       double distance = plan->offsets[at] - offset;
-      squares += plan->squares[at] + pixels * distance * distance;
+      squares += plan->squares[at] + distance * (pixels * distance - 2.0 * plan->sums[at]);
     }
   }
+  if (squares < 0) squares = 0;  // By rounding.
   double inverse = 1 / sqrt(squares / count + epsilon);
   const float *weights = plan->epilogue->scale;
   for (int64_t c = first; c < end; c++) {
@@ -84,9 +95,10 @@ bool kernel_group_norm(const Machine *machine, const GroupNormSpec *s, const flo
       even_piece(s->pixels, larger(BLOCK_FLOATS / s->channels, MIN_BLOCK_PIXELS), TILE_ROWS);
   plan.blocks = ceil_div(s->pixels, plan.block_pixels);
   int64_t all = s->batch * s->channels, floats = plan.block_pixels * s->channels;
-  plan.offsets = calloc((size_t)(2 * (plan.blocks + 1) * all), sizeof(float));
+  plan.offsets = calloc((size_t)((3 * plan.blocks + 2) * all), sizeof(float));
   if (!plan.offsets) return false;
-  plan.squares = plan.offsets + plan.blocks * all;
+  plan.sums = plan.offsets + plan.blocks * all;
+  plan.squares = plan.sums + plan.blocks * all;
   plan.bias = plan.squares + plan.blocks * all;
   plan.scale = plan.bias + all;
 

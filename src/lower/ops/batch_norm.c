@@ -62,9 +62,9 @@ static Value batch_norm(Call *c) {
   bool training = trains(c);
   Axes others = axes_others(AXES(1), ir_rank(x));
   Value count = ir_size(c->b, ir_dtype(x), shape_numel(shape_pick(ir_shape(x), others)));
-  Value centre = ir_mean_keep(x, others);
-  Value squares = as_summed(c, ir_reduce(ir_square(ir_sub(x, centre)), others, &SUM));
-  Value mean = training ? as_stored(c, ir_flatten(centre)) : required_vector(c, "running_mean", x);
+  Moments batch = moments_over(x, others);
+  Value squares = as_summed(c, batch.squares);
+  Value mean = training ? as_stored(c, batch.mean) : required_vector(c, "running_mean", x);
   Value inverse = training
                       ? as_stored(c, inverse_deviation(c, as_summed(c, ir_div(squares, count))))
                       : inverse_deviation(c, required_vector(c, "running_var", x));
@@ -85,7 +85,7 @@ static Value batch_norm(Call *c) {
   if (c->op->variant & BACKEND) result_size(c, size_of(0));
   update_running(c, "running_mean", x, mean);
   update_running(c, "running_var", x, ir_div(squares, ir_offset(count, -1)));
-  return no_result(c);
+  return norm_finish(c);
 }
 
 static Value batch_norm_backward(Call *c) {

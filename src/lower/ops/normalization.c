@@ -18,6 +18,33 @@ DType norm_parameter_dtype(Call *c) {
   return found;
 }
 
+// For a 16-bit input, tracing records some results in 16 bits where eager gives float32, and
+// others the other way round. Eager is followed: a mean rounded to fit would spoil the gradients.
+Value norm_finish(Call *c) {
+  Lowering *l = c->lowering;
+  for (int i = 0; i < l->node->result_count && i < c->results.count; i++) {
+    const Arg *given = &c->results.at[i];
+    if (l->node->results[i] == HLOW_NO_VALUE || given->kind != ARG_TENSOR) continue;
+    const GraphValue *recorded = &l->graph->values.at[l->node->results[i]];
+    l->dtypes_misrecorded |= recorded->used && recorded->dtype != tensor_dtype(given->tensor) &&
+                             dtype_widened(recorded->dtype) == c->compute;
+  }
+  return no_result(c);
+}
+
+// The corrected two-pass algorithm. A plain sum leaves the mean a few ulps off, which is not small
+// beside the deviation of values that lie far from zero. The distances sum to that error.
+Moments moments_over(Value x, Axes dims) {
+  Value count = ir_size(x.b, ir_dtype(x), shape_numel(shape_pick(ir_shape(x), dims)));
+  Value estimate = ir_div(ir_reduce(x, dims, &SUM), count);
+  Value distances = ir_sub(x, ir_keep_dims(estimate, dims));
+  Value squares = ir_reduce(ir_square(distances), dims, &SUM), zero = ir_like(x, 0);
+  // An infinite mean must not become NaN.
+  Value residual = ir_select(ir_is_finite(squares), ir_reduce(distances, dims, &SUM), zero);
+  Value error = ir_div(residual, count);
+  return (Moments){ir_add(estimate, error), ir_max(ir_sub(squares, ir_mul(error, residual)), zero)};
+}
+
 Value channel_vector(Call *c, const char *name, Value x) {
   Value vector = arg_tensor(c, name);
   if (!ir_present(vector)) return vector;
@@ -50,11 +77,14 @@ static DType statistics_dtype(Call *c) {
 
 // Adds the mean and 1 / sqrt(variance + eps) over `dims` as results of that shape.
 static Value result_statistics(Call *c, Value x, Axes dims, Shape shape) {
-  Value mean = ir_mean_keep(x, dims), variance = ir_mean_keep(ir_square(ir_sub(x, mean)), dims);
+  Moments moments = moments_over(x, dims);
+  Value count = ir_size(c->b, ir_dtype(x), shape_numel(shape_pick(ir_shape(x), dims)));
+  Value mean = moments.mean, variance = ir_div(moments.squares, count);
   Value inverse = ir_rsqrt(ir_add(variance, arg_scalar(c, "eps", x)));
   DType dtype = statistics_dtype(c);
   result_as(c, ir_reshape(ir_is_empty(x) ? ir_full_like(mean, 0) : mean, shape), dtype);
-  return result_as(c, ir_reshape(inverse, shape), dtype);
+  result_as(c, ir_reshape(inverse, shape), dtype);
+  return norm_finish(c);
 }
 
 // ---- Over the last dimensions
@@ -174,7 +204,8 @@ static Value group_norm_backward(Call *c) {
   Value dw = ir_reduce(ir_mul(grad, ir_reshape(unit, ir_shape(x))), others, &SUM);
   result_if_wanted(c, ir_reshape(dx, ir_shape(x)), c->dtype);
   result_if_wanted(c, dw, norm_parameter_dtype(c));
-  return result_if_wanted(c, ir_reduce(grad, others, &SUM), norm_parameter_dtype(c));
+  result_if_wanted(c, ir_reduce(grad, others, &SUM), norm_parameter_dtype(c));
+  return norm_finish(c);
 }
 
 // ---- Weights: g * v / |v|
