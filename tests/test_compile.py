@@ -9,8 +9,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import hlow
-from compiling import compiled, executions, matches_when_compiled, strictly  # noqa: F401
-from harness import assert_same, compilations, randn
+from compiling import compiled, executions, matches_when_compiled, outcome, strictly  # noqa: F401
+from harness import assert_as_accurate, assert_same, compilations, randn
 
 
 def leaf(*shape, seed=0):
@@ -73,6 +73,42 @@ def test_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         (y,) = matches_when_compiled(model, leaf(3, 4))
     assert y.dtype == torch.bfloat16
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, xs):
+        return [module(x) for module, x in zip(self, xs, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "parameters", "training"),
+    [
+        (torch.bfloat16, torch.float32, True),
+        (torch.float16, torch.float32, True),
+        (torch.bfloat16, torch.float32, False),
+        (torch.bfloat16, torch.bfloat16, True),
+    ],
+)
+def test_norms_under_autocast(dtype, parameters, training):
+    """A mean of 20 that was saved in 16 bits would move the gradients by several percent."""
+    norms = [
+        nn.BatchNorm1d(6),
+        nn.BatchNorm1d(6, affine=False),
+        nn.InstanceNorm1d(6, affine=True, track_running_stats=True),
+        nn.GroupNorm(2, 6),
+        nn.LayerNorm(20),
+        nn.RMSNorm(20),
+    ]
+    model = SideBySide(norms).to(parameters).train(training)
+    xs = [(randn(4, 6, 20, seed=i) + 20).to(dtype).requires_grad_() for i in range(len(norms))]
+    wide = copy.deepcopy(model).double(), [x.detach().double().requires_grad_() for x in xs]
+    eager = copy.deepcopy((model, xs))
+    with torch.autocast("cpu", dtype):
+        ours, theirs = (
+            outcome(compiled(model), model, (xs,)),
+            outcome(eager[0], eager[0], eager[1:]),
+        )
+    assert_as_accurate(ours, theirs, outcome(wide[0], wide[0], wide[1:]))
 
 
 # ---- Memory
@@ -373,19 +409,6 @@ def test_weights_are_read_on_each_call():
     model[1].running_mean.data.add_(1)
     assert_same(run(x), model(x))
     assert compilations() == before
-
-
-@torch.no_grad()
-def test_frozen_weights_are_read_once():
-    model, x = weighted()
-    run, expected = compiled(model, options={"freeze": True}), model(x)
-    assert_same(run(x), expected)
-    model[2].weight.data.mul_(2)
-    model[1].running_mean.data.add_(1)
-    assert_same(run(x), expected)
-    model.load_state_dict(model.state_dict())
-    assert_same(run(x), model(x))
-    assert hlow.metrics()["recompiles"][-1]["reason"] == "a frozen weight changed"
 
 
 @torch.no_grad()

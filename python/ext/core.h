@@ -66,3 +66,7 @@ PyObject *graph_place(PyObject *module, PyObject *args);
 PyObject *graph_custom_op(PyObject *module, PyObject *args);
 PyObject *engine_open(PyObject *module, PyObject *args);
 PyObject *set_errors_aside(PyObject *module, PyObject *args);
+
+// ---- checksum.c
+
+PyObject *checksum(PyObject *module, PyObject *args);

@@ -98,6 +98,7 @@ static PyMethodDef functions[] = {
     {"op_autocast", op_autocast, METH_VARARGS},
     {"list_ops", list_ops, METH_NOARGS},
     {"infer", infer, METH_VARARGS},
+    {"checksum", checksum, METH_VARARGS},
     {"set_errors_aside", set_errors_aside, METH_VARARGS},
     {0},
 };

@@ -23,6 +23,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from hlow import _core, _metrics
 from hlow._compile import nodes
+from hlow._compile.norms import correct_norm_dtypes
 from hlow._compile.options import Options
 from hlow._compile.saved import save_channels_last
 from hlow._compile.split import split
@@ -62,6 +63,7 @@ def _floats_left_symbolic() -> AbstractContextManager[Any]:
 
 
 def _partition(joint: fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
+    correct_norm_dtypes(joint)
     # A checkpoint would replay PyTorch's generator to draw the same numbers again, but hlow's come
     # from one seed for each call. So they are saved.
     for node in joint.graph.nodes:
@@ -76,6 +78,7 @@ def _partition(joint: fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs
 
 def _compiler(options: Options) -> Callable[..., Any]:
     def compile_graph(module: fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
+        correct_norm_dtypes(module)
         run = split(module, options)
 
         def boxed(args: list[Any]) -> Any:

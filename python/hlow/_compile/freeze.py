@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from hlow import _metrics
+from hlow._compile.contents import checksum
 
 P = TypeVar("P")
 
@@ -22,11 +23,8 @@ class Weights:
     """The parameters and buffers among the inputs of Dynamo's graph."""
 
     def __init__(self, examples: Sequence[Any]) -> None:
-        # A program may write to a buffer, and a tensor made in inference mode would not show it.
         marked = [each for each in examples if hasattr(each, "_dynamo_static_input_type")]
-        self._buffers = weakref.WeakValueDictionary(
-            {id(each): each for each in marked if not each.is_inference()}
-        )
+        self._buffers = weakref.WeakValueDictionary({id(each): each for each in marked})
 
     def positions(self, args: Sequence[Any]) -> list[int]:
         return [
@@ -36,15 +34,10 @@ class Weights:
         ]
 
 
-def _state(tensor: torch.Tensor) -> tuple[int, int]:
-    """It misses writes through `.data` and by fused optimizers, so freezing is a choice."""
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
-
-
 @dataclasses.dataclass
 class _Snapshot(Generic[P]):
     program: P
-    states: list[tuple[int, int]]
+    checksums: list[int]
     references: list[weakref.ref[torch.Tensor]]  # Each drops the snapshot when its weight dies.
     reused: bool = False
 
@@ -64,20 +57,20 @@ class Snapshots(Generic[P]):
         if self._positions is None:
             self._positions = self._weights.positions(args) if self._weights else []
         weights = [args[index] for index in self._positions]
-        key, states = tuple(map(id, weights)), list(map(_state, weights))
+        key, checksums = tuple(map(id, weights)), list(map(checksum, weights))
         snapshot = self._known.get(key)
-        if snapshot and snapshot.states == states:
+        if snapshot and snapshot.checksums == checksums:
             snapshot.reused = True
             return snapshot.program
         if snapshot:
             _metrics.note_recompile("a frozen weight changed")
         if snapshot and not snapshot.reused:  # It may change with every call, as a counter does.
-            pairs = zip(self._positions, snapshot.states, states, strict=True)
+            pairs = zip(self._positions, snapshot.checksums, checksums, strict=True)
             self._positions = [index for index, old, new in pairs if old == new]
             self._known.clear()
             return self.for_call(args)
         known = self._known
         references = [weakref.ref(each, lambda _: known.pop(key, None)) for each in weights]
         program = self._make(dict(zip(self._positions, weights, strict=True)))
-        known[key] = _Snapshot(program, states, references)
+        known[key] = _Snapshot(program, checksums, references)
         return program
