@@ -98,6 +98,7 @@ static Status *lower_to_static(const Program *program, Request request, Arena *s
                                Lowered *out) {
   request.data_symbols = !request.known_size_count;
   request.loops_can_stop = stop_is_possible(program->engine);
+  request.fast_float64 = request.fast_loops = engine_is_host(program->engine);
   request.plugin_communicates = !engine_is_host(program->engine);
   // Our kernels and the libraries of accelerators have no int32 products, and XLA's are slow.
   request.float_sums = program->uses_kernels || !engine_is_host(program->engine);

@@ -24,6 +24,8 @@ typedef struct {
   bool data_symbols;
   bool loops_can_stop;       // Each while_loop makes the call in ir/stop.h as it goes.
   bool plugin_communicates;  // It reaches the other processes itself, without the world's function.
+  bool fast_float64;         // The engine has it, at about the speed of float32.
+  bool fast_loops;           // A round of a small loop takes it nanoseconds.
   bool (*is_handled)(const char *target);  // Whether the user serves a custom call. May be NULL.
 
   // As in hlow_lower_options, but NULL means none. These two leave marks for pass_outline.

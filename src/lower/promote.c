@@ -174,4 +174,7 @@ Value cast(Value x, DType dtype) {
   return ir_convert(x, dtype);
 }
 
+bool has_fast_float64(const Call *c) { return c->lowering->request->fast_float64; }
+bool has_fast_loops(const Call *c) { return c->lowering->request->fast_loops; }
+
 Value widen(Value x) { return ir_convert(x, dtype_widened(ir_dtype(x))); }

@@ -155,6 +155,9 @@ DType default_dtype(Call *c);  // torch.get_default_dtype()
 // Tensor.to: unlike ir_convert, it wraps from float to integer.
 Value cast(Value x, DType dtype);
 Value widen(Value x);  // To float32, if it is a narrower float.
+// Whether a float32 program may compute in float64. Text may not, as many engines lack it.
+bool has_fast_float64(const Call *c);
+bool has_fast_loops(const Call *c);  // Whether a loop may go round once for each element.
 
 // ---- Effects (effects.c)
 

@@ -36,7 +36,7 @@ Value real_frexp(Value x, Value *exponent) {
 Value real_ldexp(Value x, Value exponent) {
   int bias = exponent_bias(x);
   DType integer = ir_dtype(bits_of(x));
-  Value rest = ir_convert(exponent, HLOW_INT64);
+  Value rest = ir_dtype(exponent) == HLOW_INT32 ? exponent : ir_convert(exponent, HLOW_INT64);
   for (int i = 0; i < 3; i++) {
     Value step = ir_clamp(rest, ir_like(rest, 1 - bias), ir_like(rest, bias));
     Value field = ir_convert(ir_offset(step, bias), integer);

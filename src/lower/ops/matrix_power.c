@@ -66,7 +66,8 @@ static Value rising_powers(Call *c, Value x) {
   REQUIRE_LE(c, c->op->variant, count, "N must be at least %d", c->op->variant);
   x = ir_dtype_in(x, EXACT) ? ir_convert(x, HLOW_INT64) : x;
   Value is_first = ir_eq(ir_range(c->b, HLOW_INT64, count), ir_int(c->b, HLOW_INT64, 0));
-  return ir_scan(ir_select(is_first, ir_like(x, 1), ir_unsqueeze(x, -1)), ir_rank(x), &PRODUCT);
+  Value factors = ir_select(is_first, ir_like(x, 1), ir_unsqueeze(x, -1));
+  return aten(c, "aten.cumprod.default", ARGS(as_tensor(factors), as_int(c, -1)));
 }
 
 static Value linalg_vander(Call *c) {

@@ -1,33 +1,41 @@
 // Variances, covariances and correlations.
 #include "lower/math/elementary.h"
+#include "lower/math/moments.h"
 #include "lower/ops/reduction.h"
 #include "lower/ops/stepwise.h"
 
-// max(count - correction, 0)
-static Value degrees_of_freedom(Call *c, Size count, DType dtype) {
-  Value n = ir_size(c->b, dtype, count);
-  Value correction = arg_given(c, "correction") ? arg_scalar(c, "correction", n)
-                     : arg_given(c, "unbiased") ? arg_scalar(c, "unbiased", n)
-                                                : ir_like(n, 1);
-  return ir_max(ir_sub(n, correction), ir_like(n, 0));
+static Value arg_correction(Call *c, Value like) {
+  if (arg_given(c, "correction")) return arg_scalar(c, "correction", like);
+  return arg_given(c, "unbiased") ? arg_scalar(c, "unbiased", like) : ir_like(like, 1);
+}
+
+static Moments real_moments(Call *c, Value x, Axes dims) {
+  DType dtype = ir_dtype(x);
+  if (dtype == HLOW_FLOAT64 || !has_fast_float64(c))
+    return moments_of(x, dims, arg_correction(c, x));
+  x = ir_convert(x, HLOW_FLOAT64);
+  Moments m = moments_of_widened(x, dims, arg_correction(c, x));
+  return (Moments){ir_convert(m.mean, dtype), ir_convert(m.variance, dtype),
+                   ir_convert(m.deviation, dtype)};
+}
+
+static Moments moments(Call *c, Value x, Axes dims) {
+  if (!ir_dtype_in(x, COMPLEXES)) return real_moments(c, x, dims);
+  Moments a = real_moments(c, ir_real(x), dims), b = real_moments(c, ir_imag(x), dims);
+  return (Moments){ir_complex(a.mean, b.mean), ir_add(a.variance, b.variance),
+                   ir_abs(ir_complex(a.deviation, b.deviation))};
 }
 
 enum { ROOT = 1, WITH_MEAN = 2 };
 
-// sum(|x - mean|^2) / (count - correction)
 static Value variance(Call *c) {
   Value x = arg_tensor(c, "self");
   Axes dims = arg_dims_or_all(c, "dim", ir_rank(x));
-  Value mean = ir_mean_keep(x, dims), centred = ir_sub(x, mean);
-  // Centring again removes the mean's rounding error, which matters for data far from zero.
-  centred = ir_sub(centred, ir_mean_keep(centred, dims));
-  Value squares = sum_over(squared_magnitude(centred), dims);
-  Size count = shape_numel(shape_pick(ir_shape(x), dims));
-  Value spread = ir_div(squares, degrees_of_freedom(c, count, ir_dtype(squares)));
-  if (size_is(count, 0)) spread = ir_reshape(ir_real(mean), ir_shape(spread));  // NaN
-  result(c, maybe_keep(c, c->op->variant & ROOT ? ir_sqrt(spread) : spread, dims));
-  if (!(c->op->variant & WITH_MEAN)) return no_result(c);
-  return maybe_keep(c, ir_reshape(mean, ir_shape(spread)), dims);
+  Moments m = moments(c, x, dims);
+  Value spread = c->op->variant & ROOT ? m.deviation : m.variance;
+  if (shape_is_empty(shape_pick(ir_shape(x), dims))) spread = ir_full_like(spread, NAN);
+  result(c, maybe_keep(c, spread, dims));
+  return c->op->variant & WITH_MEAN ? maybe_keep(c, m.mean, dims) : no_result(c);
 }
 
 static Value primitive_variance(Call *c) {
