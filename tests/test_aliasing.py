@@ -50,10 +50,35 @@ def test_refuses_an_operand_that_overlaps_in_part(write):
     fails_like_eager(write, randn(3, 3), match="shares some of its memory")
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: x[:, 1:].add_(x[:, :-1]),
+        lambda x: x[:, 1:].copy_(x[:, :-1]),
+        lambda x: x[1:, :2].mul_(x[:-1, 1:3]),
+        lambda x: x.sub_(x[:, :1]),
+        lambda x: x[:2, :2].add_(x[:2, :2].t()),
+        lambda x: torch.neg(x[:, :-1], out=x[:, 1:]),
+        lambda x: torch._foreach_add_([x[:, 1:]], [x[:, :-1]]),
+        lambda x: x.addmm_(x, x + 1),
+        lambda x: torch.mm(x, x + 1, out=x),
+    ],
+)
+def test_refuses_a_write_that_would_read_what_it_has_written(write):
+    """Eager lets these through, and its answer depends on the order of its loops."""
+    with pytest.raises(hlow.Error, match="shares some of its memory"):
+        lowered(write, randn(4, 4))(randn(4, 4))
+
+
 def test_overlaps_that_pytorch_allows():
     def writes(x):
         x[:, :-1] = x[:, 1:]
         x[0] += x[1]
+        x[:, 2:] += x[:, :2]
+        x[:, 1::2] *= x[:, ::2]
+        x[:, 1:] -= x[:, :1]
+        x[1:, 0] += x[:-1, 1]
+        x[:2, :] = x[:2, 1:2]
         x[:] = x[2].clone()
         x.mul_(x)
         return x.clone().fill_(x[0, 1]), x.masked_fill_(x > 1, x[0, 0])

@@ -4,7 +4,6 @@
 #include "base/limits.h"
 #include "lower/composite.h"
 #include "lower/custom.h"
-#include "size/layout.h"
 
 typedef struct {
   const Op *op;
@@ -75,42 +74,6 @@ static Args destinations(Call *c) {
   return all;
 }
 
-// Where a tensor's elements begin and end in its storage, in bits. False if there are gaps.
-static bool dense_span(const Tensor *t, Size *begin, Size *end) {
-  Shape shape = tensor_shape(t);
-  int bits = dtype_bits(tensor_dtype(t));
-  *begin = size_mul(t->offset, bits);
-  *end = size_add(*begin, size_mul(shape_numel(shape), bits));
-  return !shape_is_empty(shape) && tensor_is_dense(t);
-}
-
-// PyTorch's test, which lets tensors with gaps through.
-static bool overlap_in_part(const Tensor *a, const Tensor *b) {
-  Size a_begin, a_end, b_begin, b_end;
-  if (a->storage != b->storage || !dense_span(a, &a_begin, &a_end) ||
-      !dense_span(b, &b_begin, &b_end))
-    return false;
-  if (size_is(a_begin, b_begin) && size_is(a_end, b_end))
-    return tensor_rank(a) == tensor_rank(b) &&
-           !layout_matches(tensor_shape(a), tensor_strides(a),
-                           layout_order(tensor_shape(b), tensor_strides(b)));
-  return size_lt(a_begin, b_end) == YES && size_lt(b_begin, a_end) == YES;
-}
-
-// An elementwise loop would read what it has already written. A fill reads its value first.
-static void refuse_partial_overlap(Call *c, const Operator *twin, const Tensor *destination) {
-  Promotion promotion = twin->op ? twin->op->promotion : PROMOTE_NONE;
-  bool elementwise = promotion >= PROMOTE_DEFAULT && promotion <= PROMOTE_NO_OPMATH;
-  if (!elementwise && strcmp(twin->schema->name, "aten.copy.default") != 0) return;
-  for (int i = 0; i < c->args.count; i++) {
-    const Parameter *parameter = &c->parameters.at[i];
-    if (c->args.at[i].kind == ARG_TENSOR && !parameter->is_written &&
-        strcmp(parameter->name, "value") != 0 && overlap_in_part(c->args.at[i].tensor, destination))
-      invalid(c, "'%s' shares some of its memory with the tensor that is written; clone it first",
-              parameter->name);
-  }
-}
-
 static void store(Call *c, Tensor *destination, Value value, bool may_resize) {
   DType dtype = tensor_dtype(destination);
   if (!can_cast(ir_dtype(value), dtype))
@@ -160,10 +123,13 @@ static void derive_foreach(Call *c, const Schema *schema) {
       items[k] = arg->kind == ARG_LIST && !failed(c) ? arg->list.at[i] : *arg;
     }
     Args one = apply(c, schema->twin, items, c->args.count);
-    if (one.count && c->parameters.at[0].is_written)
+    if (one.count && c->parameters.at[0].is_written) {
+      Call item = {c->b, c->lowering, .parameters = c->parameters, .args = {items, c->args.count}};
+      refuse_overlapping_operands(&item, schema->twin, to_alias(c, items));
       store(c, to_alias(c, items), to_tensor(c, one.at), false);
-    else if (one.count)
+    } else if (one.count) {
       VEC_PUSH(c->b->arena, c->results, one.at[0]);
+    }
   }
 }
 
@@ -179,7 +145,7 @@ static void derive_write(Call *c, const Schema *schema) {
   if (values.count != targets.count) invalid(c, "results and destinations differ in number");
   for (int i = 0; i < targets.count && (!failed(c) || c->lowering->report); i++) {
     Tensor *target = to_alias(c, &targets.at[i]);
-    refuse_partial_overlap(c, twin, target);
+    refuse_overlapping_operands(c, schema->twin, target);
     store(c, target, i < values.count ? to_tensor(c, &values.at[i]) : ir_poison(c->b), is_out);
   }
 }

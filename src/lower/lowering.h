@@ -89,6 +89,11 @@ Arg lower_arg(Lowering *l, const hlow_arg *arg);
 Args apply_named(Lowering *l, const char *name, const Arg *args, const char *const *names,
                  int count);
 
+// ---- overlap.c
+
+// For a call that writes the result of the overload `twin` to `destination`.
+void refuse_overlapping_operands(Call *c, const char *twin, const Tensor *destination);
+
 // ---- autocast.c
 
 void autocast_enter(Call *c, const char *device, DType dtype, bool enabled);
