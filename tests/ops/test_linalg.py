@@ -154,6 +154,21 @@ def test_general_eigenvalues(dtype):
         assert torch.equal(values[values.imag > 0].conj(), values.roll(-1, 1)[values.imag > 0])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_eigenvalues_that_need_balancing(dtype):
+    scales, order = 1e4 ** torch.arange(6.0), torch.tensor([3, 0, 5, 1, 4, 2])
+    graded = randn(6, 6, dtype=dtype) * scales / scales[:, None]
+    triangular = torch.arange(1.0, 7).diag() + 1e3 * randn(6, 6, dtype=dtype).tril(-1)
+    blocks = torch.block_diag(1e8 * randn(3, 3, dtype=dtype), 1e-6 * randn(3, 3, dtype=dtype))
+    a = torch.stack([graded, triangular, triangular[order][:, order], blocks])
+    values, vectors = lowered(linalg.eig, a)(a)
+    expected = linalg.eigvals(a.cdouble()).cfloat()
+    # About 100 eps: these eigenvalues' condition numbers, after balancing, are up to about 10.
+    assert_same(matched(values, expected), expected, rtol=1e-5, atol=0)
+    residuals = a.cfloat() @ vectors - vectors * values[:, None]
+    assert (residuals.abs() <= 1e-5 * (a.abs() @ vectors.abs()).amax(1, keepdim=True)).all()
+
+
 def test_infinity_gives_nan():
     a = randn(4, 4)
     a[2, 1] = inf

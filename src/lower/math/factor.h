@@ -53,6 +53,15 @@ Qr qr_factor(Value a);
 Value qr_multiply(Qr qr, Value b, bool adjoint);  // q b, or q^H b
 Value qr_columns(Qr qr, Size count);              // The first columns of q.
 
+// ---- balance.c
+
+// `matrix` is d^-1 a d, for the diagonal d of `scales`, with its rows and columns in `order`.
+typedef struct {
+  Value matrix, order, scales;
+} Balanced;
+Balanced balance(Value a);
+Value unbalanced_vectors(Balanced b, Value vectors);  // Eigenvectors of `matrix`, to those of a.
+
 // ---- jacobi.c and schur.c. Without `vectors` only `values` and `converged` are set.
 
 // a = u diag(values) v^H. `converged` is a bool scalar.

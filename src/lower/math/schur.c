@@ -7,6 +7,9 @@
 
 enum { MOST_SWEEPS = 30 };  // For each eigenvalue, as in LAPACK. About 3 are usual.
 
+// In a matrix whose largest entry is near 1, entries below this have squares that underflow.
+static double negligible(Value a) { return 2 / sqrt(dtype_max(dtype_real(ir_dtype(a)))); }
+
 static Value entry_at(Value a, Value i, Value j) { return column_at(row_at(a, i), j); }
 static Value top_square(Value w) { return leading_block(w, ir_dim(w, -1), ir_dim(w, -1)); }
 
@@ -91,8 +94,9 @@ static Value triangularise(Value w, Value *converged) {
   ir_do(&loop, ir_and(loop.state[UNFINISHED], ir_lt(loop.state[SWEEP], most)));
   w = loop.state[MATRIX];
   Value h = top_square(w), sizes = pivot_magnitude(h);
-  Value neighbours = ir_offset(ir_add(band(sizes, 0, 0), band(sizes, -1, -1)), epsilon);
-  Value coupled = ir_gt(band(sizes, 0, -1), ir_scale(neighbours, epsilon));
+  Value neighbours = ir_add(band(sizes, 0, 0), band(sizes, -1, -1));
+  Value coupled =
+      ir_gt(band(sizes, 0, -1), ir_offset(ir_scale(neighbours, epsilon), negligible(h)));
   Value last = last_true_row(coupled), rows = row_numbers(h);
   Value first = last_true_row(ir_and(ir_not(coupled), ir_le(rows, last)));
 
@@ -111,7 +115,7 @@ static Value triangular_eigenvectors(Value t) {
   Size n = ir_dim(t, -1);
   double epsilon = dtype_epsilon(ir_dtype(t));
   Value values = matrix_transpose(diagonal_column(t));
-  Value least = ir_scale(ir_offset(pivot_magnitude(values), epsilon), epsilon);
+  Value least = ir_offset(ir_scale(pivot_magnitude(values), epsilon), negligible(t));
   Loop loop = ir_for(n, VALUES(matrix_identity(t, n, n)));
   Value x = loop.state[0], i = ir_sub(ir_size(t.b, HLOW_INT64, size_sub(n, 1)), loop.index);
   Value later = ir_gt(column_numbers(t), i), gap = ir_sub(values, column_at(values, i));
@@ -158,18 +162,23 @@ static Spectrum with_conjugate_pairs(Spectrum s) {
 Spectrum general_spectrum(Value a, bool vectors) {
   Size n = ir_dim(a, -1);
   int rows = ir_rank(a) - 2;
+  bool iterates = !ir_is_empty(a) && !size_is(n, 1);
+  Balanced balanced = iterates ? balance(a) : (Balanced){a};
+  a = balanced.matrix;
   Value unit = power_of_two_below(reduce_each_matrix(pivot_magnitude(a), &MAXIMUM));
   Value w = ir_convert(over_real(a, unit), dtype_complex(ir_dtype(a)));
   if (vectors) w = ir_concat(VALUES(w, matrix_identity(w, n, n)), rows);
   Spectrum s = {
       .u = ir_absent(a.b), .v = ir_absent(a.b), .converged = ir_int(a.b, HLOW_BOOL, true)};
-  if (!ir_is_empty(a) && !size_is(n, 1)) w = triangularise(hessenberg(w), &s.converged);
+  if (iterates) w = triangularise(hessenberg(w), &s.converged);
 
   Value t = top_square(w);
   s.values = diagonal_column(t);
-  if (vectors && ir_is_empty(a)) s.u = t;
-  if (vectors && !ir_is_empty(a))
-    s.u = with_real_peak(ir_matmul(ir_narrow(w, rows, n, n), triangular_eigenvectors(t)));
+  if (vectors) s.u = ir_narrow(w, rows, n, n);
+  if (vectors && iterates) {
+    Value u = unbalanced_vectors(balanced, ir_matmul(s.u, triangular_eigenvectors(t)));
+    s.u = with_real_peak(over_real(u, column_norms(u)));
+  }
   if (ir_dtype_in(a, FLOATS)) s = with_conjugate_pairs(s);
   s.values = times_real(s.values, unit);
   if (vectors) s.u = over_real(s.u, column_norms(s.u));
