@@ -4,7 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from harness import FLOATS, matches_eager, randn
+import hlow
+from harness import FLOATS, lowered, matches_eager, randn
 
 aten = torch.ops.aten
 
@@ -101,3 +102,29 @@ def test_gradients():
         )
 
     matches_eager(gradients, randn(1, 2, 5, 9))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_nearest_pixels_of_channels_last_images(mode, dtype):
+    def resized(*images):
+        return [
+            F.interpolate(x, scale_factor=k, mode=mode) for x in images for k in (1.005, 2.005, 1.1)
+        ]
+
+    image = randn(1, 4, 3, 150, dtype=dtype).to(memory_format=torch.channels_last)
+    volume = randn(1, 4, 2, 2, 150, dtype=dtype).to(memory_format=torch.channels_last_3d)
+    few_channels = image[:, :3].contiguous(memory_format=torch.channels_last)
+    matches_eager(resized, image, volume, few_channels, image.contiguous(), rtol=0, atol=0)
+
+
+def test_a_layout_that_would_change_the_pixels_is_refused():
+    x = randn(1, 4, 3, 150)
+    program = lowered(lambda x: F.interpolate(x, scale_factor=2.005), x)
+    with pytest.raises(hlow.Error, match="strides"):
+        program(x.to(memory_format=torch.channels_last))
+
+
+def test_16_bit_weights_of_channels_last_images():
+    x = randn(1, 4, 9, 100, dtype=torch.bfloat16).to(memory_format=torch.channels_last)
+    matches_eager(lambda x: F.interpolate(x, (13, 131), mode="bilinear"), x)

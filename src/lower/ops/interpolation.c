@@ -1,8 +1,10 @@
 // Resizing images, one dimension at a time from the last. A row's variant is its Filter.
 #include <math.h>
+#include <string.h>
 
 #include "lower/math/taps.h"
 #include "lower/ops/backward.h"
+#include "size/layout.h"
 
 // The scale that the caller gave for dimension `dim` of `rank`, or else 0.
 static double given_scale(Call *c, int dim, int rank) {
@@ -47,9 +49,19 @@ static Resize resize_along(Call *c, Shape from, Shape to, int dim) {
   return r;
 }
 
-// Eager has a second kernel for nearest and bilinear resizing, which it takes for small outputs.
-static bool is_small_image(Shape to) {
-  return to.rank == 4 && size_le(size_add(to.dims[2], to.dims[3]), 128) == YES;
+// Eager has a second kernel for nearest and linear resizing, which it takes for small outputs and
+// for channels-last inputs.
+static Truth is_small_image(Shape to) {
+  return to.rank == 4 ? size_le(size_add(to.dims[2], to.dims[3]), 128) : NO;
+}
+
+static bool has_many_channels(Shape to) { return to.rank > 3 && size_le(to.dims[1], 3) != YES; }
+
+static bool takes_second_kernel(Call *c, Shape to) {
+  const Tensor *t = arg_alias(c, "0");
+  return is_small_image(to) == YES ||
+         (has_many_channels(to) &&
+          layout_matches(tensor_shape(t), tensor_strides(t), layout_channels_last(to.rank)));
 }
 
 // ---- Nearest neighbours
@@ -62,19 +74,34 @@ static int64_t repeats(Size inputs, Size outputs, double scale) {
   return 0;
 }
 
+// The second kernel finds positions in float32, and ignores the scale if the size stays or doubles.
+static Resize in_second_kernel(Resize r) {
+  r.coordinates = HLOW_FLOAT32;
+  if (r.filter == FILTER_NEAREST && (r.outputs == r.inputs || r.outputs == 2 * r.inputs))
+    r.scale = 0;
+  return r;
+}
+
+// Where the two kernels take different pixels, whatever chooses between them decides the answer.
+static Taps nearest_taps(Call *c, Resize r, Shape to) {
+  Resize other = in_second_kernel(r);
+  Taps first = taps_for(c->b, &r), second = taps_for(c->b, &other);
+  if (failed(c) || is_small_image(to) == YES ||
+      !memcmp(first.index, second.index, first.outputs * sizeof *first.index))
+    return second;
+  if (is_small_image(to) == UNKNOWN) constant_from(c, size_add(to.dims[2], to.dims[3]));
+  if (has_many_channels(to)) depend_on_layout(c, arg_alias(c, "0"));
+  return takes_second_kernel(c, to) ? second : first;
+}
+
 static Value nearest_along(Call *c, Value x, Shape to, int dim) {
   Shape from = ir_shape(x);
   int64_t times = repeats(from.dims[dim], to.dims[dim], given_scale(c, dim, from.rank));
-  // The kernel for small images ignores the scale if the size stays or doubles.
-  int64_t ratio = repeats(from.dims[dim], to.dims[dim], 0);
-  if (c->op->variant == FILTER_NEAREST && is_small_image(to) && ratio <= 2) times = ratio;
   if (times) {
     Value copies = ir_broadcast(ir_unsqueeze(x, dim + 1), shape_insert(from, dim + 1, SIZE(times)));
     return ir_reshape(copies, shape_with(from, dim, to.dims[dim]));
   }
-  Resize r = resize_along(c, from, to, dim);
-  if (is_small_image(to)) r.coordinates = HLOW_FLOAT32;
-  Taps taps = taps_for(c->b, &r);
+  Taps taps = nearest_taps(c, resize_along(c, from, to, dim), to);
   return ir_take(x, dim, ir_constant(c->b, HLOW_INT32, SHAPE(size_of(taps.outputs)), taps.index));
 }
 
@@ -107,7 +134,8 @@ static Value interpolate(Call *c) {
     // Eager's separable kernels pass over a dimension that keeps its size, whatever the scale.
     bool separable = bytes || r.filter > FILTER_CUBIC;
     if (separable && r.inputs == r.outputs && r.filter != FILTER_AREA_GROWING) continue;
-    if (!separable && !(r.filter == FILTER_LINEAR && is_small_image(to))) r.weights = c->dtype;
+    if (!separable && !(r.filter == FILTER_LINEAR && takes_second_kernel(c, to)))
+      r.weights = c->dtype;
     Taps taps = taps_for(c->b, &r);
     x = bytes ? resize_bytes(x, d, taps) : taps_apply(x, d, &taps);
   }
@@ -120,9 +148,7 @@ static Value resize_backward(Call *c) {
   require_gradient_shape(c, grad, to);
   for (int d = 2; d < to.rank && !failed(c); d++) {
     Resize r = resize_along(c, from, to, d);
-    if (r.filter == FILTER_NEAREST && (r.outputs == r.inputs || r.outputs == 2 * r.inputs))
-      r.scale = 0;
-    if (r.filter <= FILTER_NEAREST_EXACT) r.coordinates = HLOW_FLOAT32;
+    if (r.filter <= FILTER_NEAREST_EXACT) r = in_second_kernel(r);
     Taps taps = taps_for(c->b, &r);
     grad = taps_spread(grad, d, &taps, from.dims[d]);
   }
