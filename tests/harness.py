@@ -10,7 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import hlow
-from consumer import assert_plain
+from consumer import assert_plain, run_text, to_numpy, to_torch
 from hlow.check._samples import randn as randn
 
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -141,6 +141,14 @@ def matches_eager(function, *args, rtol=None, atol=None, core=False, **kwargs):
     else:
         program = lowered(on_tensors, *tensors, core=core)
         assert_call_matches(program, on_tensors, tensors, rtol=rtol, atol=atol)
+
+
+def runs_and_exports_like_eager(function, *tensors, **tolerances):
+    """For an operator whose text is not what hlow runs on a CPU: jaxlib runs that text too."""
+    program, expected = lowered(function, *tensors), function(*tensors)
+    assert_same(program(*tensors), expected, **tolerances)
+    from_text = run_text(program.stablehlo(), *map(to_numpy, tensors))
+    assert_same(list(map(to_torch, from_text)), expected, **tolerances)
 
 
 def fails_like_eager(function, *args, match):

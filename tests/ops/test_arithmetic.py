@@ -3,7 +3,7 @@ from math import inf
 import pytest
 import torch
 
-from harness import FLOATS, fails_like_eager, matches_eager, randn
+from harness import FLOATS, assert_same, fails_like_eager, lowered, matches_eager, randn
 from points import both_signs, each, edges, pairs
 
 
@@ -67,3 +67,15 @@ def test_refusals():
     fails_like_eager(lambda i: i // i, i, match="division by zero")
     fails_like_eager(lambda i: i % i, i, match="division by zero")
     fails_like_eager(lambda i: i**-1, i, match="negative powers")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_an_exponent_that_changes(dtype):
+    def powers(x, exponent):
+        y = x ** exponent.item()
+        return y, y.signbit() & (y == 0)
+
+    x = torch.tensor([-inf, -2, -0.0, 0, 3, inf], dtype=dtype)
+    program = lowered(powers, x, torch.tensor(0.5))
+    for n in torch.tensor([0.5, -0.5, 0, 1, 2, 3, -1, -2, 1.5]):
+        assert_same(program(x, n), powers(x, n))

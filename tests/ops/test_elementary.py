@@ -44,9 +44,27 @@ def test_complex_functions_on_both_sides_of_their_cuts(dtype):
     matches_eager(each(FUNCTIONS), z[z != 0])
 
 
-def test_complex_functions_at_infinity():
-    z = torch.complex(*pairs(torch.tensor([-inf, -2, 0, 2, inf])))
-    matches_eager(each("sqrt asin acos atan asinh acosh atanh abs"), z)
+def assert_parts_match(function, *tensors):
+    """assert_close takes any two complex numbers with a NaN part for equal."""
+    actual, expected = lowered(function, *tensors)(*tensors), function(*tensors)
+    for name in expected:
+        a, e = actual[name], expected[name]
+        near = a.isfinite() & torch.isclose(a, e, rtol=1e-5, atol=1e-37)
+        assert_same(*(torch.view_as_real(t[~near]) for t in (a, e)), msg=name)
+
+
+def test_complex_functions_at_poles_and_at_infinity():
+    z = torch.complex(*pairs(both_signs([0, 1e-30, 1, 2, 100, 1e20, 1e37, inf], torch.float32)))
+    names = """reciprocal sqrt rsqrt exp exp2 sigmoid log log2 cos tan sinh cosh tanh asin acos atan
+        asinh acosh atanh"""
+    assert_parts_match(lambda z: each(names)(z) | {"silu": torch.nn.functional.silu(z)}, z)
+    assert_parts_match(each("log1p"), z[z.isfinite()])
+
+
+def test_complex_functions_of_two_operands():
+    z = torch.complex(*pairs(both_signs([0, 2.5, inf], torch.float32)))
+    assert_parts_match(each("div logaddexp"), *pairs(z))
+    assert_parts_match(each("pow"), *pairs(z[z.isfinite()]))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -135,3 +135,24 @@ def test_grouped_mm():
 
     a, b = (whole(3, 8, 8, dtype=torch.bfloat16, seed=seed) for seed in (0, 1))
     matches_eager(products, a, b, torch.tensor([3, 3, 8], dtype=torch.int32))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64])
+def test_a_factor_of_zero_hides_nan_where_it_does_in_eager(dtype):
+    def sums(c, a, b):
+        return [
+            (
+                torch.addmm(c, a[0], b[0], **factors),
+                torch.addmm(c, a[0, :, :0], b[0, :0], **factors),
+                torch.addmv(c[0], a[0], b[0, 0], **factors),
+                torch.addr(c, a[0, 0], b[0, 0], **factors),
+                torch.addbmm(c, a, b, **factors),
+                torch.baddbmm(c, a, b, **factors),
+                torch.baddbmm(c, a[..., :6], b[:, :6], **factors),
+            )
+            for factors in ({"alpha": 0}, {"alpha": 0, "beta": 0}, {"beta": 0})
+        ]
+
+    c, a, b = torch.ones(8, 8), torch.ones(2, 8, 8), torch.ones(2, 8, 8)
+    c[0, 5] = a[0, 0, 0] = nan
+    matches_eager(sums, c.to(dtype), a.to(dtype), b.to(dtype))

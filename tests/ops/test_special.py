@@ -1,10 +1,10 @@
-from math import inf
+from math import inf, nan
 
 import pytest
 import torch
 from torch import special
 
-from harness import fails_like_eager, matches_eager
+from harness import assert_same, fails_like_eager, lowered, matches_eager
 from points import both_signs, each, edges, pairs
 
 WIDE = [torch.float32, torch.float64]
@@ -54,9 +54,24 @@ def test_polygamma_and_zeta(dtype):
     matches_eager(functions, x, *pairs(both_signs([0, 0.3, 1, 1.01, 2, 3, 7.25, 30], dtype)))
 
 
+def test_polygamma_where_its_poles_cancel():
+    x = torch.tensor([-0.5, -1.5, -2.5, -9.5, -100.5])[:, None] + torch.tensor(
+        [0, -1e-6, -1e-4, 0.1]
+    )
+
+    def functions(x):
+        return x.polygamma(2), x[:3].polygamma(8), special.zeta(3, x)
+
+    # Eager rounds its first term to float32, and polygamma(12, -2.5) is 1e-5 off even in float64.
+    # There the reflection formula gives the truth.
+    actual = lowered(lambda x: (*functions(x), x[:, 0].polygamma(12)), x)(x)
+    expected = *functions(x.double()), (1 - x[:, 0].double()).polygamma(12)
+    assert_same(actual, expected, rtol=2e-6, atol=0, check_dtype=False)
+
+
 @pytest.mark.parametrize("dtype", WIDE)
 def test_incomplete_gamma(dtype):
-    values = [-1, 0, 1e-4, 0.5, 1, 3, 8.5, 30, 190, 200, 230, 1e5, 1e5 + 200, inf]
+    values = [nan, -1, 0, 1e-4, 0.5, 1, 3, 8.5, 30, 190, 200, 230, 1e5, 1e5 + 200, inf]
     matches_eager(each("igamma igammac"), *pairs(torch.tensor(values, dtype=dtype)))
 
 

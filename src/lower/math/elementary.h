@@ -45,7 +45,13 @@ Value real_atanh(Value x);
 // ---- Of complex numbers (complex.c). The sign of a zero part picks the side of a branch cut.
 
 Value complex_scale(Value z, Value factor);  // By a real number.
+Value complex_div(Value z, Value w);
+Value complex_reciprocal(Value z);
 Value complex_sqrt(Value z);
+Value complex_exp(Value z);
+Value complex_log(Value z);
+Value complex_log1p(Value z);
+Value complex_pow(Value z, Value n);
 Value complex_sin(Value z);
 Value complex_cos(Value z);
 Value complex_tan(Value z);
@@ -59,3 +65,9 @@ Value complex_asinh(Value z);
 Value complex_acosh(Value z);
 Value complex_atanh(Value z);
 Value complex_logistic(Value z);
+
+// ---- Of real and complex numbers alike
+
+static inline Value divided(Value x, Value y) {
+  return ir_dtype_in(x, COMPLEXES) ? complex_div(x, y) : ir_div(x, y);
+}

@@ -54,30 +54,47 @@ Value special_digamma(Value x) {
 
 // ---- zeta
 
-// For q > 0: some terms, and from w on the Euler-Maclaurin formula,
+// zeta(s, w) for w >= FAR, by the Euler-Maclaurin formula:
 // w^(1 - s) (1 / (s - 1) + 1 / 2w + the sum of B(2k) / (2k)! s (s + 1) ... (s + 2k - 2) / w^2k).
-static Value zeta_of_positive(Value s, Value q) {
-  Value w = ir_offset(q, FAR), step = ir_reciprocal(ir_square(w)), series = ir_like(s, 0);
+static Value zeta_tail(Value s, Value w) {
+  Value step = ir_reciprocal(ir_square(w)), series = ir_like(s, 0);
   for (int k = TERMS; k >= 1; k--) {
     Value rising = k > 1 ? ir_mul(ir_offset(s, 2 * k - 3), ir_offset(s, 2 * k - 2)) : s;
     series = ir_mul(ir_offset(series, BERNOULLI[k - 1] / tgamma(2 * k + 1)), ir_mul(rising, step));
   }
   series = ir_add(ir_add(series, ir_div(ir_like(w, 0.5), w)), ir_reciprocal(ir_offset(s, -1)));
   Value power = ir_pow(w, one_minus(s));
-  Value sum = constant_if(equals(power, 0), 0, ir_mul(power, series));
+  return constant_if(equals(power, 0), 0, ir_mul(power, series));
+}
+
+static Value zeta_of_positive(Value s, Value q) {
+  Value sum = zeta_tail(s, ir_offset(q, FAR));
   for (int k = FAR - 1; k >= 0; k--) sum = ir_add(sum, ir_pow(ir_offset(q, k), ir_neg(s)));
   return sum;
 }
 
-// For q < 0, the negative terms are those from ceil(q) - q on, less those from 1 - q on.
+// zeta(s, q) - zeta(s, q + gap), for a gap that is not negative. Each pair of terms is
+// (q + k)^-s (1 - (1 + gap / (q + k))^-s), which does not cancel.
+static Value zeta_difference(Value s, Value q, Value gap) {
+  int rank = ir_rank(q);
+  Value w = ir_offset(q, FAR), tails = ir_sub(zeta_tail(s, w), zeta_tail(s, ir_add(w, gap)));
+  Value base = ir_add(ir_unsqueeze(q, rank), ir_range(q.b, ir_dtype(q), size_of(FAR)));
+  Value power = ir_neg(ir_unsqueeze(s, rank)), growth = ir_div(ir_unsqueeze(gap, rank), base);
+  Value pairs = ir_mul(ir_pow(base, power), ir_expm1(ir_mul(power, ir_log1p(growth))));
+  return constant_if(equals(gap, 0), 0, ir_sub(tails, ir_reduce(pairs, AXES(rank), &SUM)));
+}
+
+// For q < 0, the positive terms are those from q - floor(q) on, and the negative terms those from
+// ceil(q) - q on, less those from 1 - q on. An odd s makes the first two cancel at half-integers.
 Value special_zeta(Value s, Value q) {
-  Value is_left = below(q, 0);
-  Value starts[] = {ir_select(is_left, ir_sub(q, ir_floor(q)), q), ir_sub(ir_ceil(q), q),
-                    one_minus(q)};
-  Value sums = zeta_of_positive(s, ir_stack(starts, 3, 0));
-  Value positive = ir_pick(sums, 0, size_of(0));
-  Value negative = ir_sub(ir_pick(sums, 0, size_of(1)), ir_pick(sums, 0, size_of(2)));
-  Value left = ir_add(positive, negated_if(ir_not(is_whole(ir_scale(s, 0.5))), negative));
+  Value is_left = below(q, 0), up = ir_sub(q, ir_floor(q)), down = ir_sub(ir_ceil(q), q);
+  Value sums =
+      zeta_of_positive(s, ir_stack(VALUES(ir_select(is_left, up, q), down, one_minus(q)), 0));
+  Value positive = ir_pick(sums, 0, size_of(0)), beyond = ir_pick(sums, 0, size_of(2));
+  Value even = ir_add(positive, ir_sub(ir_pick(sums, 0, size_of(1)), beyond));
+  Value gap = ir_scale(ir_offset(down, -0.5), 2);
+  Value odd = negated_if(below(gap, 0), zeta_difference(s, ir_min(up, down), ir_abs(gap)));
+  Value left = ir_select(is_whole(ir_scale(s, 0.5)), even, ir_add(odd, beyond));
   Value y = ir_select(is_left, constant_if(ir_not(is_whole(s)), NAN, left), positive);
   y = constant_if(ir_and(at_most(q, 0), is_whole(q)), INFINITY, y);
   return constant_if(equals(s, 1), INFINITY, constant_if(below(s, 1), NAN, y));
@@ -157,9 +174,12 @@ static Value incomplete_gamma(Value a, Value x, bool upper) {
   Value y = ir_select(upper ? by_series : ir_not(by_series), one_minus(part), part);
   y = ir_select(is_large, uniform_expansion(a, x, upper), y);
 
+  // As in eager, a limit that holds for every number also holds for NaN.
   Value none = ir_or(equals(x, 0), is_infinite(a)), all = ir_or(equals(a, 0), is_infinite(x));
-  y = constant_if(none, upper, constant_if(all, !upper, y));
-  return constant_if(ir_or(undefined, ir_and(ir_and(none, all), ir_eq(a, x))), NAN, y);
+  y = constant_if(none, upper, constant_if(all, !upper, constant_if(undefined, NAN, y)));
+  Value conflict =
+      ir_or(ir_and(equals(a, 0), ir_not(above(x, 0))), ir_and(is_infinite(a), is_infinite(x)));
+  return constant_if(ir_or(conflict, ir_or(below(a, 0), below(x, 0))), NAN, y);
 }
 
 Value special_igamma(Value a, Value x) { return incomplete_gamma(a, x, false); }

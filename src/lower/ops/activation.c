@@ -79,7 +79,8 @@ static Value rrelu(Call *c) {
 // ---- Smooth
 
 static Value silu(Value x) {
-  return ir_mul(x, ir_dtype_in(x, COMPLEXES) ? complex_logistic(x) : ir_logistic(x));
+  if (ir_dtype_in(x, COMPLEXES)) return complex_div(x, ir_offset(complex_exp(ir_neg(x)), 1));
+  return ir_mul(x, ir_logistic(x));
 }
 
 static Value mish(Value x) { return ir_mul(x, ir_tanh(ir_log1p(ir_exp(x)))); }

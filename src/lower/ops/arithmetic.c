@@ -61,7 +61,7 @@ static Value checked_divisor(Call *c, Value y) {
 
 // It truncates for integers.
 static Value quotient(Call *c) {
-  return ir_div(arg_tensor(c, "self"), checked_divisor(c, arg_tensor(c, "other")));
+  return divided(arg_tensor(c, "self"), checked_divisor(c, arg_tensor(c, "other")));
 }
 
 // Whether a truncated division's remainder shows that it rounded up.
@@ -148,24 +148,47 @@ static Value integer_power(Value x, Value n) {
 static Value power(Call *c) {
   Value x = arg_tensor(c, "0"), n = arg_tensor(c, "1");
   if (ir_dtype(x) == HLOW_BOOL) return ir_or(x, ir_not(n));
+  if (ir_dtype_in(x, COMPLEXES)) return complex_pow(x, n);
   return ir_dtype_in(x, INTEGERS) ? integer_power(x, n) : ir_pow(x, n);
 }
 
-// PyTorch gives these exponents their own formulas, which differ from pow at -0 and -inf.
+// PyTorch does not look at the exponent if the base is the number 1.
+static Value scalar_to_power(Call *c) {
+  Value y = power(c);
+  return ir_dtype_in(y, COMPLEXES) ? constant_if(equals(arg_number(c, "self"), 1), 1, y) : y;
+}
+
+// PyTorch gives these exponents their own formulas, which differ from pow at -0 and -inf. The two
+// roots have none in float16.
+static const double SPECIAL_EXPONENTS[] = {0, 1, 2, 3, -1, -2, 0.5, -0.5};
+
+static Value special_power(Call *c, Value x, double n) {
+  if (fabs(n) == 0.5)
+    return aten(c, n > 0 ? "aten.sqrt.default" : "aten.rsqrt.default", ARGS(as_tensor(x)));
+  Value product = repeated_product(x, (int64_t)fabs(n));
+  return n < 0 ? divided(ir_like(x, 1), product) : product;
+}
+
+static Value exact_power_of_scalar(Call *c, Value x, Value exponent) {
+  check(c, at_least(exponent, 0), "integers to negative powers are not allowed");
+  arg_element(c, "exponent", c->dtype);  // Refuses one that does not fit.
+  int64_t n;
+  return ir_as_int_splat(exponent, &n) && n >= 0 && n <= 64 ? repeated_product(x, n) : power(c);
+}
+
+// If the exponent is a constant, the choice is made as the IR is built.
 static Value power_of_scalar(Call *c) {
   Value x = arg_tensor(c, "self"), exponent = arg_number(c, "exponent");
-  double n;
-  if (ir_dtype_in(x, EXACT)) {
-    check(c, at_least(exponent, 0), "integers to negative powers are not allowed");
-    arg_element(c, "exponent", c->dtype);  // Refuses one that does not fit.
+  if (ir_dtype_in(x, EXACT)) return exact_power_of_scalar(c, x, exponent);
+  if (ir_dtype(exponent) == HLOW_BOOL) exponent = ir_convert(exponent, HLOW_INT64);
+  Value y = power(c), is_real = ir_eq(ir_imag(exponent), ir_like(ir_real(exponent), 0));
+  for (int i = 0; i < COUNT_OF(SPECIAL_EXPONENTS); i++) {
+    double n = SPECIAL_EXPONENTS[i];
+    if (n != floor(n) && (c->dtype == HLOW_FLOAT16 || ir_dtype_in(exponent, EXACT))) continue;
+    Value applies = ir_and(is_real, equals(ir_real(exponent), n));
+    if (!ir_is_splat_of(applies, false)) y = ir_select(applies, special_power(c, x, n), y);
   }
-  if (!ir_as_splat(exponent, &n)) return power(c);
-  if (n == floor(n) && n >= 0 && n <= (ir_dtype_in(x, EXACT) ? 64 : 3))
-    return repeated_product(x, (int64_t)n);
-  if (ir_dtype_in(x, EXACT)) return power(c);
-  if (n == -1 || n == -2) return ir_reciprocal(repeated_product(x, (int64_t)-n));
-  if (fabs(n) != 0.5 || c->dtype == HLOW_FLOAT16) return power(c);
-  return aten(c, n > 0 ? "aten.sqrt.default" : "aten.rsqrt.default", ARGS(as_tensor(x)));
+  return y;
 }
 
 static Value square(Call *c) {
@@ -191,7 +214,7 @@ const Op arithmetic_ops[] = {
      binary_rule, PROMOTE_DEFAULT, .precise_scalars = true, .binary = ir_mul},
     {"aten.div.Tensor aten.div.Scalar aten.divide.Tensor aten.divide.Scalar "
      "aten.true_divide.Tensor aten.true_divide.Scalar",
-     binary_rule, PROMOTE_INT_TO_FLOAT, .precise_scalars = true, .binary = ir_div},
+     binary_rule, PROMOTE_INT_TO_FLOAT, .precise_scalars = true, .binary = divided},
     {"aten.div.Tensor_mode aten.div.Scalar_mode aten.divide.Tensor_mode aten.divide.Scalar_mode",
      divide_with_mode, PROMOTE_DEFAULT, .precise_scalars = true},
     {"aten.floor_divide.default aten.floor_divide.Scalar", floor_divide, PROMOTE_DEFAULT, REALS,
@@ -200,7 +223,8 @@ const Op arithmetic_ops[] = {
     {"aten.remainder.Tensor aten.remainder.Scalar aten.remainder.Scalar_Tensor "
      "prims.remainder.default",
      remainder_rule, PROMOTE_DEFAULT, REALS},
-    {"aten.pow.Tensor_Tensor aten.pow.Scalar", power, PROMOTE_DEFAULT, NUMBERS, "self exponent"},
+    {"aten.pow.Tensor_Tensor", power, PROMOTE_DEFAULT, NUMBERS, "self exponent"},
+    {"aten.pow.Scalar", scalar_to_power, PROMOTE_DEFAULT, NUMBERS, "self exponent"},
     {"aten.pow.Tensor_Scalar", power_of_scalar, PROMOTE_DEFAULT, ANY_DTYPE, "self exponent"},
     {"aten.square.default", square},
     {"aten.float_power.Tensor_Tensor", float_power, PROMOTE_NO_OPMATH,
@@ -214,7 +238,7 @@ const Op arithmetic_ops[] = {
     {"aten.abs.default aten.absolute.default prims.abs.default", unary_rule, PROMOTE_NO_OPMATH,
      NUMBERS, .unary = absolute},
     {"aten.addcmul.default", add_combination, PROMOTE_DEFAULT, NUMBERS, .binary = ir_mul},
-    {"aten.addcdiv.default", addcdiv, PROMOTE_DEFAULT, INEXACT, .binary = ir_div},
+    {"aten.addcdiv.default", addcdiv, PROMOTE_DEFAULT, INEXACT, .binary = divided},
     {"aten.lerp.Tensor", lerp, PROMOTE_DEFAULT, INEXACT},
     {"aten.lerp.Scalar", lerp, PROMOTE_DEFAULT, INEXACT, "self end weight",
      .precise_scalars = true},

@@ -2,7 +2,7 @@
 #include "lower/ops/elementary.h"
 
 #include "lower/math/elementary.h"
-
+#include "lower/math/matrix.h"
 #include "lower/rule.h"
 
 typedef struct {
@@ -17,11 +17,11 @@ static Value function(Call *c) {
 
 static Value times(Value z, double k) { return complex_scale(z, ir_like(ir_real(z), k)); }
 
-static Value complex_rsqrt(Value z) { return ir_reciprocal(complex_sqrt(z)); }
+static Value complex_rsqrt(Value z) { return complex_reciprocal(complex_sqrt(z)); }
 static Value real_exp2(Value x) { return ir_pow(ir_like(x, 2), x); }
-static Value complex_exp2(Value z) { return ir_exp(times(z, M_LN2)); }
-static Value complex_log2(Value z) { return times(ir_log(z), M_LOG2E); }
-static Value complex_log10(Value z) { return times(ir_log(z), M_LOG10E); }
+static Value complex_exp2(Value z) { return complex_exp(times(z, M_LN2)); }
+static Value complex_log2(Value z) { return times(complex_log(z), M_LOG2E); }
+static Value complex_log10(Value z) { return times(complex_log(z), M_LOG10E); }
 static Value deg2rad(Value x) { return ir_scale(x, M_PI / 180); }
 static Value rad2deg(Value x) { return ir_scale(x, 180 / M_PI); }
 
@@ -29,7 +29,7 @@ static Value rad2deg(Value x) { return ir_scale(x, 180 / M_PI); }
 static Value sinc(Value x) {
   Value angle = ir_scale(x, M_PI);
   Value sine = ir_dtype_in(x, COMPLEXES) ? complex_sin(angle) : ir_sin(angle);
-  return constant_if(equals(x, 0), 1, ir_div(sine, angle));
+  return constant_if(equals(x, 0), 1, divided(sine, angle));
 }
 
 // log(x / (1 - x)), with x first brought into [eps, 1 - eps]
@@ -51,14 +51,26 @@ static Value times_logarithm(Call *c) {
 
 enum { BASE_E, BASE_2 };
 
+// At the same infinite real part, the imaginary part is the angle of the sum, or does not matter.
+static Value sum_of_infinities(Value low, Value high) {
+  if (!ir_dtype_in(low, COMPLEXES)) return low;
+  Value sum = ir_add(complex_exp(low), complex_exp(high));
+  return ir_select(below(ir_real(low), 0), low, complex_log(sum));
+}
+
 // log(exp(a) + exp(b)) = high + log1p(exp(low - high))
 static Value log_of_sum_in(int base, Value a, Value b) {
+  bool is_complex = ir_dtype_in(a, COMPLEXES);
   Value in_order = ir_lt(ir_real(a), ir_real(b));
   Value low = ir_select(in_order, a, b), high = ir_select(in_order, b, a), gap = ir_sub(low, high);
-  Value rest = base == BASE_E ? ir_log1p(ir_exp(gap))
-                              : ir_scale(ir_log1p(ir_exp(ir_scale(gap, M_LN2))), M_LOG2E);
+  if (base == BASE_2) gap = times_real(gap, ir_like(ir_real(a), M_LN2));
+  Value rest = is_complex ? complex_log1p(complex_exp(gap)) : ir_log1p(ir_exp(gap));
+  if (base == BASE_2) rest = times_real(rest, ir_like(ir_real(a), M_LOG2E));
   Value same_infinity = ir_and(is_infinite(ir_real(a)), ir_eq(ir_real(a), ir_real(b)));
-  return ir_select(same_infinity, a, ir_add(high, rest));
+  Value y = ir_select(same_infinity, sum_of_infinities(low, high), ir_add(high, rest));
+  if (!is_complex) return y;
+  Value undefined = ir_complex_scalar(a.b, ir_dtype(a), NAN, NAN);
+  return ir_select(ir_or(ir_is_nan(a), ir_is_nan(b)), undefined, y);
 }
 
 Value log_of_sum(Value a, Value b) { return log_of_sum_in(BASE_E, a, b); }
@@ -73,24 +85,24 @@ static Value logaddexp(Call *c) {
   }
 
 const Op elementary_ops[] = {
-    FUNCTION("aten.reciprocal.default prims.reciprocal.default", ir_reciprocal, ir_reciprocal),
+    FUNCTION("aten.reciprocal.default prims.reciprocal.default", ir_reciprocal, complex_reciprocal),
     FUNCTION("aten.sqrt.default prims.sqrt.default", ir_sqrt, complex_sqrt),
     FUNCTION("aten.rsqrt.default prims.rsqrt.default", ir_rsqrt, complex_rsqrt),
     {"prims.cbrt.default", unary_rule, PROMOTE_DEFAULT, FLOATS, .unary = ir_cbrt},
     {"aten.hypot.default prims.hypot.default", binary_rule, PROMOTE_DEFAULT, FLOATS,
      .binary = real_hypot},
 
-    FUNCTION("aten.exp.default prims.exp.default", ir_exp, ir_exp),
+    FUNCTION("aten.exp.default prims.exp.default", ir_exp, complex_exp),
     FUNCTION("aten.exp2.default aten.special_exp2.default prims.exp2.default", real_exp2,
              complex_exp2),
     FUNCTION("aten.expm1.default aten.special_expm1.default prims.expm1.default", ir_expm1,
              ir_expm1),
     FUNCTION("aten.sigmoid.default aten.special_expit.default", ir_logistic, complex_logistic),
-    FUNCTION("aten.log.default prims.log.default", ir_log, ir_log),
+    FUNCTION("aten.log.default prims.log.default", ir_log, complex_log),
     FUNCTION("aten.log2.default prims.log2.default", real_log2, complex_log2),
     FUNCTION("aten.log10.default prims.log10.default", real_log10, complex_log10),
     FUNCTION("aten.log1p.default aten.special_log1p.default prims.log1p.default", ir_log1p,
-             ir_log1p),
+             complex_log1p),
     {"aten.logit.default aten.special_logit.default", logit, PROMOTE_INT_TO_FLOAT, ORDERED},
     {"aten.xlogy.Tensor aten.xlogy.Scalar_Self aten.xlogy.Scalar_Other aten.special_xlogy.default "
      "aten.special_xlogy.self_scalar aten.special_xlogy.other_scalar",

@@ -45,16 +45,32 @@ static Value times(Call *c, const char *factor, Value x) {
   return ir_is_splat_of(number, 1) ? x : ir_mul(x, number);
 }
 
-// beta * self + alpha * y. A beta of 0 ignores self, NaN included.
-static Value added_to_self(Call *c, Value y) {
-  Value self = widen(arg_tensor(c, "self"));
-  Value ignored = ir_eq(arg_scalar(c, "beta", y), ir_like(y, 0));
-  Value addend = ir_select(ignored, ir_like(y, 0), times(c, "beta", self));
-  return ir_add(times(c, "alpha", y), ir_broadcast(addend, ir_shape(y)));
+// Whether eager hands a product of `terms` terms to BLAS. Its own loops take 16-bit floats, complex
+// vectors, and batches of small matrices.
+static Value goes_to_blas(Call *c, Value y, Size terms) {
+  enum { SMALL_MATRIX_WORK = 400 };
+  bool is_complex_vector = ir_rank(y) == 1 && ir_dtype_in(y, COMPLEXES);
+  if (c->dtype != c->compute || is_complex_vector) return ir_int(c->b, HLOW_BOOL, false);
+  if (ir_rank(y) < 3) return ir_int(c->b, HLOW_BOOL, true);
+  Size work = size_mul(terms, size_mul(ir_dim(y, 1), ir_dim(y, 2)));
+  return ir_ge(ir_size(c->b, HLOW_INT64, work), ir_int(c->b, HLOW_INT64, SMALL_MATRIX_WORK));
+}
+
+// beta * self + alpha * y. A beta of 0 ignores self, NaN included. In BLAS an alpha of 0 ignores y,
+// and with no terms alpha itself is ignored.
+static Value added_to_self(Call *c, Value y, Size terms) {
+  Value self = widen(arg_tensor(c, "self")), zero = ir_like(y, 0);
+  Value addend = ir_select(ir_eq(arg_scalar(c, "beta", y), zero), zero, times(c, "beta", self));
+  Value no_alpha = ir_eq(arg_scalar(c, "alpha", y), zero), product = times(c, "alpha", y);
+  if (size_is(terms, 0)) product = y;
+  if (!ir_is_splat_of(no_alpha, false))
+    product = ir_select(ir_and(no_alpha, goes_to_blas(c, y, terms)), zero, product);
+  return ir_add(product, ir_broadcast(addend, ir_shape(y)));
 }
 
 static Value addmm(Call *c) {
-  return in_out_dtype(c, added_to_self(c, ranked_product(c, "1", "2")));
+  Size terms = ir_dim(arg_tensor(c, "1"), -1);
+  return in_out_dtype(c, added_to_self(c, ranked_product(c, "1", "2"), terms));
 }
 
 static Value addmm_activation(Call *c) {
@@ -67,7 +83,7 @@ static Value addbmm(Call *c) {
   Value a = arg_tensor(c, "batch1"), b = arg_tensor(c, "batch2");
   if (ir_rank(a) != 3 || ir_rank(b) != 3) return invalid(c, "the batches must have 3 dimensions");
   DotDims dims = {.lhs_contract = AXES(0, 2), .rhs_contract = AXES(0, 1)};
-  return added_to_self(c, ir_dot(a, b, dims));
+  return added_to_self(c, ir_dot(a, b, dims), size_mul(ir_dim(a, 0), ir_dim(a, 2)));
 }
 
 static Value linear(Call *c) {
