@@ -3,7 +3,8 @@
 With --gradients it compares their gradients instead, through torch.compile or on the device.
 
 Exports are kept in the directory, and so is each verdict, for --resume. Cases run in worker
-processes, so a crash or a hang is only a verdict.
+processes, so a crash or a hang is only a verdict. The exit status is 1 if any verdict is not one
+that opinfo/expectations.py allows.
 """
 
 import argparse
@@ -27,6 +28,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import torch
 
+from opinfo.expectations import is_expected
 from opinfo.judge import GRADIENT_VERDICTS, VERDICTS, judge_case
 
 ALL_DTYPES = "float32,int64,bfloat16,bool,int32,float16,float64,complex64"
@@ -72,6 +74,9 @@ class Job:
 
     def verdict(self):
         return json.loads(self.verdict_file.read_text())
+
+    def is_as_expected(self):
+        return is_expected(self.name, self.dtype, self.way, self.verdict()[0])
 
     def record(self, verdict):
         self.directory.mkdir(exist_ok=True)
@@ -201,7 +206,10 @@ def main():
         if verdict not in ("absent", "pass"):
             print(f"{verdict:12}{job.name} {job.dtype} {job.way}: {detail[:600]}", flush=True)
     summarise(jobs)
-    return any(job.verdict()[0] in ("wrong", "crash") for job in jobs)
+    unexpected = [job for job in jobs if not job.is_as_expected()]
+    for job in unexpected:
+        print(f"Not in the expectations: {job.verdict()[0]} for {job.name} {job.dtype} {job.way}")
+    return bool(unexpected)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from sweep import GradientJob, Job, op_names
+import hlow
+from opinfo.expectations import EXPECTED
+from opinfo.judge import GRADIENT_VERDICTS
+from sweep import ALL_DTYPES, GradientJob, Job, op_names
 
 HERE = Path(__file__).parent
-# The sweep's verdicts other than "pass", as docs/coverage.md lists them.
-LISTED, LISTED_GRADIENTS = (HERE.parent / "docs/coverage.md").read_text().split("## Gradients")
 
 
 @pytest.mark.parametrize(
@@ -25,24 +26,47 @@ LISTED, LISTED_GRADIENTS = (HERE.parent / "docs/coverage.md").read_text().split(
 )
 def test_slice(tmp_path, dtype, shapes, count):
     names = random.Random(dtype + shapes).sample(op_names(tmp_path), count)
-    assert_as_listed({name: Job(name, dtype, shapes, tmp_path).run() for name in names}, LISTED)
+    assert_as_expected([Job(name, dtype, shapes, tmp_path) for name in names])
 
 
 @pytest.mark.parametrize(("way", "count"), [("compile", 8), ("device", 12)])
 def test_slice_of_gradients(tmp_path, way, count):
     names = random.Random(way).sample(op_names(tmp_path), count)
-    verdicts = {name: GradientJob(name, "float32", way, tmp_path).run() for name in names}
-    assert_as_listed(verdicts, LISTED_GRADIENTS)
+    assert_as_expected([GradientJob(name, "float32", way, tmp_path) for name in names])
 
 
-def assert_as_listed(verdicts, listed):
-    unlisted = {
-        name: (verdict, detail)
-        for name, (verdict, detail) in verdicts.items()
-        if verdict == "crash" or (verdict not in ("absent", "pass") and f"`{name}`" not in listed)
-    }
-    assert not unlisted
-    assert sum(verdict == "pass" for verdict, _ in verdicts.values()) > len(verdicts) / 3
+def assert_as_expected(jobs):
+    verdicts = [job.run()[0] for job in jobs]
+    assert not {job.name: job.verdict() for job in jobs if not job.is_as_expected()}
+    assert verdicts.count("pass") > len(jobs) / 3
+
+
+def off_by_a_hundredth(program):
+    return lambda *inputs: [[1.01 * x for x in leaves] for leaves in program(*inputs)]
+
+
+def refusing(_):
+    raise hlow.Error("not today")
+
+
+@pytest.mark.parametrize("name", ["nn.functional.conv2d", "svd"])
+def test_a_listed_operator_is_not_excused(tmp_path, monkeypatch, name):
+    """Both have expectations, but for other dtypes or modes, and none for a wrong value."""
+    assert name in {listed for listed, *_ in EXPECTED}
+    job, load = Job(name, "float32", "specialised", tmp_path), hlow.load
+    assert_as_expected([job])
+    for fault, verdict in (off_by_a_hundredth, "wrong"), (refusing, "refused"):
+        monkeypatch.setattr(hlow, "load", lambda *a, fault=fault, **k: fault(load(*a, **k)))
+        with pytest.raises(AssertionError, match=name):
+            assert_as_expected([job])
+        assert job.verdict()[0] == verdict
+
+
+def test_no_expectation_is_a_wrong_value_or_a_crash(tmp_path):
+    names, dtypes, _, verdicts = map(set, zip(*EXPECTED, strict=True))
+    assert verdicts <= set(GRADIENT_VERDICTS) - {"wrong", "crash"}
+    assert names <= set(op_names(tmp_path))
+    assert dtypes <= set(ALL_DTYPES.split(","))
 
 
 def test_the_operator_page_is_current():

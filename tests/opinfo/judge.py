@@ -8,7 +8,7 @@ from torch.testing._comparison import default_tolerances
 from torch.utils import _pytree as pytree
 
 import hlow
-from opinfo import properties
+from opinfo import expectations, properties
 
 # From the best to the worst. "nearer" is outside the tolerance of eager's answer, but no further
 # from the float64 answer than eager's is.
@@ -135,6 +135,7 @@ def reason(error):
 
 def judge_case(case, directory, padded=False):
     """The worst verdict of any sample, and what was said of the first that got it."""
+    case.slack = expectations.SLACK.get((case.name, case.dtype), case.slack)
     verdicts = [
         verdict
         for file, samples in case.archives
