@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import hlow
-from harness import FLOATS, lowered, matches_eager, randn
+from harness import FLOATS, assert_same, lowered, matches_eager, randn
 
 aten = torch.ops.aten
 
@@ -116,6 +116,17 @@ def test_nearest_pixels_of_channels_last_images(mode, dtype):
     volume = randn(1, 4, 2, 2, 150, dtype=dtype).to(memory_format=torch.channels_last_3d)
     few_channels = image[:, :3].contiguous(memory_format=torch.channels_last)
     matches_eager(resized, image, volume, few_channels, image.contiguous(), rtol=0, atol=0)
+
+
+def test_nearest_pixels_under_compile():
+    def resized(x):
+        return F.interpolate(x, scale_factor=2.005)
+
+    compiled = torch.compile(resized, backend="hlow", dynamic=True, fullgraph=True)
+    for width in 50, 150:
+        x = randn(2, 4, 3, width).requires_grad_()
+        ys = compiled(x), resized(x)
+        assert_same(*((y, torch.autograd.grad(y.square().sum(), x)) for y in ys))
 
 
 def test_a_layout_that_would_change_the_pixels_is_refused():

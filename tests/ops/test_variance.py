@@ -3,7 +3,7 @@ from math import inf
 import pytest
 import torch
 
-from harness import matches_eager, randn, runs_and_exports_like_eager, unexportable_matches_eager
+from harness import randn, runs_and_exports_like_eager, unexportable_matches_eager
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex64])

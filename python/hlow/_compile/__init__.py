@@ -25,6 +25,7 @@ from hlow import _core, _metrics
 from hlow._compile import nodes
 from hlow._compile.norms import correct_norm_dtypes
 from hlow._compile.options import Options
+from hlow._compile.resizing import nearest_left_whole
 from hlow._compile.saved import save_channels_last
 from hlow._compile.split import split
 
@@ -120,7 +121,7 @@ def backend(
             decompositions=_decompositions(),
             keep_inference_input_mutations=True,
         )
-        with _floats_left_symbolic():
+        with nearest_left_whole(), _floats_left_symbolic():
             compiled = compile_(module, examples)
     _note_retracing()
     return compiled
