@@ -118,13 +118,14 @@ def test_nearest_pixels_of_channels_last_images(mode, dtype):
     matches_eager(resized, image, volume, few_channels, image.contiguous(), rtol=0, atol=0)
 
 
-def test_nearest_pixels_under_compile():
+@pytest.mark.parametrize("leading", [(2, 4), (2, 4, 3), (2, 4, 3, 2)])
+def test_nearest_pixels_under_compile(leading):
     def resized(x):
         return F.interpolate(x, scale_factor=2.005)
 
     compiled = torch.compile(resized, backend="hlow", dynamic=True, fullgraph=True)
     for width in 50, 150:
-        x = randn(2, 4, 3, width).requires_grad_()
+        x = randn(*leading, width).requires_grad_()
         ys = compiled(x), resized(x)
         assert_same(*((y, torch.autograd.grad(y.square().sum(), x)) for y in ys))
 

@@ -33,9 +33,13 @@ def _resize(
     scales: Sequence[float] | None,
 ) -> Any:
     """The `vec` overload. PyTorch's C++ form of it would fix sizes that vary."""
-    if x.dtype != torch.float64 and not any(1 < k < 3 and k != 2 for k in scales or ()):
+    sizes = upsample_compute_output_size(x.shape, size, scales)
+    fractional = [(x.shape[2 + d], sizes[d]) for d, k in enumerate(scales or ()) if k % 1]
+    if x.dtype != torch.float64 and not any(new in (old, 2 * old) for old, new in fractional):
         return decomposed(x, size, scales)
-    return whole(x, upsample_compute_output_size(x.shape, size, scales), *(scales or ()))
+    if x.requires_grad and x.ndim != 4:  # PyTorch traces these gradients only at fixed sizes.
+        x, sizes = x.expand(*map(int, x.shape)), list(map(int, sizes))
+    return whole(x, sizes, *(scales or ()))
 
 
 @contextlib.contextmanager
