@@ -59,7 +59,7 @@ add_custom_command(
   COMMAND_EXPAND_LISTS)
 add_library(hlow_static STATIC libhlow.o)
 target_link_libraries(hlow_static
-  INTERFACE "$<INSTALL_INTERFACE:jansson;minizip;z>" ${system_libraries})
+  INTERFACE "$<INSTALL_INTERFACE:jansson;minizip;z;deflate>" ${system_libraries})
 
 set_target_properties(hlow_shared hlow_static PROPERTIES OUTPUT_NAME hlow LINKER_LANGUAGE C)
 foreach(library hlow_shared hlow_static)

@@ -1,18 +1,21 @@
-# Finds Jansson, minizip, zlib, Python and the PJRT header, or says how to install them.
+# Finds Jansson, minizip, zlib, libdeflate, Python and the PJRT header, or says how to install them.
 
 find_path(JANSSON_INCLUDE jansson.h)
 find_path(MINIZIP_INCLUDE minizip/unzip.h)
 find_path(ZLIB_INCLUDE zlib.h)
+find_path(DEFLATE_INCLUDE libdeflate.h)
 find_library(JANSSON_SHARED jansson)
 find_library(MINIZIP_SHARED minizip)
 find_library(ZLIB_SHARED z)
+find_library(DEFLATE_SHARED deflate)
 # Some distributions ship no static libraries.
 find_library(JANSSON_STATIC NAMES libjansson.a jansson)
 find_library(MINIZIP_STATIC NAMES libminizip.a minizip)
 find_library(ZLIB_STATIC NAMES libz.a z)
+find_library(DEFLATE_STATIC NAMES libdeflate.a deflate)
 
-set(names JANSSON MINIZIP ZLIB)
-set(packages libjansson-dev libminizip-dev zlib1g-dev)
+set(names JANSSON MINIZIP ZLIB DEFLATE)
+set(packages libjansson-dev libminizip-dev zlib1g-dev libdeflate-dev)
 foreach(name package IN ZIP_LISTS names packages)
   if(NOT ${name}_INCLUDE OR NOT ${name}_SHARED)
     string(APPEND missing " ${package}")
@@ -23,9 +26,9 @@ if(missing)
   message(FATAL_ERROR " hlow needs system packages: sudo apt-get install${missing}")
 endif()
 
-set(dependency_includes ${JANSSON_INCLUDE} ${MINIZIP_INCLUDE} ${ZLIB_INCLUDE})
-set(shared_dependencies ${JANSSON_SHARED} ${MINIZIP_SHARED} ${ZLIB_SHARED})
-set(static_dependencies ${JANSSON_STATIC} ${MINIZIP_STATIC} ${ZLIB_STATIC})
+set(dependency_includes ${JANSSON_INCLUDE} ${MINIZIP_INCLUDE} ${ZLIB_INCLUDE} ${DEFLATE_INCLUDE})
+set(shared_dependencies ${JANSSON_SHARED} ${MINIZIP_SHARED} ${ZLIB_SHARED} ${DEFLATE_SHARED})
+set(static_dependencies ${JANSSON_STATIC} ${MINIZIP_STATIC} ${ZLIB_STATIC} ${DEFLATE_STATIC})
 set(system_libraries m pthread ${CMAKE_DL_LIBS})
 
 find_package(Python 3.11 QUIET COMPONENTS Interpreter)

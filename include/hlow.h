@@ -132,6 +132,7 @@ typedef enum {
   HLOW_KIND_BOOL,
   HLOW_KIND_STRING,
   HLOW_KIND_BUFFER,  // Only as an input to a call, in place of a tensor.
+  HLOW_KIND_UINT,    // An int of 2^63 or more, as a fixed input or a constant output.
 } hlow_kind;
 
 typedef struct hlow_buffer hlow_buffer;
@@ -142,6 +143,7 @@ typedef struct {
   union {
     hlow_tensor tensor;
     int64_t integer;  // HLOW_KIND_INT and HLOW_KIND_BOOL
+    uint64_t unsigned_integer;
     double real;
     const char *string;
     hlow_buffer *buffer;
@@ -166,10 +168,25 @@ HLOW_API size_t hlow_bundle_count(const hlow_bundle *bundle);
 HLOW_API const char *hlow_bundle_name(const hlow_bundle *bundle, size_t index);
 // Tensors are private to the process: a program may write to them, and the file does not change.
 HLOW_API const hlow_datum *hlow_bundle_datum(const hlow_bundle *bundle, size_t index);
+// Named entries that hlow cannot read, such as an array of text, are not among those. This gives
+// their names, and NULL past the last. `*reason` lives as long as the bundle.
+HLOW_API const char *hlow_bundle_skipped(const hlow_bundle *bundle, size_t index,
+                                         const char **reason);
 HLOW_API void hlow_bundle_free(hlow_bundle *bundle);
 
-// Writes the whole file, or on failure leaves `path` as it was. None is left out, numbers become
-// arrays of rank 0, and floats that NumPy lacks, such as bfloat16, become float32.
+// Writes the whole file, or on failure leaves `path` as it was. The suffix chooses the format:
+//   .npz          None is left out, numbers become arrays of rank 0, and floats that NumPy lacks,
+//                 such as bfloat16, become float32.
+//   .npy          The same, for one datum.
+//   .safetensors  None is left out, and numbers become tensors of rank 0.
+//   .pt, .pth     A dict, for torch.load.
+// That of another well-known format, such as .csv, is refused. Any other name gets an .npz.
+HLOW_API hlow_status *hlow_bundle_save(const char *path, const char *const *names,
+                                       const hlow_datum *data, size_t count);
+// Refuses what that would refuse of these data, whose kinds and dtypes alone are read.
+HLOW_API hlow_status *hlow_bundle_check(const char *path, const char *const *names,
+                                        const hlow_datum *data, size_t count);
+// hlow_bundle_save, for a `path` that gets an .npz. It refuses any other.
 HLOW_API hlow_status *hlow_npz_save(const char *path, const char *const *names,
                                     const hlow_datum *data, size_t count);
 
@@ -178,8 +195,9 @@ HLOW_API hlow_status *hlow_npz_save(const char *path, const char *const *names,
 typedef struct hlow_graph hlow_graph;
 
 // Reads what torch.export.save wrote, from a file, a pipe or the folder that it was unzipped into,
-// or a directory in one of the formats of hlow_graph_save. Weights are mapped, so their file must
-// not be rewritten in place while the graph, or a program made from it, is alive.
+// or a directory in one of the formats of hlow_graph_save. It does not read the weights. They are
+// verified and copied by the first function that needs them, such as hlow_program_new, which
+// refuses a file that has changed by then. After that, nothing that happens to the file matters.
 HLOW_API hlow_status *hlow_graph_read(const char *path, hlow_graph **out);
 // The same for one of an archive's programs, which hlow_graph_describe lists. NULL, as above, means
 // the only one or the one named "model". "" means that, or failing it the first.
@@ -210,6 +228,7 @@ typedef enum { HLOW_INPUTS, HLOW_OUTPUTS, HLOW_WEIGHTS } hlow_side;
 
 // Inputs and outputs are the leaves of the Python arguments and results, in pytree order.
 HLOW_API size_t hlow_graph_port_count(const hlow_graph *graph, hlow_side side);
+// Asking for a weight loads the weights. If that fails, its `sample` is NULL.
 HLOW_API const hlow_port *hlow_graph_port(const hlow_graph *graph, hlow_side side, size_t index);
 // How the inputs or outputs nest, in the JSON of PyTorch's treespec_dumps. May be NULL.
 HLOW_API const char *hlow_graph_tree(const hlow_graph *graph, hlow_side side);
@@ -253,6 +272,7 @@ typedef enum {
   HLOW_ARG_DTYPE,
   HLOW_ARG_LIST,
   HLOW_ARG_BLOCK,
+  HLOW_ARG_UINT,  // An int of 2^63 or more.
 } hlow_arg_kind;
 
 typedef struct hlow_arg {
@@ -261,6 +281,7 @@ typedef struct hlow_arg {
   union {
     hlow_value value;
     int64_t integer;  // HLOW_ARG_INT and HLOW_ARG_BOOL
+    uint64_t unsigned_integer;
     double real;
     double parts[2];  // Real and imaginary.
     const char *string;
@@ -498,7 +519,8 @@ typedef struct {
   const hlow_lower_options *lowering;  // How the text is written.
   bool without_text, without_weights;
   // HLOW_FORMAT_TORCH_XLA needs the text as a StableHLO portable artifact, which hlow does not
-  // make. Serialize what hlow_lower gives for `lowering` with `outputs_only` set.
+  // make. Serialize what hlow_lower gives for `lowering` with `outputs_only` set. The format has no
+  // writes, so a program that has some is refused unless `lowering` itself sets that.
   const void *artifact;
   size_t artifact_size;
 } hlow_save_options;

@@ -225,6 +225,31 @@ def test_a_newer_schema_is_tried_and_blamed(tmp_path):
     assert "as_something_new" in message and "9.1, is newer" in message
 
 
+@pytest.mark.parametrize("version", [{"major": 8, "minor": 2}, {"major": 5, "minor": 3}, 2])
+def test_an_archive_from_before_2_7_is_too_old_and_not_damaged(tmp_path, version):
+    def age(program):
+        program["schema_version"] = version
+        nodes_of(program)[0]["inputs"][0]["arg"]["as_none"] = None  # Unions once had every field.
+
+    source, entry = LATEST.parent / "2.7.1/cnn.pt2", "serialized_exported_program.json"
+    message = refusal("info", edit_json(source, tmp_path / "m.pt2", age, entry))
+    assert "too old" in message and "PyTorch 2.7 or later" in message and "damaged" not in message
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_program_that_prints(tmp_path, functional):
+    class Prints(torch.nn.Module):
+        def forward(self, x):
+            torch._higher_order_ops.print("{} and {name}", x, name=x + 2)
+            return x + 1
+
+    exported = torch.export.export(Prints(), (torch.ones(2),))
+    torch.export.save(
+        exported.run_decompositions({}) if functional else exported, tmp_path / "m.pt2"
+    )
+    assert results(tmp_path, tmp_path / "m.pt2")["out_0"].tolist() == [2, 2]
+
+
 def test_packages_of_named_programs(tmp_path):
     from torch.export.pt2_archive._package import package_pt2
 

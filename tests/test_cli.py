@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import resource
+import shutil
 
 import numpy as np
 import pytest
@@ -115,6 +116,83 @@ def test_ways_to_give_inputs(folder, inputs):
 )
 def test_wrong_inputs(folder, inputs, words):
     assert words in refusal("run", STRUCTURED, *inputs.split())
+
+
+@pytest.fixture(scope="module")
+def masked(tmp_path_factory):
+    path = tmp_path_factory.mktemp("masked") / "m.pt2"
+    return export(path, lambda image, mask: image - mask, torch.ones(2, 3), torch.ones(2, 3))
+
+
+def save_files(image, mask):
+    np.save(image, X) if image.endswith(".npy") else torch.save(torch.from_numpy(X), image)
+    np.save(mask, 3 * X)
+
+
+@pytest.mark.parametrize(
+    "image, mask, swapped",
+    [
+        ("image.npy", "mask.npy", True),
+        ("Image.pt", "MASK.npy", True),
+        ("in_0.npy", "in_1.npy", True),
+        ("image.npy", "other.npy", False),
+        ("other.npy", "image_lengths.npy", False),
+        ("image_01.npy", "image_01_mask.npy", False),
+    ],
+)
+def test_files_go_by_their_names(folder, masked, image, mask, swapped):
+    save_files(image, mask)
+    got = results(folder, masked, *([mask, image] if swapped else [image, mask]))
+    np.testing.assert_array_equal(got["out_0"], -2 * X)
+
+
+@pytest.mark.parametrize(
+    "image, mask",
+    [("photo.npy", "mask.npy"), ("image.npy", "holes.npy"), ("myImages.npy", "mask01.npy")],
+)
+def test_a_file_that_is_named_after_another_input_is_refused(folder, masked, image, mask):
+    save_files(image, mask)
+    assert "but is named after input" in refusal("run", masked, mask, image)
+    got = results(folder, masked, f"image={mask}", f"mask={image}")
+    np.testing.assert_array_equal(got["out_0"], 2 * X)
+
+
+def test_one_file_may_fill_several_inputs(folder, masked):
+    save_files("image.npy", "mask.npy")
+    for name in "image.npy", "mask.npy":
+        assert not results(folder, masked, name, name)["out_0"].any()
+
+
+@pytest.mark.parametrize("command", [["run"], ["bench", "--profile"]])
+@pytest.mark.parametrize(
+    "operand, output",
+    [("x.npy", "./x.npy"), ("x=x.npy", "link"), ("link", "hard"), ("-", "x.npy"), ("x=-", "link")],
+)
+def test_the_output_is_never_an_input(folder, command, operand, output):
+    os.symlink("x.npy", "link")
+    os.link("x.npy", "hard")
+    with open("x.npy") as stdin:
+        assert "is an input" in refusal(*command, ONE_MINUS, operand, "-o", output, stdin=stdin)
+    np.testing.assert_array_equal(np.load("x.npy"), X)
+
+
+def test_the_output_is_never_a_part_of_the_model(folder):
+    succeeds("lower", CNN, "-o", "saved")
+    os.symlink("saved", "link")
+    shutil.unpack_archive(CNN, "unzipped", "zip")
+    for command, model, part in [
+        ("run", "link", "saved/weights.safetensors"),
+        ("lower", "saved", "link/program.mlir"),
+        ("run", "unzipped", "unzipped/cnn/data/weights/weight_0"),
+    ]:
+        assert "is a part of the model" in refusal(command, model, "-o", part)
+    for _ in range(2):
+        succeeds("run", "saved", "-o", "saved/out.safetensors")
+
+
+def test_text_is_not_written_under_the_name_of_a_binary_format(folder):
+    assert "asks for a .npz file" in refusal("lower", CNN, "-o", "named.npz")
+    assert "asks for a .pt file" in refusal("bench", CNN, "--profile", "-o", "new.pt")
 
 
 def test_an_extra_entry_is_mentioned(folder):

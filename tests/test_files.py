@@ -1,5 +1,6 @@
 """The formats of inputs and results, and files that are truncated or corrupted."""
 
+import collections
 import io
 import json
 import os
@@ -70,6 +71,28 @@ def written(writer):
 def test_input_formats_are_known_by_content(tmp_path, kind):
     (tmp_path / "input").write_bytes(written(WRITERS[kind]))
     np.testing.assert_array_equal(results(tmp_path, ONE_MINUS, tmp_path / "input")["out_0"], 1 - X)
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("protocol", range(6))
+def test_every_pickle_protocol(tmp_path, protocol, zipped):
+    def function(x, pair, text, flag, count, rate):
+        return x.float() * pair[0] + pair[1] + len(text) + flag + count + rate
+
+    x, text = torch.from_numpy(X).bfloat16().t(), "é\\u\n模😀"
+    given = {"x": x, "pair": (torch.ones(2), torch.ones(2, dtype=torch.uint16)), "text": text}
+    given |= {"flag": True, "count": -(2**40), "rate": 1e11}
+    archive = export(tmp_path / "m.pt2", function, *given.values())
+    unused = {"bytes": bytearray(3), "set": {1}, "wide": 2**3000, "array": np.ones(2)}
+    contents = collections.UserDict(given | unused | {"pair": Pair(*given["pair"])})
+    options = {"pickle_protocol": protocol, "_use_new_zipfile_serialization": zipped}
+    torch.save(contents, tmp_path / "in.pt", **options)
+    done = hlow("run", archive, tmp_path / "in.pt", "-o", tmp_path / "out.npy")
+    assert done.returncode == 0, done.stderr
+    torch.testing.assert_close(torch.tensor(np.load(tmp_path / "out.npy")), function(**given))
 
 
 def test_every_dtype_comes_back_through_every_format(tmp_path):
@@ -148,6 +171,34 @@ def test_a_pickle_is_never_executed(tmp_path):
 def test_arrays_of_other_things(tmp_path, array):
     np.save(tmp_path / "x.npy", array)
     assert "PyTorch has no dtype" in refusal("run", ONE_MINUS, tmp_path / "x.npy")
+
+
+def unreadable_files(folder, name):
+    """Each has x, unless that is `name`, which holds what hlow cannot read."""
+    arrays = [np.array(["cat"]), np.array([None]), np.zeros(1, "f4, i4"), np.zeros(1, "M8[s]")]
+    for i, array in enumerate(arrays):
+        np.savez(folder / f"{i}.npz", **{"x": X, "other": X, name: array})
+        yield folder / f"{i}.npz"
+    x = torch.from_numpy(X)
+    objects = [np.float32(1), b"bytes", torch.float32, x.to_sparse(), x.to("meta"), 2**70]
+    for i, thing in enumerate([*objects, cycle(), torch.nn.ReLU()]):
+        torch.save({name: thing} | {"other" if name == "x" else "x": x}, folder / f"{i}.pt")
+        yield folder / f"{i}.pt"
+    exotic = torch.zeros(2, dtype=torch.uint8).view(torch.float8_e8m0fnu)
+    safetensors.torch.save_file({"x": x, "other": x + 1, name: exotic}, folder / "a.safetensors")
+    yield folder / "a.safetensors"
+
+
+def test_an_entry_that_cannot_be_read_is_ignored_unless_it_is_an_input(tmp_path):
+    for path in unreadable_files(tmp_path, "other"):
+        done = hlow("run", ONE_MINUS, path, "-o", tmp_path / "out.npy")
+        assert done.returncode == 0 and "ignoring other" in done.stderr, path
+        np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), 1 - X)
+    for path in unreadable_files(tmp_path, "x"):
+        assert f"{path}: x: " in refusal("run", ONE_MINUS, path)
+        assert f"{path}: x: " in refusal("run", ONE_MINUS, f"x={path}")
+    np.savez(tmp_path / "unnamed.npz", np.array(["cat"]), X)
+    assert "arr_0: PyTorch has no dtype" in refusal("run", ONE_MINUS, tmp_path / "unnamed.npz")
 
 
 def test_missing_files(tmp_path):
@@ -248,3 +299,45 @@ def test_results_are_a_valid_zip(tmp_path):
     with zipfile.ZipFile(tmp_path / "out.npz") as archive:
         assert archive.namelist() == ["out_0.npy", "out_1.npy", "out_3.npy"]
         assert archive.testzip() is None
+
+
+def test_results_in_the_format_that_the_name_asks_for(tmp_path):
+    def function(x):
+        return [
+            *(x.to(dtype) for dtype in DTYPES),
+            x.t(),
+            x[:0],
+            x.sum(),
+            None,
+            -(2**40),
+            0.5,
+            True,
+        ]
+
+    x = torch.from_numpy(X)
+    archive = export(tmp_path / "m.pt2", function, x)
+    expected = {f"out_{i}": each for i, each in enumerate(function(x))}
+    for name in "out.pt", "OUT.PTH":
+        succeeds("run", archive, "-o", tmp_path / name)
+        torch.testing.assert_close(torch.load(tmp_path / name, weights_only=True), expected)
+    succeeds("run", archive, "-o", tmp_path / "out.safetensors")
+    tensors = {k: torch.as_tensor(v) for k, v in expected.items() if v is not None}
+    tensors[f"out_{len(expected) - 2}"] = torch.tensor(0.5, dtype=torch.float64)
+    torch.testing.assert_close(safetensors.torch.load_file(tmp_path / "out.safetensors"), tensors)
+    succeeds("run", archive, "-o", tmp_path / "tmp.a1B2c3")
+    assert len(np.load(tmp_path / "tmp.a1B2c3")) == len(tensors)
+
+
+@pytest.mark.parametrize(
+    "name, words",
+    [
+        ("out.npy", "can hold one array, but there are 2"),
+        ("out.safetensors", "out_1 is complex128"),
+        ("out.csv", "does not write .csv files"),
+    ],
+)
+def test_a_format_that_cannot_hold_the_results_is_refused_before_the_call(tmp_path, name, words):
+    archive = export(tmp_path / "m.pt2", lambda x: (x + 1, x.to(torch.complex128)), torch.ones(2))
+    done = hlow("run", archive, "-o", tmp_path / name)
+    assert (done.returncode, done.stdout) == (1, "") and words in done.stderr
+    assert not (tmp_path / name).exists()

@@ -100,7 +100,8 @@ def test_missing_system_packages_are_named_in_one_line(tmp_path):
     command = ["cmake", "-S", ROOT, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}"]
     done = subprocess.run(command + nowhere, capture_output=True, text=True)
     assert done.returncode != 0
-    assert "sudo apt-get install libjansson-dev libminizip-dev zlib1g-dev\n" in done.stderr
+    packages = "libjansson-dev libminizip-dev zlib1g-dev libdeflate-dev"
+    assert f"sudo apt-get install {packages}\n" in done.stderr
 
 
 def complaint_of_make(folder, **tools):

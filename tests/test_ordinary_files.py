@@ -164,7 +164,7 @@ def test_a_model_as_it_was_kept(tmp_path, way, make):
     assert_is_cnn(way, tmp_path, make(tmp_path))
 
 
-def test_a_large_archive_is_mapped_and_not_read(tmp_path):
+def test_a_large_archive_is_not_read_to_lower_it(tmp_path):
     assert succeeds("lower", past_4_gib(tmp_path), **capped.caps()) == succeeds("lower", CNN)
 
 

@@ -64,6 +64,7 @@ def test_the_wheel_works_alone(tmp_path):
     run(sys.executable, "-m", "pip", "--python", python, "install", *alone, wheel)
     bundled = {path.name for path in (packages / "hlow.libs").iterdir()}
     assert {name.partition("-")[0] for name in bundled} == {
+        "libdeflate",
         "libjansson",
         "libminizip",
     }  # See NOTICE.

@@ -116,10 +116,15 @@ def test_sizes_that_vary_are_listed(tmp_path):
 
 def test_what_the_format_cannot_hold(tmp_path):
     x = torch.ones(3, 2)
-    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Dropout())
-    with pytest.warns(match="same numbers"), pytest.warns(match="0.running_mean.*not be updated"):
-        hlow.export(model, (x,)).save(tmp_path / "lossy", "torch_xla")
-    assert hlow.load(tmp_path / "lossy")(x).shape == x.shape
+    with pytest.raises(hlow.Error, match="same random numbers"):
+        hlow.export(torch.nn.Dropout(), (x,)).save(tmp_path / "refused", "torch_xla")
+    with pytest.raises(hlow.Error, match="would not be updated"):
+        hlow.export(lambda x: x.add_(1) * 2, (x.clone(),)).save(tmp_path / "refused", "torch_xla")
+    norm = hlow.export(torch.nn.BatchNorm1d(2), (x,))
+    with pytest.raises(hlow.Error, match="running_mean would not be updated"):
+        norm.save(tmp_path / "refused", "torch_xla")
+    norm.save(tmp_path / "lossy", "torch_xla", outputs_only=True)
+    assert_same(hlow.load(tmp_path / "lossy")(x), norm(x))
     for function, match in [(lambda x: (x, None), "only tensors"), (lambda x: x[x > 0], "padded")]:
         with pytest.raises(hlow.Error, match=match):
             hlow.export(function, (x,)).save(tmp_path / "refused", "torch_xla")
@@ -129,6 +134,17 @@ def test_what_the_format_cannot_hold(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["lossy"]
     narrow.save(tmp_path / "inline", "torch_xla", weights="inline")
     assert_same(hlow.load(tmp_path / "inline")(x.bfloat16()), narrow(x.bfloat16()))
+
+
+def test_inputs_that_were_fixed_are_checked(tmp_path):
+    x, fixed = torch.ones(2), (3, 0.5, True, "word", None)
+    hlow.export(lambda x, *rest: x * rest[0], (x, *fixed)).save(tmp_path / "first", "torch_xla")
+    hlow.load(tmp_path / "first").save(tmp_path / "again", "torch_xla")
+    program = hlow.load(tmp_path / "again")
+    assert_same(program(x, *fixed), x * 3)
+    for i in range(len(fixed)):
+        with pytest.raises(hlow.Error, match="was fixed at"):
+            program(x, *fixed[:i], 4, *fixed[i + 1 :])
 
 
 def test_other_files_are_never_replaced(copy, program):

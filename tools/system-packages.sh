@@ -33,6 +33,7 @@ need ninja-build command -v ninja
 need libjansson-dev has_header jansson.h
 need libminizip-dev has_header minizip/unzip.h
 need zlib1g-dev has_header zlib.h
+need libdeflate-dev has_header libdeflate.h
 need python3-venv "$python" -c 'import ensurepip'
 need python3-dev "$python" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 for purpose; do

@@ -35,6 +35,8 @@ bool succeeded(hlow_status *status);
   })
 // Raises hlow.Error for something that hlow.h has no way to express.
 bool refuse(const char *message);
+// Whether an int lies from 2^63 to 2^64 - 1. It raises nothing.
+bool read_uint64(PyObject *object, uint64_t *out);
 
 // What is converted for one call into the library, and freed after it. Empty when NULL.
 typedef struct Scratch Scratch;

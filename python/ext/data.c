@@ -37,6 +37,16 @@ void *read_array(Scratch **scratch, PyObject *sequence, Reader *read, size_t siz
   return items;
 }
 
+bool read_uint64(PyObject *object, uint64_t *out) {
+  int overflow;
+  PyLong_AsLongLongAndOverflow(object, &overflow);
+  if (overflow <= 0) return false;
+  *out = PyLong_AsUnsignedLongLong(object);
+  bool fits = !PyErr_Occurred();
+  PyErr_Clear();
+  return fits;
+}
+
 bool read_int64(Scratch **Py_UNUSED(scratch), PyObject *object, void *out) {
   int overflow;
   int64_t number = *(int64_t *)out = PyLong_AsLongLongAndOverflow(object, &overflow);
@@ -73,6 +83,8 @@ bool read_datum(Scratch **scratch, PyObject *object, void *out) {
     return read_tensor(scratch, object, &datum->tensor);
   }
   if (PyLong_Check(object)) {
+    datum->kind = HLOW_KIND_UINT;
+    if (read_uint64(object, &datum->unsigned_integer)) return true;
     datum->kind = PyBool_Check(object) ? HLOW_KIND_BOOL : HLOW_KIND_INT;
     return read_int64(scratch, object, &datum->integer);
   }
@@ -124,6 +136,7 @@ PyObject *wrap_shape(const hlow_tensor *tensor) {
 
 static PyObject *wrap_scalar(const hlow_datum *datum) {
   if (datum->kind == HLOW_KIND_INT) return PyLong_FromLongLong(datum->integer);
+  if (datum->kind == HLOW_KIND_UINT) return PyLong_FromUnsignedLongLong(datum->unsigned_integer);
   if (datum->kind == HLOW_KIND_BOOL) return PyBool_FromLong(datum->integer != 0);
   if (datum->kind == HLOW_KIND_FLOAT) return PyFloat_FromDouble(datum->real);
   return wrap_string(datum->kind == HLOW_KIND_STRING ? datum->string : NULL);

@@ -35,6 +35,8 @@ static bool read_arg(Scratch **scratch, PyObject *object, void *out) {
     return (arg->list.items = read_array(scratch, object, read_arg, sizeof *arg, &arg->list.count));
   }
   if (PyLong_Check(object)) {
+    arg->kind = HLOW_ARG_UINT;
+    if (read_uint64(object, &arg->unsigned_integer)) return true;
     arg->kind = PyBool_Check(object) ? HLOW_ARG_BOOL : HLOW_ARG_INT;
     return read_int64(scratch, object, &arg->integer);
   }

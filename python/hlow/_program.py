@@ -289,7 +289,7 @@ def load(
     """Loads a .pt2 file or a saved directory, or takes a snapshot of an ExportedProgram.
 
     `plugin` is "cpu", "cuda", "tpu" or the path of a PJRT plugin; by default $HLOW_PLUGIN, then
-    "cpu". An archive's weights are mapped, so it must not be rewritten while the program lives.
+    "cpu". The program has its own copy of the weights, so the file may be replaced or deleted.
     `program` names one of the programs in an archive that holds several.
 
     Sizes that vary are compiled for as they come. With shapes="bounded" they are padded to their

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import warnings
 from collections.abc import Sequence
@@ -62,19 +61,7 @@ def options(
     )
 
 
-def _warn_of_lost_effects(graph: _core.Graph, text: Options) -> None:
-    main = json.loads(graph.signature(options(**(text | {"outputs_only": False}))))["main"]
-    written = [port["name"] for port in main["results"] if port["role"] in ("input", "weight")]
-    if written:
-        message = f"torch_xla's format has no writes, so {', '.join(written)} will not be updated"
-        warnings.warn(message, stacklevel=5)
-    if any(port["role"] == "seed" for port in main["arguments"]):
-        message = "torch_xla's format has no seed, so every call will draw the same numbers"
-        warnings.warn(message, stacklevel=5)
-
-
 def _artifact_for_torch_xla(graph: _core.Graph, text: Options) -> bytes:
-    _warn_of_lost_effects(graph, text)
     module = graph.lower(options(**(text | {"outputs_only": True})))
     return _portable.serialize(module, _portable.TORCH_XLA_VERSION)
 

@@ -62,6 +62,7 @@ static Status *add_to_key(Run *run, int index) {
     for (int d = 0; d < t->rank; d++) KEY_ADD(run, t->shape[d]);
   }
   if (input->kind == HLOW_KIND_INT || input->kind == HLOW_KIND_BOOL) KEY_ADD(run, input->integer);
+  if (input->kind == HLOW_KIND_UINT) KEY_ADD(run, input->integer);
   if (input->kind == HLOW_KIND_FLOAT && run->program->graph->inputs.at[index].port.fixed)
     KEY_ADD(run, input->real);
   if (input->kind == HLOW_KIND_STRING)

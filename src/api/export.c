@@ -50,6 +50,7 @@ static Status *read_options(const Graph *graph, const hlow_lower_options *given,
   if ((unsigned)out->weights > HLOW_WEIGHTS_INLINE || (unsigned)out->shapes > HLOW_SHAPES_SAMPLE)
     return status_new(HLOW_INVALID, "unknown choice of weights or shapes");
   if (out->inputs) out->shapes = HLOW_SHAPES_SAMPLE;
+  if (out->quantized_types) TRY(graph_load_data(graph));  // The types hold scales.
   if (out->weights != HLOW_WEIGHTS_INLINE) return NULL;
   if (graph->foreign)
     return status_new(HLOW_UNSUPPORTED,

@@ -46,6 +46,7 @@ static void write_result(Text *text, const InferredResult *result) {
 
 static Status *write_inferred(Text *text, const void *graph) {
   Inferred inferred;
+  TRY(graph_load_data(graph));  // Rules may look at weights.
   TRY(lower_infer(text->arena, graph, &inferred));
   text_printf(text, "{\"needs_values\": %s, \"random\": %s, \"results\": [",
               json_bool(inferred.needs_values), json_bool(inferred.random));

@@ -48,8 +48,6 @@ static XlaPort xla_port(const Port *port, const Port *at_sample) {
     if (!size_is_constant(ir_dim(x, d))) xla.dynamic_dims |= UINT32_C(1) << d;
   }
   if (port->data) xla.type = *port->data;
-  // As in torch_xla's own exports, the random numbers are the same in every call.
-  if (port->kind == PORT_SEED) xla.type.data = NEW_ARRAY(x.b->arena, uint64_t, 2);
   return xla;
 }
 
@@ -69,6 +67,27 @@ static Status *require_only_tensors(const Graph *graph, const hlow_lower_options
                         "torch_xla's format can return only tensors, and %s is not one",
                         graph->outputs.at[i].name);
   return NULL;
+}
+
+// The format has no results but the outputs, and no seed.
+static Status *require_no_effects(Arena *arena, const Graph *graph, bool may_drop_writes) {
+  Effects effects = {NEW_ARRAY(arena, bool, graph->inputs.count),
+                     NEW_ARRAY(arena, bool, graph->weights.count)};
+  TRY(lower_effects(graph, &effects));
+  if (effects.random)
+    return status_new(HLOW_UNSUPPORTED,
+                      "torch_xla's format has no seed, so every call would draw the same random "
+                      "numbers; export in eval mode, or save in hlow's format");
+  const char *written = NULL;
+  for (int i = 0; i < graph->inputs.count && !written; i++)
+    if (effects.written_inputs[i]) written = graph->inputs.at[i].port.name;
+  for (int i = 0; i < graph->weights.count && !written; i++)
+    if (effects.written_weights[i]) written = graph->weights.at[i].port.name;
+  if (!written || may_drop_writes) return NULL;
+  return status_new(HLOW_UNSUPPORTED,
+                    "torch_xla's format has no writes, so %s would not be updated; save in hlow's "
+                    "format, or drop the writes with outputs_only",
+                    written);
 }
 
 // The same ports as `export` has, at the samples' sizes if it can be lowered for those.
@@ -95,6 +114,7 @@ static Status *write_torch_xla(Arena *arena, const Graph *graph, const hlow_save
   hlow_lower_options lowering;
   TRY(options_read(options->lowering, &lowering, HLOW_LOWER_OPTIONS_SIZE));
   TRY(require_only_tensors(graph, &lowering));
+  TRY(require_no_effects(arena, graph, lowering.outputs_only));
   lowering.struct_size = HLOW_LOWER_OPTIONS_SIZE;
   lowering.outputs_only = true;
   Export export;
@@ -120,6 +140,7 @@ static Status *save(Arena *arena, const Graph *graph, const char *directory,
   if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
   bool ours = options->format == HLOW_FORMAT_HLOW;
   const DirectoryFormat *format = ours ? &HLOW_DIRECTORY : &TORCH_XLA_DIRECTORY;
+  if (!options->without_weights) TRY(graph_load_data(graph));
   Draft draft;
   TRY(directory_draft(arena, directory, format, &draft));
   TRY((ours ? write_hlow : write_torch_xla)(arena, graph, options, draft.path));

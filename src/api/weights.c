@@ -24,10 +24,10 @@ Buffer **buffers_new(Arena *arena, int count) {
   return holder->at;
 }
 
-// Pages that we have read would otherwise count as ours for as long as the archive is mapped.
+// Pages that we have read would otherwise count as ours for as long as the graph lives.
 static void release_pages(const Program *program, int index) {
   const Weight *weight = &program->graph->weights.at[index];
-  if (weight->mapped) file_release_pages(weight->source);
+  if (weight->mapped) private_copy_release(weight->source);
 }
 
 static const hlow_tensor *stored_weight(const Program *program, int index) {

@@ -18,33 +18,27 @@ static void unmap(void *mapping) {
   if (bytes->size) munmap(bytes->data, bytes->size);
 }
 
-static Status *map_descriptor(int fd, const char *path, bool writable, Bytes *out) {
+static Status *map_descriptor(int fd, const char *path, Bytes *out) {
   struct stat info;
   if (fstat(fd, &info)) return file_error("read", path);
   if (!S_ISREG(info.st_mode))
     return status_new(HLOW_IO, "cannot read %s: it is %s", path,
                       S_ISDIR(info.st_mode) ? "a directory" : "not a regular file");
   if (!info.st_size) return NULL;
-  void *data =
-      mmap(NULL, info.st_size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_PRIVATE, fd, 0);
+  void *data = mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
   if (data == MAP_FAILED) return file_error("map", path);
   *out = (Bytes){data, info.st_size};
   return NULL;
 }
 
-Status *file_map(Arena *arena, const char *path, bool writable, Bytes *out) {
+Status *file_map(Arena *arena, const char *path, Bytes *out) {
   Bytes *mapping = NEW(arena, Bytes);
   mapping->data = arena_strdup(arena, "");
   arena_defer(arena, unmap, mapping);
   int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return file_error("read", path);
-  Status *status = map_descriptor(fd, path, writable, mapping);
+  Status *status = map_descriptor(fd, path, mapping);
   close(fd);
   *out = *mapping;
   return status;
-}
-
-void file_release_pages(Bytes part) {
-  size_t into_page = (uintptr_t)part.data % sysconf(_SC_PAGESIZE);
-  if (part.size) madvise(part.data - into_page, part.size + into_page, MADV_DONTNEED);
 }

@@ -1,4 +1,4 @@
-// Reading files by mapping them, and writing them whole or not at all.
+// Mapping libraries, and writing files whole or not at all. byte_range.h reads files.
 #pragma once
 
 #include <stdio.h>
@@ -11,11 +11,8 @@ typedef struct {
   size_t size;
 } Bytes;
 
-// Maps a file until the arena is freed. Writes to a `writable` mapping stay in this process.
-Status *file_map(Arena *arena, const char *path, bool writable, Bytes *out);
-
-// Gives back the memory behind part of a read-only mapping. It can still be read afterwards.
-void file_release_pages(Bytes part);
+// Maps a file until the arena is freed. It is only for libraries, which the loader maps anyway.
+Status *file_map(Arena *arena, const char *path, Bytes *out);
 
 // Says that `verb`, such as "read", failed for the reason in errno.
 Status *file_error(const char *verb, const char *path);

@@ -80,6 +80,7 @@ static void print_table(const Timings *t, json_t *profile) {
 
 void command_bench(const Options *options) {
   if (options->output && !options->profile) fail_usage("bench", "-o needs --profile");
+  output_refuse_binary_formats(options, "a trace in JSON");
   double start = now_ms();
   Session s = session_open(options);
   Timings t = {.load = now_ms() - start};

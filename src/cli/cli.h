@@ -41,8 +41,6 @@ typedef struct {
 
 // `argv` begins with the command's name. For --help, this prints it and exits.
 Options parse_options(const Command *command, int argc, char **argv);
-// Whether -o names standard output, which then gets nothing else.
-bool output_is_standard(const Options *options);
 
 void declare_custom_calls(hlow_graph *graph, const Options *options);  // custom.c
 
@@ -53,6 +51,15 @@ void command_bench(const Options *options);
 void command_ops(const Options *options);
 void command_devices(const Options *options);
 void command_cache(const Options *options);
+
+// ---- output.c
+
+// Whether -o names standard output, which then gets nothing else.
+bool output_is_standard(const Options *options);
+// Fails if -o names a file that the command reads, by whatever path.
+void output_protect_inputs(const Options *options);
+// Fails if -o has a suffix such as .npz, for a command that writes only what `written` says.
+void output_refuse_binary_formats(const Options *options, const char *written);
 
 // ---- terminal.c
 
@@ -96,6 +103,15 @@ Inputs inputs_gather(const hlow_graph *graph, char **operands, int count, int re
 // Whether the operands have enough data for every input that needs some.
 bool inputs_suffice(const hlow_graph *graph, char **operands, int count);
 void inputs_free(Inputs *inputs);
+
+// ---- file_names.c
+
+// Whether the first `length` characters of `name` are an input's name, or the last part of it.
+bool is_spelled(const char *input, const char *name, size_t length);
+bool ends_name(const char *input, const char *name, size_t length);
+// Whether a file is named as the input is, as in mask.npy; or after it, as in masks_01.npy.
+bool file_is_named(const char *path, const char *input);
+bool file_mentions(const char *path, const char *input);
 
 // ---- replicas.c
 

@@ -1,8 +1,7 @@
 // Decides which datum on the command line goes to which input.
 //
 // NAME=... comes first, then the named entries of files, and then whatever has no name fills the
-// inputs that are left, in order.
-#include <ctype.h>
+// inputs that are left, in order, unless the names of its files say otherwise.
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,6 +15,7 @@ typedef struct {
   const char *file, *name;
   hlow_datum datum;
   uint64_t number;  // The N of arr_N, or else 0.
+  bool is_alone;    // It has no name and its file nothing else, so the file's name counts.
 } Entry;
 
 typedef struct {
@@ -50,18 +50,11 @@ static bool is_numbered(const char *name, const char *prefix) {
          !name[length + strspn(name + length, "0123456789")];
 }
 
-// torch.export spells a name in lower case, with underscores for whatever is no letter or digit.
-static bool is_spelled(const char *input, const char *name) {
-  for (; *input && *name; input++, name++)
-    if (*input != *name && *input != (isalnum((unsigned char)*name) ? tolower(*name) : '_')) break;
-  return !*input && !*name;
-}
-
 static size_t find_input(const Binding *b, const char *name) {
   for (size_t i = 0; i < b->inputs.count; i++)
     if (!strcmp(port(b, i)->name, name)) return i;
   for (size_t i = 0; i < b->inputs.count; i++)
-    if (is_spelled(port(b, i)->name, name)) return i;
+    if (is_spelled(port(b, i)->name, name, strlen(name))) return i;
   size_t index = is_numbered(name, "in_") ? strtoull(name + 3, NULL, 10) : NO_INPUT;
   return index < b->inputs.count ? index : NO_INPUT;
 }
@@ -87,8 +80,11 @@ static const hlow_bundle *read_bundle(Binding *b, const char *path) {
 static hlow_datum pick_from_file(Binding *b, size_t index, const char *path) {
   const hlow_bundle *bundle = read_bundle(b, path);
   size_t count = hlow_bundle_count(bundle);
+  const char *name, *reason;
+  for (size_t i = 0; (name = hlow_bundle_skipped(bundle, i, &reason)); i++)
+    if (find_input(b, name) == index) fail("%s: %s: %s", path, name, reason);
   for (size_t i = 0; i < count; i++) {
-    const char *name = hlow_bundle_name(bundle, i);
+    name = hlow_bundle_name(bundle, i);
     if (count == 1 || (name && find_input(b, name) == index)) return *hlow_bundle_datum(bundle, i);
   }
   fail("%s has %zu entries, and none is named %s", path, count, port(b, index)->name);
@@ -129,28 +125,35 @@ static void add_waiting(Binding *b, Entry entry) {
   *at = entry;
 }
 
-// Whether `name` is the last part of an input's. torch.export names forward(batch={"x": ...})
-// batch_x, while a file that holds those arguments knows only of x.
-static bool ends_name(const char *input, const char *name) {
-  size_t whole = strlen(input), part = strlen(name);
-  return whole > part && input[whole - part - 1] == '_' && is_spelled(input + whole - part, name);
-}
-
 static bool ends_some_name(const Binding *b, const char *name) {
   for (size_t i = 0; i < b->inputs.count; i++)
-    if (ends_name(port(b, i)->name, name)) return true;
+    if (ends_name(port(b, i)->name, name, strlen(name))) return true;
   return false;
+}
+
+// Expected results, saved beside their inputs.
+static bool is_result(const char *name) {
+  return is_numbered(name, "out_") || !strncmp(name, "state_", strlen("state_"));
+}
+
+// An entry that cannot be read matters only if an input wants it.
+static void take_skipped(Binding *b, const char *file, const char *name, const char *reason) {
+  size_t index = find_input(b, name);
+  if (index == NO_INPUT ? ends_some_name(b, name) : b->filled[index] != BY_OPERAND)
+    fail("%s: %s: %s", file, name, reason);
+  if (index == NO_INPUT && !is_result(name) && !b->stray.name) b->stray = (Entry){file, name};
 }
 
 static void take_entry(Binding *b, Entry entry) {
   size_t index = entry.name ? find_input(b, entry.name) : NO_INPUT;
   // numpy.savez gives these names to arrays that have none.
   if (index == NO_INPUT && entry.name && is_numbered(entry.name, "arr_"))
-    entry = (Entry){entry.file, NULL, entry.datum, strtoull(entry.name + 4, NULL, 10)};
+    entry =
+        (Entry){entry.file, NULL, entry.datum, strtoull(entry.name + 4, NULL, 10), entry.is_alone};
   if (index != NO_INPUT)
     fill(b, index, entry.datum, BY_FILE);
-  else if (entry.name && (is_numbered(entry.name, "out_") || !strncmp(entry.name, "state_", 6)))
-    return;  // Expected results, saved beside their inputs.
+  else if (entry.name && is_result(entry.name))
+    return;
   else if (!entry.name || ends_some_name(b, entry.name))
     add_waiting(b, entry);
   else if (!b->stray.name)
@@ -163,13 +166,13 @@ static bool ends_with(const char *text, const char *end) {
 
 // Whether a file has a weight, and nothing that is surely an input.
 static bool is_checkpoint(const Binding *b, const hlow_bundle *bundle) {
-  const hlow_port *first = hlow_graph_port(b->graph, HLOW_WEIGHTS, 0);
   bool has_weight = false;
   for (size_t i = 0; i < hlow_bundle_count(bundle); i++) {
     const char *name = hlow_bundle_name(bundle, i);
     if (!name || is_numbered(name, "arr_") || find_input(b, name) != NO_INPUT ||
         ends_some_name(b, name))
       return false;
+    const hlow_port *first = hlow_graph_port(b->graph, HLOW_WEIGHTS, 0);
     has_weight |= ends_with(name, "weight") || (first && ends_with(name, first->name));
   }
   return has_weight;
@@ -188,8 +191,13 @@ static void take_unnamed(Binding *b, const char *operand) {
         "%s is a checkpoint of weights, and has none of the inputs (%s); to run with those "
         "weights, load it into the model in Python and call torch.export.save again",
         operand, input_names(b));
-  for (size_t i = 0; i < hlow_bundle_count(bundle); i++)
-    take_entry(b, (Entry){operand, hlow_bundle_name(bundle, i), *hlow_bundle_datum(bundle, i)});
+  size_t count = hlow_bundle_count(bundle);
+  for (size_t i = 0; i < count; i++)
+    take_entry(b, (Entry){operand, hlow_bundle_name(bundle, i), *hlow_bundle_datum(bundle, i),
+                          .is_alone = count == 1});
+  const char *name, *reason;
+  for (size_t i = 0; (name = hlow_bundle_skipped(bundle, i, &reason)); i++)
+    take_skipped(b, operand, name, reason);
 }
 
 // A dict may have been saved with its keys in another order. This finds the longest that ends
@@ -197,29 +205,94 @@ static void take_unnamed(Binding *b, const char *operand) {
 static void bring_forward(Binding *b, size_t next, const char *input) {
   Entry *first = &b->waiting[next], *best = NULL;
   for (Entry *e = first; e < b->waiting + b->waiting_count && e->name; e++)
-    if (ends_name(input, e->name) && (!best || strlen(e->name) > strlen(best->name))) best = e;
+    if (ends_name(input, e->name, strlen(e->name)) &&
+        (!best || strlen(e->name) > strlen(best->name)))
+      best = e;
   if (!best) return;
   Entry found = *best;
   memmove(first + 1, first, (best - first) * sizeof *first);
   *first = found;
 }
 
+// ---- What has no name
+
+static const char *file_of(const Entry *entry) {
+  return entry && entry->is_alone && !entry->name ? entry->file : "";
+}
+
+// The unfilled input that an entry's file is named as, if there is one.
+static size_t namesake(const Binding *b, const Entry *entry) {
+  for (size_t i = 0; *file_of(entry) && i < b->inputs.count; i++) {
+    char position[32];
+    snprintf(position, sizeof position, "in_%zu", i);
+    if (!b->filled[i] &&
+        (file_is_named(entry->file, port(b, i)->name) || file_is_named(entry->file, position)))
+      return i;
+  }
+  return NO_INPUT;
+}
+
+// Only if every file is named as an input, and each as another.
+static bool place_by_file_names(Binding *b) {
+  for (size_t k = 0; k < b->waiting_count; k++) {
+    size_t index = namesake(b, &b->waiting[k]);
+    for (size_t other = 0; other < k; other++)
+      if (namesake(b, &b->waiting[other]) == index) return false;
+    if (index == NO_INPUT) return false;
+  }
+  for (size_t k = 0; k < b->waiting_count; k++)
+    fill(b, namesake(b, &b->waiting[k]), b->waiting[k].datum, BY_FILE);
+  return true;
+}
+
+// Whether the file that would fill one input seems meant for another, whose own does not.
+static bool is_misplaced(const Binding *b, const Entry *const *placed, size_t index, size_t other) {
+  const char *file = file_of(placed[index]), *others_file = file_of(placed[other]);
+  const char *name = port(b, index)->name, *others_name = port(b, other)->name;
+  if (b->filled[other] || index == other || namesake(b, placed[other]) == other) return false;
+  if (namesake(b, placed[index]) == other) return true;
+  if (file_mentions(file, name) || !file_mentions(file, others_name) ||
+      file_mentions(others_file, others_name))
+    return false;
+  // One word may be chance, as in input_lengths.npy, so the other file must point elsewhere too.
+  for (size_t i = 0; i < b->inputs.count; i++)
+    if (file_mentions(others_file, port(b, i)->name)) return true;
+  return false;
+}
+
+static void refuse_misplaced(const Binding *b, const Entry *const *placed) {
+  for (size_t i = 0; i < b->inputs.count; i++)
+    for (size_t other = 0; *file_of(placed[i]) && other < b->inputs.count; other++)
+      if (is_misplaced(b, placed, i, other))
+        fail(
+            "%s stands where input '%s' belongs, but is named after input '%s'; say which is "
+            "meant, as in %s=%s",
+            placed[i]->file, port(b, i)->name, port(b, other)->name, port(b, other)->name,
+            placed[i]->file);
+}
+
 // Fixed inputs are either all given or all left out, which the count tells.
 static void place_waiting(Binding *b) {
+  if (place_by_file_names(b)) return;
+  const Entry **placed = allocate(b->inputs.count, sizeof(Entry *));
   size_t open = 0, next = 0;
   for (size_t i = 0; i < b->inputs.count; i++) open += !b->filled[i];
   for (size_t i = 0; i < b->inputs.count && next < b->waiting_count; i++) {
     if (b->filled[i] || (port(b, i)->fixed && b->waiting_count < open)) continue;
     bring_forward(b, next, port(b, i)->name);
     const Entry *entry = &b->waiting[next++];
-    if (entry->name && !ends_name(port(b, i)->name, entry->name))
+    if (entry->name && !ends_name(port(b, i)->name, entry->name, strlen(entry->name)))
       fail("%s has %s where input '%s' belongs; the inputs are %s", entry->file, entry->name,
            port(b, i)->name, input_names(b));
-    fill(b, i, entry->datum, BY_FILE);
+    placed[i] = entry;
   }
   if (next < b->waiting_count)
     fail("too many inputs: %s is left over; the model's inputs are %s", b->waiting[next].file,
          input_names(b));
+  refuse_misplaced(b, placed);
+  for (size_t i = 0; i < b->inputs.count; i++)
+    if (placed[i]) fill(b, i, placed[i]->datum, BY_FILE);
+  free(placed);
 }
 
 // ---- What is still unfilled
@@ -233,8 +306,10 @@ static void fill_from_archive(Binding *b, size_t index) {
     fail("input '%s' is not given; give all of %s, or none to use the archive's samples",
          input->name, input_names(b));
   if (!input->sample)
-    fail("the archive has no sample of input '%s' that can be read; give it as %s=FILE",
-         input->name, input->name);
+    fail(
+        "the archive has no sample of input '%s' that can be read, as it is absent, damaged or no "
+        "plain tensor; give it as %s=FILE",
+        input->name, input->name);
   b->inputs.data[index] = *input->sample;
   // Samples are read-only, and the program may write to its inputs.
   copy_input(&b->inputs, index);

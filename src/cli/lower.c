@@ -31,6 +31,7 @@ void command_lower(const Options *options) {
                             .without_guards = options->without_guards,
                             .composites = options->composites,
                             .quantized_types = options->quantized_types};
+  output_refuse_binary_formats(options, "StableHLO text or a saved program's directory");
   progress("lowering");
   hlow_graph *graph = read_model(options);
   if (options->output && names_directory(options->output))

@@ -3,14 +3,13 @@
 #include <limits.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
 
 #define INPUT_HELP                                                                      \
   "Each INPUT is one of these. With none, the archive's sample inputs are used.\n"      \
-  "  x.npy, x.pt               fills the next input, or the next several\n"             \
+  "  x.npy, x.pt               fills the input of its name, or else the next ones\n"    \
   "  all.npz, all.safetensors  fills inputs by their names, or as in_0, in_1, ...\n"    \
   "  NAME=x.npy                fills the input of that name; `hlow info` lists them\n"  \
   "  NAME=3, NAME=2.5, NAME=true\n"                                                     \
@@ -20,7 +19,9 @@
 static const Command commands[] = {
     {"run", command_run, "Run a model and summarise its results", "MODEL.pt2 [INPUT...]", 1,
      INT_MAX, "opsPBNGXM",
-     INPUT_HELP "\nThe output file is a .npz that holds out_0, out_1, ... in pytree order.\n"},
+     INPUT_HELP
+     "\nThe output file holds out_0, out_1, ... in pytree order. Its name chooses the format:\n"
+     ".npz (the default), .safetensors, .pt or, for one result, .npy.\n"},
     {"lower", command_lower, "Write a model as StableHLO", "MODEL.pt2", 1, 1, "oWSLUNGCQXM",
      "Without -o, the text goes to standard output. It goes to a file if PATH is one, or ends in\n"
      ".mlir, .stablehlo or .txt. Any other PATH becomes a directory with the text, its signature\n"
@@ -55,25 +56,6 @@ static const Command *find_command(const char *name) {
   fail_usage(NULL, "unknown %s %s", *name == '-' ? "option" : "command", name);
 }
 
-static bool same_file(const struct stat *a, const struct stat *b) {
-  return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-// A saved program can be written again in place, but nothing that -o writes can stand for an
-// archive.
-static void protect_model(const Options *options) {
-  struct stat model, output;
-  if (options->output && !stat(options->operands[0], &model) && S_ISREG(model.st_mode) &&
-      !stat(options->output, &output) && same_file(&model, &output))
-    fail("%s is the model itself; name another output", options->output);
-}
-
-bool output_is_standard(const Options *options) {
-  struct stat standard, output;
-  return options->output && !fstat(STDOUT_FILENO, &standard) && !stat(options->output, &output) &&
-         same_file(&standard, &output);
-}
-
 int main(int argc, char **argv) {
   // Failed writes are reported, and their drafts removed, rather than ending the process.
   signal(SIGPIPE, SIG_IGN);
@@ -92,7 +74,7 @@ int main(int argc, char **argv) {
   } else {
     const Command *command = find_command(argv[1]);
     Options options = parse_options(command, argc - 1, argv + 1);
-    protect_model(&options);
+    output_protect_inputs(&options);
     command->run(&options);
   }
   finish_output();

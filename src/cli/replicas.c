@@ -61,6 +61,8 @@ Inputs replica_inputs(const hlow_graph *graph, const Options *options, int repli
 
 static hlow_tensor as_tensor(const hlow_datum *datum) {
   if (datum->kind == HLOW_KIND_TENSOR) return datum->tensor;
+  if (datum->kind == HLOW_KIND_UINT)
+    return (hlow_tensor){HLOW_UINT64, .data = (void *)&datum->integer};
   return (hlow_tensor){datum->kind == HLOW_KIND_FLOAT ? HLOW_FLOAT64 : HLOW_INT64,
                        .data = (void *)&datum->integer};
 }

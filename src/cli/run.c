@@ -8,6 +8,21 @@ static const char *output_name(const Session *s, size_t index) {
   return hlow_graph_port(s->graph, HLOW_OUTPUTS, index)->name;
 }
 
+// Before the call, which may take long.
+static void check_output(const Session *s, const char *path) {
+  size_t count = s->result_count / s->replicas;
+  const char **names = allocate(count, sizeof *names);
+  hlow_datum *types = allocate(count, sizeof *types);
+  for (size_t i = 0; i < count; i++) {
+    const hlow_port *port = hlow_graph_port(s->graph, HLOW_OUTPUTS, i);
+    names[i] = port->name;
+    types[i] = (hlow_datum){port->kind, .tensor = {port->dtype}};
+  }
+  must(hlow_bundle_check(path, names, types, count));
+  free(types);
+  free(names);
+}
+
 static void save_results(const Session *s, const char *path) {
   size_t count = s->result_count / s->replicas;
   const char **names = allocate(count, sizeof *names);
@@ -19,7 +34,7 @@ static void save_results(const Session *s, const char *path) {
                   ? stack_results(names[i], s->results + i, count, s->replicas, shapes[i])
                   : *hlow_result_datum(s->results[i]);
   }
-  must(hlow_npz_save(path, names, data, count));
+  must(hlow_bundle_save(path, names, data, count));
   for (size_t i = 0; s->replicas > 1 && i < count; i++)
     if (data[i].kind == HLOW_KIND_TENSOR) free(data[i].tensor.data);
   free(shapes);
@@ -29,6 +44,7 @@ static void save_results(const Session *s, const char *path) {
 
 void command_run(const Options *options) {
   Session s = session_open(options);
+  if (options->output) check_output(&s, options->output);
   session_call(&s);
   progress(NULL);
 

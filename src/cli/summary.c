@@ -81,6 +81,7 @@ void print_summary(const char *name, const hlow_datum *datum) {
   if (datum->kind == HLOW_KIND_TENSOR) print_tensor(&datum->tensor);
   if (datum->kind == HLOW_KIND_NONE) printf("None");
   if (datum->kind == HLOW_KIND_INT) printf("%" PRId64, datum->integer);
+  if (datum->kind == HLOW_KIND_UINT) printf("%" PRIu64, datum->unsigned_integer);
   if (datum->kind == HLOW_KIND_FLOAT) printf("%g", datum->real);
   if (datum->kind == HLOW_KIND_BOOL) printf("%s", datum->integer ? "True" : "False");
   if (datum->kind == HLOW_KIND_STRING) print("\"%s\"", datum->string);

@@ -29,6 +29,10 @@ bool parse_literal(const char *text, hlow_datum *out) {
   }
   errno = 0;
   *out = (hlow_datum){HLOW_KIND_INT, .integer = strtoll(text, &end, 10)};
+  if (errno && *text != '-') {
+    errno = 0;
+    *out = (hlow_datum){HLOW_KIND_UINT, .unsigned_integer = strtoull(text, &end, 10)};
+  }
   if (*end || errno) *out = (hlow_datum){HLOW_KIND_FLOAT, .real = strtod(text, &end)};
   return *text && !*end;
 }
@@ -38,6 +42,7 @@ static hlow_tensor view_of(hlow_datum *datum) {
   if (datum->kind == HLOW_KIND_TENSOR) return datum->tensor;
   if (datum->kind == HLOW_KIND_FLOAT) return (hlow_tensor){HLOW_FLOAT64, .data = &datum->real};
   if (datum->kind == HLOW_KIND_INT) return (hlow_tensor){HLOW_INT64, .data = &datum->integer};
+  if (datum->kind == HLOW_KIND_UINT) return (hlow_tensor){HLOW_UINT64, .data = &datum->integer};
   if (datum->kind == HLOW_KIND_BOOL) return (hlow_tensor){HLOW_BOOL, .data = &datum->integer};
   return (hlow_tensor){HLOW_NO_DTYPE};
 }
@@ -64,6 +69,11 @@ static bool has_shape(const hlow_tensor *t, const hlow_port *port) {
   return t->rank == port->rank;
 }
 
+static long double value_of(const hlow_datum *number) {
+  if (number->kind == HLOW_KIND_UINT) return number->unsigned_integer;
+  return number->kind == HLOW_KIND_FLOAT ? (long double)number->real : number->integer;
+}
+
 // The program would convert a tensor itself, but not one that it writes to.
 static void conform_tensor(Inputs *inputs, size_t index, const hlow_port *port) {
   hlow_datum given = inputs->data[index];
@@ -77,8 +87,7 @@ static void conform_tensor(Inputs *inputs, size_t index, const hlow_port *port) 
   // A number has no dtype of its own, so 0.1 may round as in torch.tensor(0.1).
   if (!exact && is_integral(to.dtype))
     fail("input '%s' must be %s, which cannot hold %.*Lg", port->name, hlow_dtype_name(to.dtype),
-         given.kind == HLOW_KIND_FLOAT ? 15 : 19,
-         given.kind == HLOW_KIND_FLOAT ? (long double)given.real : (long double)given.integer);
+         given.kind == HLOW_KIND_FLOAT ? 15 : 20, value_of(&given));
   inputs->data[index] = (hlow_datum){HLOW_KIND_TENSOR, .tensor = to};
 }
 

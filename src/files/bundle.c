@@ -17,6 +17,19 @@ void bundle_add(Bundle *bundle, const char *name, hlow_datum datum) {
   VEC_PUSH(bundle->arena, bundle->entries, (BundleEntry){name, datum});
 }
 
+static void release_status(void *status) { hlow_status_free(status); }
+
+Status *bundle_skip(Bundle *bundle, const char *name, Status *status) {
+  if (!name) return status;
+  // numpy.savez gives such names to arrays that have none.
+  bool is_positional = !strncmp(name, "arr_", strlen("arr_"));
+  if (hlow_status_code(status) != HLOW_UNSUPPORTED || is_positional)
+    return status_prefix(status, "%s", name);
+  arena_defer(bundle->arena, release_status, status);
+  VEC_PUSH(bundle->arena, bundle->skipped, (SkippedEntry){name, hlow_status_message(status)});
+  return NULL;
+}
+
 static Status *read_npy(Bundle *bundle, const char *name, Bytes bytes) {
   hlow_datum datum = {HLOW_KIND_TENSOR};
   TRY(npy_read(bundle->arena, bytes, &datum.tensor));
@@ -46,25 +59,28 @@ static Status *read_npz(Bundle *bundle, Zip *zip) {
     const char *name = arena_strndup(bundle->arena, path, suffix - path);
     Bytes bytes;
     TRY(zip_read(bundle->arena, zip, entry, &bytes));
-    TRY(status_prefix(read_npy(bundle, name, bytes), "%s", name));
+    TRY(bundle_skip(bundle, name, read_npy(bundle, name, bytes)));
   }
   return NULL;
 }
 
 static Status *read_source(Bundle *bundle, const Source *source) {
   Saved saved;
+  Bytes bytes;
   switch (source->format) {
     case FORMAT_NPY:
-      return read_npy(bundle, NULL, source->bytes);
+      TRY(range_read(bundle->arena, source->bytes, &bytes));
+      return read_npy(bundle, NULL, bytes);
     case FORMAT_NPZ:
       return read_npz(bundle, source->zip);
     case FORMAT_SAFETENSORS:
-      return bundle_read_safetensors(bundle, source->bytes);
+      return bundle_read_safetensors(bundle, source->bytes, NULL);
     case FORMAT_TORCH_SAVE:
       TRY(saved_open(bundle->arena, bundle->arena, source->zip, &saved));
       return bundle_read_saved(bundle, &saved);
     case FORMAT_LEGACY_SAVE:
-      TRY(saved_open_legacy(bundle->arena, source->bytes, &saved));
+      TRY(range_read(bundle->arena, source->bytes, &bytes));
+      TRY(saved_open_legacy(bundle->arena, bytes, &saved));
       return bundle_read_saved(bundle, &saved);
     default:
       return status_new(HLOW_INVALID, "this is %s; %s", format_name(source->format),
@@ -72,25 +88,26 @@ static Status *read_source(Bundle *bundle, const Source *source) {
   }
 }
 
-static Status *read_file(Arena *arena, const char *path, Bundle **out) {
+static Status *read_file(Arena *arena, Arena *scratch, const char *path, Bundle **out) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
   Bundle *bundle = NEW(arena, Bundle);
   bundle->arena = arena;
   Source source;
-  TRY(source_open(arena, arena, path, true, &source));
+  TRY(source_open(arena, scratch, path, &source));
   TRY(status_prefix(read_source(bundle, &source), "%s", path));
+  if (bundle->skipped.count && !bundle->entries.count)
+    return status_new(HLOW_UNSUPPORTED, "%s: %s: %s", path, bundle->skipped.at[0].name,
+                      bundle->skipped.at[0].reason);
   *out = bundle;
   return NULL;
 }
 
 hlow_status *hlow_bundle_read(const char *path, hlow_bundle **out) {
   *out = NULL;
-  Arena *arena = arena_new();
-  if (!arena) return status_out_of_memory();
-  if (ARENA_EXHAUSTED(arena)) {
-    arena_free(arena);
-    return status_out_of_memory();
-  }
-  Status *status = read_file(arena, path, out);
+  Arena *arena = arena_new(), *scratch = arena_new();
+  Status *status = arena && scratch ? read_file(arena, scratch, path, out) : status_out_of_memory();
+  arena_free(scratch);
   if (status) arena_free(arena);
   return status;
 }
@@ -103,6 +120,13 @@ const char *hlow_bundle_name(const hlow_bundle *bundle, size_t index) {
 
 const hlow_datum *hlow_bundle_datum(const hlow_bundle *bundle, size_t index) {
   return index < hlow_bundle_count(bundle) ? &bundle->entries.at[index].datum : NULL;
+}
+
+const char *hlow_bundle_skipped(const hlow_bundle *bundle, size_t index, const char **reason) {
+  SkippedEntry entry =
+      index < (size_t)bundle->skipped.count ? bundle->skipped.at[index] : (SkippedEntry){0};
+  if (reason) *reason = entry.reason;
+  return entry.name;
 }
 
 void hlow_bundle_free(hlow_bundle *bundle) {

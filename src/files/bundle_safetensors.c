@@ -1,12 +1,20 @@
 // A safetensors file is the length of a JSON header, the header, and the tensors' bytes. The header
 // maps names to {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]}.
+//
+// The format has no checksums, so hlow keeps each tensor's CRC-32 among the metadata. A file that
+// another tool writes in its place has none, and is taken as it is.
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "files/bundle.h"
 #include "files/json.h"
 #include "files/storage.h"
+
+#define METADATA "__metadata__"
+#define CRC_KEY "hlow.crc32.%s"
 
 static const char *const codes[DTYPE_COUNT] = {
     [HLOW_BOOL] = "BOOL",
@@ -42,38 +50,70 @@ static Status *damaged(void) {
                     "the safetensors file is truncated or damaged; copy or download it again");
 }
 
-static Status *read_tensor(Arena *arena, json_t *record, Bytes data, hlow_tensor *out) {
+typedef struct {
+  Arena *arena;
+  PrivateCopy *copy;
+  const json_t *metadata;
+  ByteRange data;
+} Reader;
+
+// NULL if the file records none.
+static Checksum *checksum_of(const Reader *r, const char *name, ByteRange storage) {
+  const char *key = arena_printf(r->arena, CRC_KEY, name);
+  const char *digits = json_string_value(json_object_get(r->metadata, key));
+  if (!digits) return NULL;
+  const char *damage = arena_printf(
+      r->arena,
+      "%s is damaged, as its checksum shows; copy or download the file again, or if you changed "
+      "it on purpose, save it without its old metadata",
+      name);
+  return COPY_ARRAY(r->arena, Checksum, (&(Checksum){storage, strtoul(digits, NULL, 16), damage}),
+                    1);
+}
+
+static Status *read_record(const Reader *r, json_t *record, hlow_tensor *out, ByteRange *storage) {
   const char *code;
   json_t *sizes;
   json_int_t begin, end;
-  if (!json_extract(arena, record, "{s:s, s:o, s:[II]}", "dtype", &code, "shape", &sizes,
+  if (!json_extract(r->arena, record, "{s:s, s:o, s:[II]}", "dtype", &code, "shape", &sizes,
                     "data_offsets", &begin, &end) ||
-      !json_is_array(sizes) || begin < 0 || begin > end || (size_t)end > data.size)
+      !json_is_array(sizes) || begin < 0 || begin > end || (size_t)end > r->data.size)
     return damaged();
   if (!dtype_of(code)) return status_new(HLOW_UNSUPPORTED, "it has the dtype %s", code);
-  TRY(json_to_tensor(arena, hlow_dtype_name(dtype_of(code)), sizes, out));
-  TRY(storage_view((Bytes){data.data + begin, end - begin}, 0, out));
-  return host_dense_bytes(out) == (size_t)(end - begin) ? NULL : damaged();
+  TRY(json_to_tensor(r->arena, hlow_dtype_name(dtype_of(code)), sizes, out));
+  *storage = range_part(r->data, begin, end - begin);
+  return host_dense_bytes(out) < storage->size ? damaged() : NULL;
 }
 
-Status *bundle_read_safetensors(Bundle *bundle, Bytes bytes) {
+Status *bundle_read_safetensors(Bundle *bundle, ByteRange bytes, PrivateCopy *copy) {
   uint64_t length;
   if (bytes.size < sizeof length) return damaged();
-  memcpy(&length, bytes.data, sizeof length);
-  if (length > bytes.size - sizeof length) return damaged();
-  Bytes text = {bytes.data + sizeof length, length};
-  Bytes data = {text.data + length, bytes.size - sizeof length - length};
+  TRY(range_copy(range_head(bytes, sizeof length), &length));
+  if (length > bytes.size - sizeof length || length > MOST_DOCUMENT_BYTES) return damaged();
+  Bytes text;
   json_t *header, *record;
+  TRY(range_read(bundle->arena, range_part(bytes, sizeof length, length), &text));
   TRY(json_parse(bundle->arena, text, "its safetensors header", &header));
+  Reader r = {bundle->arena, copy, json_object_get(header, METADATA),
+              range_part(bytes, sizeof length + length, bytes.size - sizeof length - length)};
   const char *name;
   size_t claimed = 0;
   json_object_foreach(header, name, record) {
-    if (!strcmp(name, "__metadata__")) continue;
+    if (!strcmp(name, METADATA)) continue;
     hlow_datum datum = {HLOW_KIND_TENSOR};
-    TRY(status_prefix(read_tensor(bundle->arena, record, data, &datum.tensor), "%s", name));
-    // Tensors that overlap could each need an aligned copy of the whole file.
-    if ((claimed += host_dense_bytes(&datum.tensor)) > data.size) return damaged();
-    bundle_add(bundle, name, datum);
+    ByteRange storage = {0};
+    Status *status = read_record(&r, record, &datum.tensor, &storage);
+    if (status) {
+      TRY(copy ? status_prefix(status, "%s", name) : bundle_skip(bundle, name, status));
+      continue;
+    }
+    // Tensors that overlap could each need a copy of the whole file.
+    if ((claimed += storage.size) > r.data.size) return damaged();
+    TRY(storage_fetch(r.arena, copy, storage, checksum_of(&r, name, storage), 0, &datum.tensor));
+    if (copy)
+      VEC_PUSH(r.arena, bundle->entries, (BundleEntry){name, datum});
+    else
+      bundle_add(bundle, name, datum);
   }
   return NULL;
 }
@@ -123,7 +163,15 @@ Status *bundle_save_safetensors(const Bundle *bundle, const char *path) {
   Layout layout = {{bundle->arena}, NEW_ARRAY(bundle->arena, const BundleEntry *, count), count};
   for (int i = 0; i < count; i++) layout.entries[i] = &bundle->entries.at[i];
   qsort(layout.entries, count, sizeof(BundleEntry *), aligned_first);
-  json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
+  json_t *metadata = json_keep(bundle->arena, json_pack("{s:s}", "format", "pt"));
+  for (int i = 0; i < count; i++) {
+    uint32_t crc;
+    TRY(storage_crc32(&layout.entries[i]->datum.tensor, &crc));
+    const char *key = arena_printf(bundle->arena, CRC_KEY, layout.entries[i]->name);
+    if (json_object_set_new(metadata, key, json_sprintf("%08" PRIx32, crc)))
+      return status_out_of_memory();
+  }
+  json_t *header = json_pack("{s:O}", METADATA, metadata);
   json_int_t end = 0;
   for (int i = 0; i < count; i++) {
     const hlow_tensor *t = &layout.entries[i]->datum.tensor;

@@ -31,7 +31,7 @@ static Status *add_leaf(Walk *walk, const Pickled *object, const char *name) {
   hlow_datum datum;
   TRY(saved_datum(walk->saved, object, &datum));
   if (datum.kind == HLOW_KIND_TENSOR && !datum.tensor.data)
-    return status_new(HLOW_INVALID, "it is a meta tensor, which has no data");
+    return status_new(HLOW_UNSUPPORTED, "it is a meta tensor, which has no data");
   bundle_add(walk->bundle, name, datum);
   return NULL;
 }
@@ -47,6 +47,8 @@ static const Pickled *value_of(const Pickled *mapping, const char *key) {
 static const Pickled *items_of(const Pickled *object) {
   const Pickled *mapping = pickled_mapping(object);
   bool wraps = pickled_calls(object, "collections.UserDict") ||
+               pickled_calls(object, "UserDict.IterableUserDict") ||  // Before protocol 3.
+               pickled_calls(object, "UserDict.UserDict") ||
                (pickled_is(object, PY_CALL) &&
                 (strstr(object->text, ".BatchEncoding") || strstr(object->text, ".BatchFeature")));
   return wraps ? pickled_mapping(value_of(mapping, "data")) : mapping;
@@ -54,23 +56,28 @@ static const Pickled *items_of(const Pickled *object) {
 
 static Status *flatten(Walk *walk, const Pickled *object, const char *name, int depth) {
   if (depth > MAX_DEPTH)
-    return status_new(HLOW_INVALID, "it contains itself, or nests more than %d deep", MAX_DEPTH);
+    return status_new(HLOW_UNSUPPORTED, "it contains itself, or nests more than %d deep",
+                      MAX_DEPTH);
   if (++walk->objects > MAX_OBJECTS)
-    return status_new(HLOW_UNSUPPORTED, "it holds more than %d objects", MAX_OBJECTS);
+    return status_new(HLOW_INVALID, "it holds more than %d objects", MAX_OBJECTS);
   const Pickled *mapping = items_of(object);
   if (pickled_is(object, PY_CALL) && value_of(mapping, "_modules"))
-    return status_new(HLOW_INVALID, "this is a torch.save checkpoint of a whole module; %s",
+    return status_new(HLOW_UNSUPPORTED, "this is a torch.save checkpoint of a whole module; %s",
                       format_step_for_model(FORMAT_TORCH_SAVE));
   const Pickled *container = mapping ? mapping : pickled_sequence(object);
-  if (!container || saved_is_tensor(object)) {
-    Status *status = add_leaf(walk, object, name);
-    return name ? status_prefix(status, "%s", name) : status;
-  }
+  if (!container || saved_is_tensor(object))
+    return bundle_skip(walk->bundle, name, add_leaf(walk, object, name));
   int width = mapping ? 2 : 1;
   for (int i = 0; i < container->items.count / width; i++) {
     Pickled *const *item = container->items.at + (ptrdiff_t)i * width;
     const char *child = child_name(walk->bundle->arena, name, mapping ? item[0] : NULL, i);
-    TRY(flatten(walk, item[width - 1], child, depth + 1));
+    Bundle before = *walk->bundle;
+    Status *status = flatten(walk, item[width - 1], child, depth + 1);
+    if (!status) continue;
+    if (name || hlow_status_code(status) != HLOW_UNSUPPORTED) return status;
+    // A module or a cycle is left out whole, from the first key above it.
+    *walk->bundle = before;
+    TRY(bundle_skip(walk->bundle, child, status));
   }
   return NULL;
 }
@@ -81,9 +88,9 @@ static Status *align_storages(const Saved *saved) {
     ZipEntry *entry = saved->zip->entries.at[i];
     Bytes bytes;
     if (entry->method) continue;
-    TRY(zip_map(saved->arena, saved->zip, entry, &bytes));
+    TRY(zip_read(saved->arena, saved->zip, entry, &bytes));
     if ((uintptr_t)bytes.data % alignof(double))
-      entry->opened.data =
+      entry->contents.data =
           memcpy(arena_alloc_aligned(saved->arena, bytes.size), bytes.data, bytes.size);
   }
   return NULL;

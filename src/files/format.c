@@ -23,6 +23,7 @@ static const struct {
     MARK(FORMAT_NPY, 0, "\x93NUMPY"),
     MARK(FORMAT_LEGACY_SAVE, 2, LEGACY_MAGIC),
     MARK(FORMAT_LEGACY_SAVE, 11, LEGACY_MAGIC),
+    MARK(FORMAT_LEGACY_SAVE, 0, "L119547037146038801333356L\n"),  // Before protocol 2.
     MARK(FORMAT_GGUF, 0, "GGUF"),
     MARK(FORMAT_EXECUTORCH, 4, "ET12"),
     MARK(FORMAT_LIBRARY, 0, "\177ELF"),
@@ -69,6 +70,19 @@ Format format_identify(Bytes bytes) {
   const char *text = (const char *)head;
   return strcasestr(text, "<html") || strcasestr(text, "<!doctype html") ? FORMAT_WEB_PAGE
                                                                          : FORMAT_TEXT;
+}
+
+Status *format_of_range(ByteRange range, Format *out) {
+  char head[HEAD_SIZE];
+  range = range_head(range, sizeof head);
+  TRY(range_copy(range, head));
+  *out = format_identify((Bytes){head, range.size});
+  return NULL;
+}
+
+bool format_has_reader(Format format) {
+  return format == FORMAT_ZIP || format == FORMAT_NPY || format == FORMAT_SAFETENSORS ||
+         format == FORMAT_LEGACY_SAVE;
 }
 
 // ---- Advice
@@ -126,9 +140,10 @@ const char *format_name(Format format) { return advice[format].name; }
 const char *format_step_for_model(Format format) { return advice[format].as_model; }
 const char *format_step_for_input(Format format) { return advice[format].as_input; }
 
-Status *format_map_fetched(Arena *arena, const char *path, bool writable, Bytes *out) {
-  TRY(file_map(arena, path, writable, out));
-  Format format = format_identify(*out);
+Status *format_open_fetched(Arena *arena, const char *path, ByteRange *out) {
+  Format format;
+  TRY(range_open(arena, path, out));
+  TRY(format_of_range(*out, &format));
   if (format != FORMAT_LFS_POINTER) return NULL;
   return status_new(HLOW_INVALID, "%s is %s; %s", path, format_name(format),
                     format_step_for_model(format));

@@ -1,7 +1,7 @@
 // The kinds of file that people give hlow, rightly or by mistake, and what to tell them of each.
 #pragma once
 
-#include "base/file.h"
+#include "base/byte_range.h"
 
 typedef enum {
   FORMAT_UNKNOWN,
@@ -41,11 +41,14 @@ typedef enum {
 
 // Goes by the first few hundred bytes. Every zip is FORMAT_ZIP here.
 Format format_identify(Bytes bytes);
+Status *format_of_range(ByteRange range, Format *out);
+// Whether hlow reads further in a file that begins so.
+bool format_has_reader(Format format);
 
 const char *format_name(Format format);  // "an ONNX model"
 // The step to take with a file that was given as the model, or as an input.
 const char *format_step_for_model(Format format);
 const char *format_step_for_input(Format format);
 
-// Maps one file of a directory, as file_map does, and refuses a Git LFS pointer in its place.
-Status *format_map_fetched(Arena *arena, const char *path, bool writable, Bytes *out);
+// Opens one file of a directory, as range_open does, and refuses a Git LFS pointer in its place.
+Status *format_open_fetched(Arena *arena, const char *path, ByteRange *out);

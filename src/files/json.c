@@ -1,11 +1,15 @@
 // Ties Jansson's documents to arenas and its errors to statuses.
 #include "files/json.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/limits.h"
 #include "base/tensor.h"
+#include "base/text.h"
 
 const char *json_string_end(const char *at, const char *end) {
   while ((at = memchr(at + 1, '"', end - at - 1))) {
@@ -40,6 +44,35 @@ Status *json_parse(Arena *arena, Bytes text, const char *what, json_t **out) {
   json_error_t error;
   *out = json_load_in(arena, text, &error);
   return *out ? NULL : status_new(HLOW_INVALID, "%s is damaged: %s", what, error.text);
+}
+
+static bool is_wide_integer(const char *text, size_t length) {
+  bool negative = *text == '-';
+  const char *limit = negative ? "-9223372036854775808" : "9223372036854775807";
+  for (size_t i = negative; i < length; i++)
+    if (!isdigit((unsigned char)text[i])) return false;
+  return length > strlen(limit) || (length == strlen(limit) && memcmp(text, limit, length) > 0);
+}
+
+// Jansson refuses the whole document for one such number.
+Bytes json_quote_wide_integers(Arena *arena, Bytes text) {
+  Text out = {arena};
+  const char *copied = text.data, *end = text.data + text.size;
+  for (const char *at = text.data; at < end;) {
+    const char *start = at;
+    if (*at == '"') {
+      at = json_string_end(at, end);
+      continue;
+    }
+    while (at < end && *at && strchr("0123456789+-.eE", *at)) at++;
+    if (at == start) at++;
+    if (!is_wide_integer(start, at - start)) continue;
+    text_append(&out, copied, start - copied);
+    text_printf(&out, "\"%.*s\"", (int)(at - start), start);
+    copied = at;
+  }
+  text_append(&out, copied, end - copied);
+  return (Bytes){out.data, out.size};
 }
 
 json_t *json_parse_string(Arena *arena, const json_t *string) {
@@ -85,7 +118,28 @@ bool json_to_float(const json_t *json, double *out) {
   return infinite || !strcmp(word + negative, "NaN");
 }
 
+json_t *json_from_uint(uint64_t value) { return json_sprintf("%ju", (uintmax_t)value); }
+
+bool json_to_uint(const json_t *json, uint64_t *out) {
+  const char *digits = json_string_value(json);
+  if (!digits || !isdigit((unsigned char)*digits)) return false;
+  char *end;
+  errno = 0;
+  *out = strtoull(digits, &end, 10);
+  return !errno && !*end;
+}
+
+bool json_to_datum(const json_t *json, hlow_datum *datum) {
+  if (datum->kind == HLOW_KIND_FLOAT) return json_to_float(json, &datum->real);
+  if (datum->kind == HLOW_KIND_UINT) return json_to_uint(json, &datum->unsigned_integer);
+  if (datum->kind == HLOW_KIND_STRING) return (datum->string = json_string_value(json));
+  datum->integer = json_is_boolean(json) ? json_is_true(json) : json_integer_value(json);
+  if (datum->kind == HLOW_KIND_INT) return json_is_integer(json);
+  return datum->kind == HLOW_KIND_BOOL ? json_is_boolean(json) : datum->kind == HLOW_KIND_NONE;
+}
+
 json_t *json_from_datum(const hlow_datum *datum) {
+  if (datum->kind == HLOW_KIND_UINT) return json_from_uint(datum->unsigned_integer);
   if (datum->kind == HLOW_KIND_INT) return json_integer(datum->integer);
   if (datum->kind == HLOW_KIND_BOOL) return json_boolean(datum->integer);
   if (datum->kind == HLOW_KIND_STRING) return json_string(datum->string);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "files/storage.h"
+#include "base/limits.h"
 
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_SIZE = sizeof MAGIC - 1, LENGTH_AT = MAGIC_SIZE + 2 };
@@ -21,15 +21,21 @@ char npy_class(DType dtype) {
 }
 
 // Splits off the header as a string, and leaves the elements in `bytes`.
-static const char *take_header(Arena *arena, Bytes *bytes) {
-  if (bytes->size < LENGTH_AT + 4 || memcmp(bytes->data, MAGIC, MAGIC_SIZE) != 0) return NULL;
-  size_t length = 0, length_size = bytes->data[MAGIC_SIZE] == 1 ? 2 : 4;
-  memcpy(&length, bytes->data + LENGTH_AT, length_size);
+static Status *take_header(Arena *arena, ByteRange *bytes, const char **out) {
+  char head[LENGTH_AT + 4];
+  if (bytes->size < sizeof head) return bad_header();
+  TRY(range_copy(range_head(*bytes, sizeof head), head));
+  size_t length = 0, length_size = head[MAGIC_SIZE] == 1 ? 2 : 4;
+  memcpy(&length, head + LENGTH_AT, length_size);
   size_t start = LENGTH_AT + length_size;
-  if (length > bytes->size - start) return NULL;
-  const char *header = arena_strndup(arena, bytes->data + start, length);
-  *bytes = (Bytes){bytes->data + start + length, bytes->size - start - length};
-  return header;
+  if (memcmp(head, MAGIC, MAGIC_SIZE) != 0 || length > bytes->size - start ||
+      length > MOST_DOCUMENT_BYTES)
+    return bad_header();
+  char *header = arena_alloc(arena, length + 1, 1);
+  TRY(range_copy(range_part(*bytes, start, length), header));
+  *bytes = range_part(*bytes, start + length, bytes->size - start - length);
+  *out = header;
+  return NULL;
 }
 
 // The header from a key's value on. Empty if the key is absent.
@@ -80,17 +86,22 @@ static void swap_bytes(const hlow_tensor *t) {
 }
 
 Status *npy_read(Arena *arena, Bytes bytes, hlow_tensor *out) {
+  return npy_fetch(arena, arena, NULL, range_of(bytes), out);
+}
+
+Status *npy_fetch(Arena *arena, Arena *scratch, PrivateCopy *copy, ByteRange bytes,
+                  hlow_tensor *out) {
   *out = (hlow_tensor){0};
-  const char *header = take_header(arena, &bytes);
-  if (!header) return bad_header();
+  const char *header = "";
+  TRY(take_header(scratch, &bytes, &header));
   char fortran = *value_of(header, "fortran_order");
   if (fortran != 'T' && fortran != 'F') return bad_header();
   bool big_endian = false;
   TRY(read_dtype(value_of(header, "descr"), &out->dtype, &big_endian));
-  TRY(read_shape(arena, value_of(header, "shape"), out));
-  TRY(storage_view(bytes, 0, out));
+  TRY(read_shape(scratch, value_of(header, "shape"), out));
+  TRY(storage_fetch(arena, big_endian ? NULL : copy, bytes, NULL, 0, out));
   if (big_endian) swap_bytes(out);
-  if (fortran == 'T') out->strides = column_major_strides(arena, out);
+  if (fortran == 'T') out->strides = column_major_strides(scratch, out);
   return NULL;
 }
 

@@ -1,22 +1,15 @@
-// The stack machine of pickle protocols 2 to 5. Opcodes have their names in Python's pickletools.
+// The stack machine of pickle protocols 0 to 5.
 #include "files/pickle.h"
 
+#include <ctype.h>
+#include <errno.h>
+#include <locale.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/limits.h"
-
-// clang-format off
-enum {
-  MARK = '(', STOP = '.', POP = '0', POP_MARK = '1', NONE = 'N', BINFLOAT = 'G',
-  BININT = 'J', BININT1 = 'K', BININT2 = 'M', BINUNICODE = 'X', BINBYTES = 'B',
-  SHORT_BINBYTES = 'C', EMPTY_TUPLE = ')', TUPLE = 't', EMPTY_LIST = ']', APPEND = 'a',
-  APPENDS = 'e', EMPTY_DICT = '}', SETITEM = 's', SETITEMS = 'u', GLOBAL = 'c', REDUCE = 'R',
-  BUILD = 'b', BINPERSID = 'Q', BINGET = 'h', LONG_BINGET = 'j', BINPUT = 'q', LONG_BINPUT = 'r',
-  PROTO = 0x80, NEWOBJ = 0x81, TUPLE1 = 0x85, TUPLE2 = 0x86, TUPLE3 = 0x87, NEWTRUE = 0x88,
-  NEWFALSE = 0x89, LONG1 = 0x8a, SHORT_BINUNICODE = 0x8c, EMPTY_SET = 0x8f, ADDITEMS = 0x90,
-  FROZENSET = 0x91, STACK_GLOBAL = 0x93, MEMOIZE = 0x94, FRAME = 0x95,
-};
-// clang-format on
+#include "base/text.h"
+#include "files/pickle_opcodes.h"
 
 // After the first fault, reading gives zeros and popping gives None, until the main loop notices.
 typedef struct {
@@ -81,10 +74,17 @@ static const char *take_line(Machine *m) {
   return line;
 }
 
+static void push_too_wide(Machine *m) {
+  push(m, make(m, PY_CALL))->text = "an int of more than 64 bits";
+}
+
 static void push_signed(Machine *m, size_t size) {
   if (size > sizeof(int64_t)) {
-    take(m, size);
-    push(m, make(m, PY_CALL))->text = "an int of more than 64 bits";
+    const char *bytes = take(m, size);
+    if (bytes && size == sizeof(int64_t) + 1 && !bytes[size - 1] && bytes[size - 2] & 0x80)
+      memcpy(&push(m, make(m, PY_UINT))->integer, bytes, sizeof(int64_t));
+    else
+      push_too_wide(m);
     return;
   }
   uint64_t sign = size ? UINT64_C(1) << (8 * size - 1) : 0;
@@ -134,7 +134,13 @@ static void push_call(Machine *m, bool is_new) {
   call->is_new = is_new;
   call->arguments = pop(m);
   const Pickled *callee = pop(m);
-  call->text = callee->kind == PY_GLOBAL ? callee->text : "a computed object";
+  // Before protocol 2, cls.__new__(cls, *fields) is spelled _reconstructor(cls, tuple, fields).
+  if (callee->kind == PY_GLOBAL && !strcmp(callee->text, "copy_reg._reconstructor")) {
+    callee = pickled_item(call->arguments, 0);
+    call->arguments = pickled_item(call->arguments, 2);
+    call->is_new = true;
+  }
+  call->text = pickled_is(callee, PY_GLOBAL) ? callee->text : "a computed object";
   push(m, call);
 }
 
@@ -147,6 +153,7 @@ static void push_persistent(Machine *m) {
 // Picklers number objects in order, so the memo is an array.
 static void memoize(Machine *m, uint64_t index) {
   Pickled *object = top(m);
+  if (index == 1 && !m->memo.count) VEC_PUSH(m->arena, m->memo, object);  // As Python 2 began.
   if (index == (uint64_t)m->memo.count)
     VEC_PUSH(m->arena, m->memo, object);
   else
@@ -156,6 +163,75 @@ static void memoize(Machine *m, uint64_t index) {
 static void recall(Machine *m, uint64_t index) {
   push(m, index < (uint64_t)m->memo.count ? m->memo.at[index] : fault(m));
 }
+
+// ---- Operands as lines of text
+
+static void push_decimal(Machine *m, const char *line) {
+  char *end;
+  errno = 0;
+  int64_t bits = *line == '-' ? strtoll(line, &end, 10) : (int64_t)strtoull(line, &end, 10);
+  bool fits = !errno, is_bool = !strcmp(line, "00") || !strcmp(line, "01");
+  m->failed |= end == line || end[*end == 'L'];
+  if (fits)
+    push(m, make(m, is_bool                    ? PY_BOOL
+                    : *line != '-' && bits < 0 ? PY_UINT
+                                               : PY_INT))
+        ->integer = bits;
+  else
+    push_too_wide(m);
+}
+
+static void push_decimal_float(Machine *m, const char *line) {
+  locale_t plain = newlocale(LC_ALL_MASK, "C", 0);  // The host's may have a decimal comma.
+  if (!plain) arena_give_up(m->arena);
+  char *end;
+  double value = strtod_l(line, &end, plain);
+  freelocale(plain);
+  m->failed |= end == line || *end;
+  push(m, make(m, PY_FLOAT))->real = value;
+}
+
+static void add_utf8(Text *text, uint32_t code) {
+  int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+  *text_extend(text, 1) = (char)("\x00\xc0\xe0\xf0"[more] | code >> 6 * more);
+  while (more--) *text_extend(text, 1) = (char)(0x80 | (code >> 6 * more & 0x3f));
+}
+
+// Latin-1, with \uXXXX or \UXXXXXXXX for all other characters and for a backslash.
+static void push_escaped(Machine *m, const char *line) {
+  Text text = {m->arena};
+  while (*line) {
+    uint32_t code = (unsigned char)*line++;
+    int digits = code != '\\' ? 0 : *line == 'u' ? 4 : *line == 'U' ? 8 : 0;
+    char hex[9] = "";
+    for (int i = 0; i < digits && isxdigit((unsigned char)line[1 + i]); i++) hex[i] = line[1 + i];
+    if (digits && hex[digits - 1]) {
+      code = strtoul(hex, NULL, 16);
+      line += 1 + digits;
+    }
+    add_utf8(&text, code);
+  }
+  push(m, make(m, PY_STRING))->text = text_string(&text);
+}
+
+// Protocol 0 has only the str() of an ID: ('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 3).
+static void push_printed_id(Machine *m, const char *line) {
+  enum { QUOTED = 3 };
+  for (int i = 0; i < QUOTED; i++) {
+    const char *start = strchr(line, '\''), *end = start ? strchr(start + 1, '\'') : NULL;
+    if (!end) {
+      fault(m);
+      return;
+    }
+    const char *text = arena_strndup(m->arena, start + 1, end - start - 1);
+    push(m, make(m, i == 1 && strchr(text, '.') ? PY_GLOBAL : PY_STRING))->text = text;
+    line = end + 1;
+  }
+  push_tuple(m, QUOTED);
+  push_persistent(m);
+}
+
+// ---- The machine
 
 static void step(Machine *m, int opcode) {
   const char *text;
@@ -174,16 +250,22 @@ static void step(Machine *m, int opcode) {
     case BININT2: push(m, make(m, PY_INT))->integer = (int64_t)take_unsigned(m, 2); break;
     case BININT: push_signed(m, 4); break;
     case LONG1: push_signed(m, take_unsigned(m, 1)); break;
+    case LONG4: push_signed(m, take_unsigned(m, 4)); break;
+    case INT: case LONG: push_decimal(m, take_line(m)); break;
     case BINFLOAT: push_float(m); break;
-    case SHORT_BINUNICODE: push_text(m, PY_STRING, 1); break;
-    case BINUNICODE: push_text(m, PY_STRING, 4); break;
+    case FLOAT: push_decimal_float(m, take_line(m)); break;
+    case UNICODE: push_escaped(m, take_line(m)); break;
+    case SHORT_BINUNICODE: case SHORT_BINSTRING: push_text(m, PY_STRING, 1); break;
+    case BINUNICODE: case BINSTRING: push_text(m, PY_STRING, 4); break;
     case SHORT_BINBYTES: push_text(m, PY_BYTES, 1); break;
     case BINBYTES: push_text(m, PY_BYTES, 4); break;
+    case BYTEARRAY8: push_text(m, PY_BYTES, 8); break;
 
     case EMPTY_TUPLE: case EMPTY_LIST: case EMPTY_SET: push_tuple(m, 0); break;
     case TUPLE1: case TUPLE2: case TUPLE3: push_tuple(m, opcode - TUPLE1 + 1); break;
-    case TUPLE: case FROZENSET: push_tuple(m, pop_mark(m)); break;
+    case TUPLE: case LIST: case FROZENSET: push_tuple(m, pop_mark(m)); break;
     case EMPTY_DICT: push(m, make(m, PY_DICT)); break;
+    case DICT: push(m, gather(m, pop_mark(m), make(m, PY_DICT))); break;
     case APPEND: gather(m, 1, NULL); break;
     case SETITEM: gather(m, 2, NULL); break;
     case APPENDS: case ADDITEMS: case SETITEMS: gather(m, pop_mark(m), NULL); break;
@@ -191,12 +273,16 @@ static void step(Machine *m, int opcode) {
     case GLOBAL: text = take_line(m); push_global(m, text, take_line(m)); break;
     case STACK_GLOBAL: text = pop_string(m); push_global(m, pop_string(m), text); break;
     case REDUCE: case NEWOBJ: push_call(m, opcode == NEWOBJ); break;
+    case NEWOBJ_EX: pop(m); push_call(m, false); break;  // With keywords, it is no namedtuple.
     case BUILD: operand = pop(m); top(m)->state = operand; break;
     case BINPERSID: push_persistent(m); break;
+    case PERSID: push_printed_id(m, take_line(m)); break;
 
     case MEMOIZE: memoize(m, m->memo.count); break;
     case BINPUT: memoize(m, take_unsigned(m, 1)); break;
     case LONG_BINPUT: memoize(m, take_unsigned(m, 4)); break;
+    case PUT: memoize(m, strtoull(take_line(m), NULL, 10)); break;
+    case GET: recall(m, strtoull(take_line(m), NULL, 10)); break;
     case BINGET: recall(m, take_unsigned(m, 1)); break;
     case LONG_BINGET: recall(m, take_unsigned(m, 4)); break;
     default: m->failed = true;
@@ -246,6 +332,10 @@ const Pickled *pickled_mapping(const Pickled *object) {
 
 const Pickled *pickled_sequence(const Pickled *object) {
   if (pickled_is(object, PY_SEQUENCE) || pickled_calls(object, "collections.deque")) return object;
+  if (pickled_calls(object, "torch.Size")) {
+    const Pickled *sizes = pickled_item(object->arguments, 0);
+    return pickled_is(sizes, PY_SEQUENCE) ? sizes : NULL;
+  }
   // A namedtuple is rebuilt by passing its fields to __new__.
   bool has_fields = pickled_is(object, PY_CALL) && object->is_new && !object->state &&
                     pickled_item(object->arguments, 0);

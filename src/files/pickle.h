@@ -7,6 +7,7 @@ typedef enum {
   PY_NONE,
   PY_BOOL,
   PY_INT,
+  PY_UINT,  // From 2^63 to 2^64 - 1, in the bits of `integer`.
   PY_FLOAT,
   PY_STRING,
   PY_BYTES,

@@ -30,14 +30,9 @@ static bool grow(Bytes *pages) {
   return data != MAP_FAILED;
 }
 
-static bool has_reader(Format format) {
-  return format == FORMAT_ZIP || format == FORMAT_NPY || format == FORMAT_SAFETENSORS ||
-         format == FORMAT_LEGACY_SAVE;
-}
-
 static Status *fill(int fd, const char *path, Bytes *pages, size_t *used) {
   for (;;) {
-    if (*used == pages->size && *used && !has_reader(format_identify(*pages))) return NULL;
+    if (*used == pages->size && *used && !format_has_reader(format_identify(*pages))) return NULL;
     if (*used == pages->size && !grow(pages)) return status_out_of_memory();
     ssize_t got = read(fd, pages->data + *used, pages->size - *used);
     if (!got) return NULL;

@@ -1,4 +1,4 @@
-// Reading what cannot be mapped: a pipe, as /dev/stdin and the shell's <(...) are.
+// Reading a pipe, as /dev/stdin and the shell's <(...) are.
 #pragma once
 
 #include "base/file.h"

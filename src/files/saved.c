@@ -103,7 +103,7 @@ static Status *take_storage(const Saved *saved, const Map *types, const Pickled 
   size_t element = dtype_of(type) ? hlow_dtype_size(dtype_of(type)) : 1;
   if (count > (rest->size - sizeof count) / element) return legacy_damaged();
   Bytes storage = {rest->data + sizeof count, count * element};
-  zip_add(saved->zip, name, storage);
+  zip_add(saved->zip, name, range_of(storage));
   *rest = (Bytes){storage.data + storage.size, rest->size - sizeof count - storage.size};
   return NULL;
 }
@@ -135,13 +135,14 @@ static const int64_t *read_ints(Arena *arena, const Pickled *tuple, int count) {
 }
 
 // `id` is ("storage", type, key, device, count).
-static Status *read_storage(const Saved *saved, const Pickled *id, Bytes *out) {
+static Status *read_storage(const Saved *saved, const Pickled *id, int64_t offset,
+                            hlow_tensor *out) {
   const Pickled *key = pickled_item(id, 2);
   if (!pickled_is(key, PY_STRING)) return malformed();
   const char *name = arena_printf(saved->scratch, "%s" KEY, saved->folder, key->text);
   ZipEntry *entry = zip_find(saved->zip, name);
   if (!entry) return status_new(HLOW_INVALID, "it lacks the entry %s", name);
-  return zip_map(saved->arena, saved->zip, entry, out);
+  return zip_tensor(saved->arena, saved->copy, saved->zip, entry, offset, out);
 }
 
 // `args` is (storage, offset, shape, strides, requires_grad, hooks, [dtype,] [flags]).
@@ -162,9 +163,7 @@ static Status *read_strided(const Saved *saved, const Pickled *args, bool has_dt
     return status_new(HLOW_UNSUPPORTED,
                       "it is a lazily conjugated or negated view; "
                       "call resolve_conj() and resolve_neg() before saving");
-  Bytes bytes = {0};
-  TRY(read_storage(saved, storage->arguments, &bytes));
-  return storage_view(bytes, offset->integer, out);
+  return read_storage(saved, storage->arguments, offset->integer, out);
 }
 
 static bool names(const Pickled *global, const char *name) {
@@ -217,6 +216,9 @@ Status *saved_datum(const Saved *saved, const Pickled *object, hlow_datum *out) 
     case PY_INT:
       *out = (hlow_datum){object->kind == PY_INT ? HLOW_KIND_INT : HLOW_KIND_BOOL,
                           .integer = object->integer};
+      return NULL;
+    case PY_UINT:
+      *out = (hlow_datum){HLOW_KIND_UINT, .integer = object->integer};
       return NULL;
     case PY_FLOAT:
       *out = (hlow_datum){HLOW_KIND_FLOAT, .real = object->real};

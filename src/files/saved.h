@@ -5,11 +5,12 @@
 #include "files/zip.h"
 
 typedef struct {
-  Arena *arena;  // Takes the storages that have to be inflated.
+  Arena *arena;  // Takes the storages that are read or inflated.
   Arena *scratch;
   Zip *zip;
   const char *folder;
   const Pickled *root;
+  PrivateCopy *copy;  // If not NULL, it takes the storages that lie in a file.
 } Saved;
 
 Status *saved_open(Arena *arena, Arena *scratch, Zip *zip, Saved *out);

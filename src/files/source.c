@@ -61,33 +61,37 @@ static Status *unwrap(Arena *arena, Arena *scratch, Source *source) {
   Zip *outer = source->zip;
   ZipEntry *entry = outer->entries.count == 1 ? outer->entries.at[0] : NULL;
   if (!entry && !entries_ending(outer, ".pt2", &entry)) return NULL;
-  TRY(zip_map(arena, outer, entry, &source->bytes));
-  Format inner = format_identify(source->bytes);
+  TRY(zip_locate(arena, outer, entry, &source->bytes));
+  Format inner;
+  TRY(format_of_range(source->bytes, &inner));
   if (inner != FORMAT_UNKNOWN && inner != FORMAT_TEXT) source->format = inner;
-  if (inner != FORMAT_ZIP) return NULL;
+  if (inner != FORMAT_ZIP)
+    return format_has_reader(inner) ? checksum_verify(entry->checksum) : NULL;
   TRY(zip_open_entry(arena, scratch, outer, entry, &source->zip));
   source->format = zip_format(scratch, source->zip);
   return NULL;
 }
 
 static Status *identify(Arena *arena, Arena *scratch, Source *source) {
-  source->format = source->zip ? FORMAT_ZIP : format_identify(source->bytes);
+  source->format = FORMAT_ZIP;
+  if (!source->zip) TRY(format_of_range(source->bytes, &source->format));
   if (source->format != FORMAT_ZIP) return NULL;
   if (!source->zip) TRY(zip_open(scratch, source->bytes, &source->zip));
   source->format = zip_format(scratch, source->zip);
   return source->format == FORMAT_ZIP ? unwrap(arena, scratch, source) : NULL;
 }
 
-Status *source_open(Arena *arena, Arena *scratch, const char *path, bool writable, Source *out) {
+Status *source_open(Arena *arena, Arena *scratch, const char *path, Source *out) {
   *out = (Source){0};
   const char *folder = unzipped_find(scratch, path);
   if (folder) {
-    TRY(unzipped_open(arena, scratch, folder, writable, &out->zip));
+    TRY(unzipped_open(scratch, folder, &out->zip));
   } else if (pipe_exists(path)) {
-    TRY(pipe_read(arena, path, &out->bytes));
+    Bytes bytes;
+    TRY(pipe_read(arena, path, &bytes));
+    out->bytes = range_of(bytes);
   } else {
-    TRY(file_map(arena, path, writable, &out->mapping));
-    out->bytes = out->mapping;
+    TRY(range_open(scratch, path, &out->bytes));
   }
   return status_prefix(identify(arena, scratch, out), "%s", path);
 }

@@ -11,10 +11,10 @@
 
 typedef struct {
   Format format;
-  Bytes bytes;
-  Zip *zip;       // NULL unless it is a zip, or the folder that one was unzipped into.
-  Bytes mapping;  // Memory that the file backs. It is empty for a pipe and a folder.
+  ByteRange bytes;
+  Zip *zip;  // NULL unless it is a zip, or the folder that one was unzipped into.
 } Source;
 
-// The contents last as long as `arena`, and the zip as long as `scratch`.
-Status *source_open(Arena *arena, Arena *scratch, const char *path, bool writable, Source *out);
+// What is read into memory lasts as long as `arena`. The zip and the files last as long as
+// `scratch`.
+Status *source_open(Arena *arena, Arena *scratch, const char *path, Source *out);

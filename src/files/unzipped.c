@@ -45,9 +45,8 @@ const char *unzipped_find(Arena *scratch, const char *path) {
 }
 
 typedef struct {
-  Arena *arena, *scratch;
+  Arena *scratch;
   Zip *zip;
-  bool writable;
 } Walk;
 
 static Status *add_folder(const Walk *walk, const char *folder, const char *prefix, int depth);
@@ -62,8 +61,9 @@ static Status *add_path(const Walk *walk, const char *path, const char *name, in
                       path);
   if (S_ISDIR(info.st_mode))
     return add_folder(walk, path, arena_printf(walk->scratch, "%s/", name), depth + 1);
-  Bytes contents;
-  TRY(format_map_fetched(walk->arena, path, walk->writable, &contents));
+  ByteRange contents;
+  TRY(format_open_fetched(walk->scratch, path, &contents));
+  TRY(range_close(walk->scratch, contents));
   zip_add(walk->zip, name, contents);
   return NULL;
 }
@@ -79,7 +79,7 @@ static Status *add_folder(const Walk *walk, const char *folder, const char *pref
   return NULL;
 }
 
-Status *unzipped_open(Arena *arena, Arena *scratch, const char *folder, bool writable, Zip **out) {
+Status *unzipped_open(Arena *scratch, const char *folder, Zip **out) {
   *out = zip_new(scratch);
-  return add_folder(&(Walk){arena, scratch, *out, writable}, folder, "", 0);
+  return add_folder(&(Walk){scratch, *out}, folder, "", 0);
 }

@@ -5,5 +5,5 @@
 
 // The folder, at `path` or alone within it, that holds such a zip's entries. NULL if there is none.
 const char *unzipped_find(Arena *scratch, const char *path);
-// Maps every file. They last as long as `arena`, and the zip as long as `scratch`.
-Status *unzipped_open(Arena *arena, Arena *scratch, const char *folder, bool writable, Zip **out);
+// It reads only the beginning of each file.
+Status *unzipped_open(Arena *scratch, const char *folder, Zip **out);

@@ -1,4 +1,4 @@
-// minizip walks the directory, over memory. Sizes and offsets are taken from its records directly,
+// minizip walks the directory. Sizes and offsets are taken from its records directly,
 // because Debian 12's minizip ignores their zip64 forms, which every zip past 4 GiB has.
 #include "files/zip.h"
 
@@ -24,27 +24,54 @@ enum {
 enum { RECORD_PACKED_SIZE = 20, RECORD_SIZE = 24, RECORD_HEADER = 42, RECORD_NAME = 46 };
 enum { HEADER_NAME_SIZE = 26, HEADER_EXTRA_SIZE = 28, HEADER_NAME = 30 };
 
-static voidpf memory_open(voidpf zip, const void *name, int mode) {
+// The bytes must lie within the zip. A failure gives zeros, and is reported by `check_reads`.
+static void read_at(Zip *zip, uint64_t offset, void *to, size_t size) {
+  ByteRange wanted = range_part(zip->bytes, offset, size);
+  Status *status = NULL;
+  if (!zip->bytes.file || size > sizeof zip->window.data) {
+    status = range_copy(wanted, to);
+  } else {
+    if (offset < zip->window.start || offset + size > zip->window.start + zip->window.size) {
+      ByteRange rest = range_part(zip->bytes, offset, zip->bytes.size - offset);
+      ByteRange window = range_head(rest, sizeof zip->window.data);
+      zip->window.start = offset;
+      zip->window.size = window.size;
+      status = range_copy(window, zip->window.data);
+    }
+    memcpy(to, zip->window.data + (offset - zip->window.start), size);
+  }
+  zip->window.failed |= status != NULL;
+  if (zip->window.failed) memset(to, 0, size);
+  hlow_status_free(status);
+}
+
+static Status *check_reads(const Zip *zip) {
+  if (!zip->window.failed) return NULL;
+  TRY(range_check_unchanged(zip->bytes));
+  return status_new(HLOW_IO, "part of the file cannot be read");
+}
+
+static voidpf stream_open(voidpf zip, const void *name, int mode) {
   (void)name, (void)mode;
   return zip;
 }
 
-static uLong memory_read(voidpf unused, voidpf stream, void *buffer, uLong size) {
+static uLong stream_read(voidpf unused, voidpf stream, void *buffer, uLong size) {
   (void)unused;
   Zip *zip = stream;
   uint64_t left = zip->bytes.size - zip->position;
   if (size > left) size = left;
-  memcpy(buffer, zip->bytes.data + zip->position, size);
+  read_at(zip, zip->position, buffer, size);
   zip->position += size;
   return size;
 }
 
-static ZPOS64_T memory_tell(voidpf unused, voidpf stream) {
+static ZPOS64_T stream_tell(voidpf unused, voidpf stream) {
   (void)unused;
   return ((Zip *)stream)->position;
 }
 
-static long memory_seek(voidpf unused, voidpf stream, ZPOS64_T offset, int from) {
+static long stream_seek(voidpf unused, voidpf stream, ZPOS64_T offset, int from) {
   (void)unused;
   Zip *zip = stream;
   if (from == ZLIB_FILEFUNC_SEEK_CUR) offset += zip->position;
@@ -54,7 +81,7 @@ static long memory_seek(voidpf unused, voidpf stream, ZPOS64_T offset, int from)
   return 0;
 }
 
-static int memory_succeed(voidpf unused, voidpf stream) {
+static int stream_succeed(voidpf unused, voidpf stream) {
   (void)unused, (void)stream;
   return 0;
 }
@@ -65,27 +92,27 @@ static Status *bad_directory(void) {
   return status_new(HLOW_INVALID, "the file is truncated or damaged; copy or download it again");
 }
 
+#define DAMAGED "its entry %s is damaged%s; copy or download the file again"
+
 static Status *bad_entry(const ZipEntry *entry) {
-  return status_new(HLOW_INVALID, "its entry %s is damaged; copy or download the file again",
-                    entry->name);
+  return status_new(HLOW_INVALID, DAMAGED, entry->name, "");
 }
 
 // A little-endian number, or 0 if it lies outside the zip.
-static uint64_t number_at(const Zip *zip, uint64_t offset, size_t size) {
+static uint64_t number_at(Zip *zip, uint64_t offset, size_t size) {
   uint64_t number = 0;
   if (offset <= zip->bytes.size && size <= zip->bytes.size - offset)
-    memcpy(&number, zip->bytes.data + offset, size);
+    read_at(zip, offset, &number, size);
   return number;
 }
 
-static bool has_signature(const Zip *zip, uint64_t offset, const char *signature) {
+static bool has_signature(Zip *zip, uint64_t offset, const char *signature) {
   uint64_t found = number_at(zip, offset, 4);
   return !memcmp(&found, signature, 4);
 }
 
 // A field that overflows holds all ones. The zip64 extra field holds just those, in this order.
-static void read_extent(const Zip *zip, uint64_t record, const unz_file_info64 *info,
-                        ZipEntry *entry) {
+static void read_extent(Zip *zip, uint64_t record, const unz_file_info64 *info, ZipEntry *entry) {
   entry->size = number_at(zip, record + RECORD_SIZE, 4);
   entry->packed_size = number_at(zip, record + RECORD_PACKED_SIZE, 4);
   entry->header = number_at(zip, record + RECORD_HEADER, 4);
@@ -119,8 +146,8 @@ static void put(Zip *zip, ZipEntry entry) {
   **slot = entry;
 }
 
-void zip_add(Zip *zip, const char *name, Bytes contents) {
-  put(zip, (ZipEntry){name, contents.size, contents.size, .opened = contents});
+void zip_add(Zip *zip, const char *name, ByteRange contents) {
+  put(zip, (ZipEntry){name, contents.size, contents.size, .is_open = true, .contents = contents});
 }
 
 // Sizes are believed only as far as the zip's own size bears them out, which also refuses entries
@@ -148,37 +175,45 @@ static Status *add_entry(Zip *zip, uint64_t *left) {
 }
 
 // minizip does without the last record if a zip64 one precedes. A comment or padding may follow.
-static bool ends_whole(const Zip *zip) {
+static bool ends_whole(Zip *zip) {
   uint64_t at = unzGetOffset64(zip->handle);
   for (; at < zip->bytes.size && zip->bytes.size - at >= END_RECORD_SIZE; at++)
     if (has_signature(zip, at, "PK\5\6")) return true;
   return false;
 }
 
-Status *zip_open(Arena *arena, Bytes bytes, Zip **out) {
-  Zip *zip = *out = zip_new(arena);
-  zip->bytes = bytes;
-  if (bytes.size == END_RECORD_SIZE && has_signature(zip, 0, "PK\5\6")) return NULL;
-  zlib_filefunc64_def io = {memory_open, memory_read,    NULL,           memory_tell,
-                            memory_seek, memory_succeed, memory_succeed, zip};
+static Status *read_directory(Zip *zip) {
+  if (zip->bytes.size == END_RECORD_SIZE && has_signature(zip, 0, "PK\5\6")) return NULL;
+  zlib_filefunc64_def io = {stream_open, stream_read,    NULL,           stream_tell,
+                            stream_seek, stream_succeed, stream_succeed, zip};
   errno = 0;  // minizip takes a failed allocation for a record that is absent.
   zip->handle = unzOpen2_64("", &io);
   bool lacked_memory = errno == ENOMEM;
-  if (zip->handle) arena_defer(arena, close_handle, zip->handle);
+  if (zip->handle) arena_defer(zip->arena, close_handle, zip->handle);
   if (lacked_memory) return status_out_of_memory();
   if (!zip->handle) return bad_directory();
-  uint64_t left = bytes.size;
+  uint64_t left = zip->bytes.size;
   int step = unzGoToFirstFile(zip->handle);
   if (!ends_whole(zip)) return bad_directory();
   for (; !step; step = unzGoToNextFile(zip->handle)) TRY(add_entry(zip, &left));
   return step == UNZ_END_OF_LIST_OF_FILE ? NULL : bad_directory();
 }
 
+Status *zip_open(Arena *arena, ByteRange bytes, Zip **out) {
+  Zip *zip = *out = zip_new(arena);
+  zip->bytes = bytes;
+  Status *status = read_directory(zip);
+  if (!zip->window.failed) return status;
+  hlow_status_free(status);
+  return check_reads(zip);
+}
+
 Status *zip_open_entry(Arena *arena, Arena *scratch, Zip *outer, ZipEntry *entry, Zip **out) {
-  Bytes bytes;
-  TRY(zip_map(arena, outer, entry, &bytes));
+  ByteRange bytes;
+  TRY(zip_locate(arena, outer, entry, &bytes));
   TRY(status_prefix(zip_open(scratch, bytes, out), "%s", entry->name));
   (*out)->inflated = outer->inflated || entry->method;
+  (*out)->checksum = entry->checksum;
   return NULL;
 }
 
@@ -219,57 +254,94 @@ static Status *check_packing(const Zip *zip, const ZipEntry *entry) {
   return entry->size / MAX_DEFLATE_RATIO > entry->packed_size ? bad_entry(entry) : NULL;
 }
 
-static bool locate(const Zip *zip, const ZipEntry *entry, Bytes *packed) {
+static bool find_packed(Zip *zip, const ZipEntry *entry, ByteRange *packed) {
   if (!has_signature(zip, entry->header, "PK\3\4")) return false;
   uint64_t start = entry->header + HEADER_NAME +
                    number_at(zip, entry->header + HEADER_NAME_SIZE, 2) +
                    number_at(zip, entry->header + HEADER_EXTRA_SIZE, 2);
   if (start > zip->bytes.size || entry->packed_size > zip->bytes.size - start) return false;
-  *packed = (Bytes){zip->bytes.data + start, entry->packed_size};
+  *packed = range_part(zip->bytes, start, entry->packed_size);
   return true;
 }
 
 static uInt at_most_uint(size_t size) { return size < UINT_MAX ? size : UINT_MAX; }
 
-static bool inflate_into(Arena *arena, Bytes contents, Bytes packed) {
-  z_stream z = {.next_in = (Bytef *)packed.data, .next_out = (Bytef *)contents.data};
-  int state = inflateInit2(&z, -MAX_WBITS);
-  while (state == Z_OK) {
-    z.avail_in = at_most_uint(packed.size - z.total_in);
-    z.avail_out = at_most_uint(contents.size - z.total_out);
-    state = inflate(&z, Z_NO_FLUSH);
+typedef struct {
+  z_stream z;
+  int state;
+  size_t size;
+} Inflater;
+
+static Status *inflate_chunk(void *inflater, Bytes chunk, uint64_t offset) {
+  (void)offset;
+  Inflater *i = inflater;
+  const Bytef *end = (i->z.next_in = (Bytef *)chunk.data) + chunk.size;
+  while (i->state == Z_OK && i->z.next_in < end) {
+    i->z.avail_in = at_most_uint(end - i->z.next_in);
+    i->z.avail_out = at_most_uint(i->size - i->z.total_out);
+    i->state = inflate(&i->z, Z_NO_FLUSH);
   }
-  bool whole = state == Z_STREAM_END && z.total_out == contents.size;
-  inflateEnd(&z);
-  if (state == Z_MEM_ERROR) arena_give_up(arena);
-  return whole;
+  return NULL;
 }
 
-static uint32_t checksum(Bytes bytes) { return crc32_z(0, (Bytef *)bytes.data, bytes.size); }
+static Status *inflate_entry(Arena *arena, const ZipEntry *entry, ByteRange packed,
+                             ByteRange *out) {
+  *out = range_of((Bytes){arena_alloc_aligned(arena, entry->size), entry->size});
+  Inflater i = {{.next_out = (Bytef *)out->data}, .size = entry->size};
+  i.state = inflateInit2(&i.z, -MAX_WBITS);
+  Status *status = range_visit(packed, inflate_chunk, &i);
+  bool whole = i.state == Z_STREAM_END && i.z.total_out == entry->size;
+  inflateEnd(&i.z);
+  if (status || whole) return status;
+  return i.state == Z_MEM_ERROR ? status_out_of_memory() : bad_entry(entry);
+}
 
-static Status *open_entry(Arena *arena, const Zip *zip, ZipEntry *entry) {
+static Status *open_entry(Arena *arena, Zip *zip, ZipEntry *entry) {
   TRY(check_packing(zip, entry));
-  Bytes packed;
-  if (!locate(zip, entry, &packed)) return bad_entry(entry);
-  Bytes contents =
-      entry->method ? (Bytes){arena_alloc_aligned(arena, entry->size), entry->size} : packed;
-  if (entry->method && (!inflate_into(arena, contents, packed) || checksum(contents) != entry->crc))
-    return bad_entry(entry);
-  entry->opened = contents;
-  return NULL;
-}
-
-Status *zip_map(Arena *arena, Zip *zip, ZipEntry *entry, Bytes *out) {
-  if (!entry->opened.data) TRY(open_entry(arena, zip, entry));
-  *out = entry->opened;
-  return NULL;
-}
-
-Status *zip_read(Arena *arena, Zip *zip, ZipEntry *entry, Bytes *out) {
-  TRY(zip_map(arena, zip, entry, out));
+  ByteRange contents;
+  bool found = find_packed(zip, entry, &contents);
+  TRY(check_reads(zip));
+  if (!found) return bad_entry(entry);
+  if (entry->method) TRY(inflate_entry(arena, entry, contents, &contents));
+  Checksum own = {contents, entry->crc,
+                  arena_printf(zip->arena, DAMAGED, entry->name, ", as its checksum shows")};
+  if (entry->method) TRY(checksum_verify(&own));
   // PyTorch writes 0 when torch.serialization.set_crc32_options has turned checksums off.
-  if (!entry->method && entry->crc && checksum(*out) != entry->crc) return bad_entry(entry);
+  if (!entry->method)
+    entry->checksum = entry->crc ? COPY_ARRAY(zip->arena, Checksum, &own, 1) : zip->checksum;
+  entry->contents = contents;
+  entry->is_open = true;
   return NULL;
+}
+
+Status *zip_locate(Arena *arena, Zip *zip, ZipEntry *entry, ByteRange *out) {
+  if (!entry->is_open) TRY(open_entry(arena, zip, entry));
+  *out = entry->contents;
+  return NULL;
+}
+
+// Another zip's checksum is left alone here, since it may cover gigabytes of weights. It is
+// verified with those.
+Status *zip_read(Arena *arena, Zip *zip, ZipEntry *entry, Bytes *out) {
+  ByteRange contents;
+  TRY(zip_locate(arena, zip, entry, &contents));
+  TRY(range_read(arena, contents, out));
+  if (entry->checksum && entry->checksum != zip->checksum) {
+    TRY(checksum_compare(entry->checksum, crc32_add(0, *out)));
+    entry->checksum = NULL;
+  }
+  entry->contents = range_of(*out);
+  return NULL;
+}
+
+Status *zip_tensor(Arena *arena, PrivateCopy *copy, Zip *zip, ZipEntry *entry, int64_t offset,
+                   hlow_tensor *tensor) {
+  // One view may be a small slice of a data set, and is read alone. Several share one whole copy.
+  if (!copy && entry->is_viewed) TRY(zip_read(arena, zip, entry, &(Bytes){0}));
+  entry->is_viewed = true;
+  ByteRange storage;
+  TRY(zip_locate(arena, zip, entry, &storage));
+  return storage_fetch(arena, copy, storage, entry->checksum, offset, tensor);
 }
 
 Status *zip_read_document(Arena *arena, Zip *zip, const ZipEntry *entry, Bytes *out) {
@@ -280,7 +352,7 @@ Status *zip_read_document(Arena *arena, Zip *zip, const ZipEntry *entry, Bytes *
                       "its entry %s inflates more than %d times, as a zip bomb does; if you trust "
                       "the file, unzip it first",
                       entry->name, MAX_DOCUMENT_RATIO);
-  // A zip remembers what it inflated. Reading a copy of the entry keeps it from handing this
+  // A zip remembers what it has read. Reading a copy of the entry keeps it from handing this
   // arena's memory to a tensor that names the same one and outlives it.
   ZipEntry copy = *entry;
   return zip_read(arena, zip, &copy, out);

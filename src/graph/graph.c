@@ -129,6 +129,7 @@ static const hlow_arg *copy_args(Graph *graph, const hlow_arg *args, size_t coun
   hlow_arg *copies = COPY_ARRAY(graph->arena, hlow_arg, args, count);
   for (hlow_arg *arg = copies; arg < copies + count; arg++) {
     arg->name = arg->name && *arg->name ? arena_strdup(graph->arena, arg->name) : NULL;
+    if (arg->kind == HLOW_ARG_UINT && arg->integer >= 0) arg->kind = HLOW_ARG_INT;
     if (arg->kind == HLOW_ARG_VALUE) use(graph, arg->value);
     if (arg->kind == HLOW_ARG_STRING)
       arg->string = arena_strdup(graph->arena, arg->string ? arg->string : "");
@@ -137,7 +138,7 @@ static const hlow_arg *copy_args(Graph *graph, const hlow_arg *args, size_t coun
     if (arg->kind == HLOW_ARG_BLOCK && (arg->block < 1 || arg->block >= graph->blocks.count ||
                                         graph->blocks.at[arg->block].parent != graph->open_block))
       graph_fail(graph, HLOW_INVALID, "block %d does not belong here", arg->block);
-    if ((unsigned)arg->kind > HLOW_ARG_BLOCK)
+    if ((unsigned)arg->kind > HLOW_ARG_UINT)
       graph_fail(graph, HLOW_INVALID, "unknown kind of argument %d", arg->kind);
   }
   return copies;
@@ -278,21 +279,24 @@ void graph_weight(Graph *graph, const char *name, hlow_role role, hlow_value val
   Weight weight = {.value = value,
                    .tied_to = first_alike(graph, data),
                    .source = data->data ? host_span(data) : (Bytes){0},
-                   .mapped = owner == DATA_MAPPED};
+                   .mapped = private_copy_holds(graph->stored, data->data)};
   const hlow_datum *kept =
       weight.tied_to < graph->weights.count
           ? graph->weights.at[weight.tied_to].port.sample
           : keep_datum(graph, &(hlow_datum){HLOW_KIND_TENSOR, .tensor = *data}, owner);
   weight.port = (hlow_port){name, HLOW_KIND_TENSOR, data->dtype, data->rank, kept->tensor.shape,
                             kept, .role = role};
+  weight.without_data = weight.port;
+  weight.without_data.sample = NULL;
   VEC_PUSH(graph->arena, graph->weights, weight);
 }
 
 void graph_output(Graph *graph, const hlow_arg *output) {
-  static const hlow_kind kinds[HLOW_ARG_BLOCK + 1] = {[HLOW_ARG_INT] = HLOW_KIND_INT,
-                                                      [HLOW_ARG_FLOAT] = HLOW_KIND_FLOAT,
-                                                      [HLOW_ARG_BOOL] = HLOW_KIND_BOOL,
-                                                      [HLOW_ARG_STRING] = HLOW_KIND_STRING};
+  static const hlow_kind kinds[HLOW_ARG_UINT + 1] = {[HLOW_ARG_INT] = HLOW_KIND_INT,
+                                                     [HLOW_ARG_UINT] = HLOW_KIND_UINT,
+                                                     [HLOW_ARG_FLOAT] = HLOW_KIND_FLOAT,
+                                                     [HLOW_ARG_BOOL] = HLOW_KIND_BOOL,
+                                                     [HLOW_ARG_STRING] = HLOW_KIND_STRING};
   if (accepting(graph)) add_results(graph, 0, output, 1);
   if (!accepting(graph)) return;
   hlow_port port = {name_or(graph, NULL, "out_", graph->outputs.count), kinds[output->kind]};
@@ -328,6 +332,8 @@ Status *graph_require_finished(const Graph *graph) {
   return graph->finished ? NULL : status_new(HLOW_INVALID, "the graph has not been finished");
 }
 
+Status *graph_load_data(const Graph *graph) { return private_copy_load(graph->stored); }
+
 Status *graph_require_data(const Graph *graph) {
   for (int i = 0; i < graph->weights.count; i++) {
     const hlow_port *port = &graph->weights.at[i].port;
@@ -337,5 +343,5 @@ Status *graph_require_data(const Graph *graph) {
           "%s has no values, as it was exported from the meta device or saved without weights",
           port->name);
   }
-  return NULL;
+  return graph_load_data(graph);
 }

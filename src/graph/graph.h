@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "base/private_copy.h"
 #include "base/tensor.h"
 #include "size/size.h"
 
@@ -40,6 +41,7 @@ typedef struct {
 typedef struct {
   hlow_port port;
   hlow_value value;  // HLOW_NO_VALUE if the input is fixed.
+  bool is_ignored;   // It is fixed, but nothing records at what, so any value passes.
 } GraphInput;
 
 typedef struct {
@@ -47,7 +49,8 @@ typedef struct {
   hlow_value value;
   int tied_to;   // The first weight that is the very same tensor: itself, if none came before.
   Bytes source;  // Where the data was when it was added, which tells whether two weights overlap.
-  bool mapped;   // The data lies in a read-only mapping of the archive.
+  bool mapped;   // The data lies in the graph's private copy of its file.
+  hlow_port without_data;  // What callers see in place of `port` if that cannot be loaded.
 } Weight;
 
 typedef struct {
@@ -83,6 +86,7 @@ typedef struct hlow_graph {
   VEC(Block) blocks;  // Block 0 is the program, and its results are the outputs.
   VEC(GraphInput) inputs;
   VEC(Weight) weights;
+  PrivateCopy *stored;  // The weights that lie in files. No element may be read until it is loaded.
   VEC(hlow_port) outputs;
   VEC(WriteBack) write_backs;
   VEC(Bound) bounds;
@@ -123,13 +127,14 @@ hlow_block graph_end_block(Graph *graph, const hlow_arg *results, size_t count);
 Status *graph_finish(Graph *graph);
 Status *graph_check_node_count(int64_t count);
 Status *graph_require_finished(const Graph *graph);
-Status *graph_require_data(const Graph *graph);  // Refuses weights that have only a shape.
+// Makes the weights' elements readable. The second also refuses weights that have only a shape.
+Status *graph_load_data(const Graph *graph);
+Status *graph_require_data(const Graph *graph);
 
 // How the elements of a tensor given to the graph stay alive. Shapes and strides are always copied.
 typedef enum {
   DATA_SNAPSHOT,  // The graph copies them.
   DATA_IN_ARENA,  // They last as long as the graph's arena.
-  DATA_MAPPED,    // The same, in a read-only file mapping whose pages can be released.
 } DataOwner;
 
 void graph_input(Graph *graph, const char *name, hlow_value value, const hlow_datum *sample,

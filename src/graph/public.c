@@ -14,6 +14,7 @@ hlow_status *hlow_graph_new(hlow_graph **out) {
   graph->weight_identities.arena = arena;
   graph->references = NEW(arena, atomic_int);
   *graph->references = 1;
+  graph->stored = private_copy_new(arena);
   graph->sizes = size_pool_new(arena);
   VEC_PUSH(arena, graph->blocks, (Block){0});
   *out = graph;
@@ -36,7 +37,12 @@ size_t hlow_graph_port_count(const hlow_graph *graph, hlow_side side) {
 const hlow_port *hlow_graph_port(const hlow_graph *graph, hlow_side side, size_t index) {
   if (index >= hlow_graph_port_count(graph, side)) return NULL;
   if (side == HLOW_INPUTS) return &graph->inputs.at[index].port;
-  return side == HLOW_OUTPUTS ? &graph->outputs.at[index] : &graph->weights.at[index].port;
+  if (side == HLOW_OUTPUTS) return &graph->outputs.at[index];
+  const Weight *weight = &graph->weights.at[index];
+  Status *status = graph_load_data(graph);
+  const hlow_port *port = status ? &weight->without_data : &weight->port;
+  hlow_status_free(status);
+  return port;
 }
 
 const char *hlow_graph_tree(const hlow_graph *graph, hlow_side side) {

@@ -95,6 +95,7 @@ static Bounds convertible(Value number, DType dtype) {
 static bool overflows(Value number, DType dtype) {
   double real;
   if (dtype == HLOW_BOOL || !ir_is(number, IR_CONSTANT)) return false;
+  if (ir_dtype(number) == HLOW_UINT64 && dtype_in(dtype, INTEGERS)) return dtype != HLOW_UINT64;
   if (!ir_as_splat(number, &real)) return !dtype_in(dtype, COMPLEXES);
   Bounds bounds = convertible(number, dtype);
   return isfinite(real) ? real < bounds.low || real > bounds.high : !dtype_in(dtype, INEXACT);
@@ -123,6 +124,7 @@ Value arg_element(Call *c, const char *name, DType dtype) {
 
 Size to_size(Call *c, const Arg *arg) {
   Value number = to_number(c, arg);
+  if (ir_dtype(number) == HLOW_UINT64) number = wrong_kind(c, arg, "less than 2^63");
   return size_from(c, ir_dtype_in(number, EXACT) ? number : wrong_kind(c, arg, "an integer"));
 }
 
@@ -229,6 +231,10 @@ Arg as_string(const char *string) { return (Arg){ARG_STRING, .string = string}; 
 Arg as_dtype(DType dtype) { return (Arg){ARG_DTYPE, .dtype = dtype}; }
 
 Arg as_number(Value scalar) {
+  // As in c10::Scalar, an integer is unsigned only if it has to be.
+  int64_t bits;
+  if (ir_dtype(scalar) == HLOW_UINT64 && ir_as_int_splat(scalar, &bits) && bits < 0)
+    return (Arg){ARG_NUMBER, .number = scalar};
   DType dtype = ir_dtype_in(scalar, COMPLEXES)  ? HLOW_COMPLEX128
                 : ir_dtype_in(scalar, FLOATS)   ? HLOW_FLOAT64
                 : ir_dtype_in(scalar, INTEGERS) ? HLOW_INT64

@@ -97,6 +97,7 @@ static void bind_arguments(Call *c, const Operands *operands) {
     if (body->inputs.at[i].port.fixed) invalid(c, "a decomposition's inputs must be tensors");
     if (!failed(c)) bind_input(c, &body->inputs.at[i], operands->tensors.at[i]);
   }
+  if (!failed(c)) c->b->status = graph_load_data(body);
   for (const Weight *w = body->weights.at; w < body->weights.at + body->weights.count; w++) {
     const hlow_tensor *data = &w->port.sample->tensor;
     if (!data->data && host_numel(data)) invalid(c, "%s has no values", w->port.name);

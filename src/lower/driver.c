@@ -10,6 +10,7 @@ Arg lower_arg(Lowering *l, const hlow_arg *arg) {
     case HLOW_ARG_NONE: return AS_NONE;
     case HLOW_ARG_VALUE: return l->values[arg->value];
     case HLOW_ARG_INT: return as_number(ir_int(b, HLOW_INT64, arg->integer));
+    case HLOW_ARG_UINT: return as_number(ir_int(b, HLOW_UINT64, arg->integer));
     case HLOW_ARG_BOOL: return as_number(ir_int(b, HLOW_BOOL, arg->integer));
     case HLOW_ARG_FLOAT: return as_number(ir_scalar(b, HLOW_FLOAT64, arg->real));
     case HLOW_ARG_COMPLEX:

@@ -98,18 +98,35 @@ static double read_call(Parser *p) {
 }
 
 // From the loosest to the tightest. Within a level, a longer token comes before its prefix.
-enum { OR, AND, NOT, COMPARE, SUM_LEVEL, PRODUCT_LEVEL, SIGN, POWER };
+enum {
+  OR,
+  AND,
+  NOT,
+  COMPARE,
+  BIT_OR,
+  BIT_XOR,
+  BIT_AND,
+  SHIFT,
+  SUM_LEVEL,
+  PRODUCT_LEVEL,
+  SIGN,
+  POWER
+};
 static const struct {
   const char *token;
   int level;
   char code;
 } operators[] = {
-    {"or ", OR, '|'},           {"and ", AND, '&'},        {"==", COMPARE, '='},
-    {"!=", COMPARE, '!'},       {"<=", COMPARE, 'l'},      {">=", COMPARE, 'g'},
-    {"<", COMPARE, '<'},        {">", COMPARE, '>'},       {"+", SUM_LEVEL, '+'},
-    {"-", SUM_LEVEL, '-'},      {"**", POWER, '^'},        {"*", PRODUCT_LEVEL, '*'},
-    {"//", PRODUCT_LEVEL, 'f'}, {"/", PRODUCT_LEVEL, '/'}, {"%", PRODUCT_LEVEL, '%'},
+    {"<<", SHIFT, 'L'},        {">>", SHIFT, 'R'},        {"|", BIT_OR, 'O'},
+    {"^", BIT_XOR, 'X'},       {"&", BIT_AND, 'A'},       {"or ", OR, '|'},
+    {"and ", AND, '&'},        {"==", COMPARE, '='},      {"!=", COMPARE, '!'},
+    {"<=", COMPARE, 'l'},      {">=", COMPARE, 'g'},      {"<", COMPARE, '<'},
+    {">", COMPARE, '>'},       {"+", SUM_LEVEL, '+'},     {"-", SUM_LEVEL, '-'},
+    {"**", POWER, '^'},        {"*", PRODUCT_LEVEL, '*'}, {"//", PRODUCT_LEVEL, 'f'},
+    {"/", PRODUCT_LEVEL, '/'}, {"%", PRODUCT_LEVEL, '%'},
 };
+
+static int64_t whole(double x) { return fabs(x) < 0x1p63 ? (int64_t)x : 0; }
 
 static double operate(char code, double a, double b) {
   // clang-format off
@@ -128,6 +145,11 @@ static double operate(char code, double a, double b) {
     case '/': return a / b;
     case 'f': return floor(a / b);
     case '%': return a - b * floor(a / b);
+    case 'O': return (double)(whole(a) | whole(b));
+    case 'X': return (double)(whole(a) ^ whole(b));
+    case 'A': return (double)(whole(a) & whole(b));
+    case 'L': return a * exp2(b);
+    case 'R': return floor(a / exp2(b));
     default: return pow(a, b);
   }
   // clang-format on

@@ -11,6 +11,7 @@ static const char *kind_text(hlow_kind kind) {
 }
 
 static const char *datum_text(Arena *arena, const hlow_datum *datum) {
+  if (datum->kind == HLOW_KIND_UINT) return arena_printf(arena, "%ju", datum->unsigned_integer);
   if (datum->kind == HLOW_KIND_INT) return arena_printf(arena, "%jd", (intmax_t)datum->integer);
   if (datum->kind == HLOW_KIND_FLOAT) return arena_printf(arena, "%.17g", datum->real);
   if (datum->kind == HLOW_KIND_BOOL) return datum->integer ? "True" : "False";
@@ -24,6 +25,7 @@ static bool is_number(const hlow_datum *datum) {
 
 // As Python's == has it, where 2 equals 2.0.
 static bool equal(const hlow_datum *a, const hlow_datum *b) {
+  if (a->kind == HLOW_KIND_UINT) return b->kind == a->kind && a->integer == b->integer;
   if (!is_number(a) || !is_number(b))
     return a->kind == b->kind && (a->kind != HLOW_KIND_STRING || !strcmp(a->string, b->string));
   if (a->kind != HLOW_KIND_FLOAT && b->kind != HLOW_KIND_FLOAT) return a->integer == b->integer;
@@ -50,7 +52,7 @@ static void refuse_tensor(Lowering *l, const GraphInput *input, const hlow_tenso
 static void check_kind(Lowering *l, const GraphInput *input, const hlow_datum *given) {
   Builder *b = l->b;
   const hlow_port *port = &input->port;
-  if (port->fixed && l->graph->foreign) return;  // Nothing records what it was fixed at.
+  if (input->is_ignored) return;
   if (port->fixed && !equal(port->sample, given))
     ir_fail(b, HLOW_INVALID, "input '%s' was fixed at %s on export, but got %s", port->name,
             datum_text(b->arena, port->sample), datum_text(b->arena, given));

@@ -6,10 +6,12 @@
 #include "size/layout.h"
 
 DType dtype_of_kind(hlow_kind kind) {
+  if (kind == HLOW_KIND_UINT) return HLOW_UINT64;
   return kind == HLOW_KIND_FLOAT ? HLOW_FLOAT64 : kind == HLOW_KIND_BOOL ? HLOW_BOOL : HLOW_INT64;
 }
 
 hlow_kind kind_of_number(Value number) {
+  if (ir_dtype(number) == HLOW_UINT64) return HLOW_KIND_UINT;
   if (ir_dtype_in(number, FLOATS)) return HLOW_KIND_FLOAT;
   return ir_dtype_in(number, BOOLS) ? HLOW_KIND_BOOL : HLOW_KIND_INT;
 }

@@ -66,6 +66,8 @@ static void add_operand(Call *c, DType *tiers, const Arg *arg) {
   bool is_number = arg->kind == ARG_NUMBER;
   DType dtype = is_number ? ir_dtype(arg->number) : tensor_dtype(arg->tensor);
   DType *tier = &tiers[is_number ? WRAPPED : tensor_rank(arg->tensor) ? TENSORS : ZERO_DIM];
+  // Python's ints mix, though one of 2^63 or more is a uint64.
+  if (is_number && dtype_in(dtype, INTEGERS) && *tier && dtype_in(*tier, INTEGERS)) return;
   if (!promote_types(*tier, dtype))
     invalid(c, "%s and %s have no common dtype", hlow_dtype_name(*tier), hlow_dtype_name(dtype));
   *tier = promote_types(*tier, dtype);

@@ -12,7 +12,7 @@
 Status *archive_open(Arena *arena, Arena *scratch, const char *path, Archive *out) {
   *out = (Archive){arena, scratch, .nested = NEW(scratch, Map)};
   out->nested->arena = scratch;
-  TRY(source_open(arena, scratch, path, false, &out->source));
+  TRY(source_open(arena, scratch, path, &out->source));
   Format format = out->source.format;
   if (format != FORMAT_EXPORTED_PROGRAM)
     return status_new(HLOW_INVALID, "%s is %s, not an exported program; %s", path,
@@ -117,9 +117,8 @@ long archive_version(const Archive *a) {
   return strtol(arena_strndup(a->scratch, text.data, text.size < 9 ? text.size : 9), NULL, 10);
 }
 
-Status *archive_map(const Archive *a, const char *name, Bytes *out) {
-  ZipEntry *entry = find(a, name);
-  return entry ? zip_map(a->arena, a->source.zip, entry, out) : missing(name);
+Status *archive_entry(const Archive *a, const char *name, ZipEntry **out) {
+  return (*out = find(a, name)) ? NULL : missing(name);
 }
 
 // Any number of weights may name one entry, which is still parsed and inflated only once.
@@ -136,8 +135,4 @@ Status *archive_saved(const Archive *a, const char *name, Saved *out) {
   TRY(status_prefix(saved_open(a->arena, a->scratch, zip, out), "%s", name));
   *map_slot_string(a->nested, name) = COPY_ARRAY(a->scratch, Saved, out, 1);
   return NULL;
-}
-
-bool archive_maps(const Archive *a, const void *data) {
-  return (uintptr_t)data - (uintptr_t)a->source.mapping.data < a->source.mapping.size;
 }

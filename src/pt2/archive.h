@@ -12,7 +12,7 @@
 typedef enum { STORE_WEIGHTS, STORE_CONSTANTS, STORE_COUNT } Store;
 
 typedef struct {
-  Arena *arena;    // The graph's. It takes the mapping, and tensors that have to be inflated.
+  Arena *arena;    // The graph's. It takes the tensors that are read or inflated.
   Arena *scratch;  // Lasts while the archive is read.
   Source source;
   const char *root;  // The folder that holds everything.
@@ -37,9 +37,6 @@ long archive_version(const Archive *archive);
 bool archive_has(const Archive *archive, const char *name);
 // An entry to parse, which lasts as long as `scratch`.
 Status *archive_read(const Archive *archive, const char *name, Bytes *out);
-// An entry that holds tensors, which lasts as long as the graph and is not read if it is stored.
-Status *archive_map(const Archive *archive, const char *name, Bytes *out);
+Status *archive_entry(const Archive *archive, const char *name, ZipEntry **out);
 // An entry that torch.save wrote.
 Status *archive_saved(const Archive *archive, const char *name, Saved *out);
-// Whether memory lies in the mapping of the file.
-bool archive_maps(const Archive *archive, const void *data);

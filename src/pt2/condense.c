@@ -97,7 +97,12 @@ Status *document_parse(Arena *arena, Bytes text, const char *what, Document *out
   for (const char *at = text.data; (at = memchr(at, '"', c.end - at));) at = step(&c, at);
   TRY(graph_check_node_count(c.nodes));  // Parsing so many would take gigabytes.
   text_append(&c.out, c.copied, c.end - c.copied);
-  return json_parse(arena, (Bytes){c.out.data, c.out.size}, what, &out->root);
+  Bytes condensed = {c.out.data, c.out.size};
+  Status *status = json_parse(arena, condensed, what, &out->root);
+  if (hlow_status_code(status) != HLOW_INVALID) return status;
+  hlow_status_free(status);
+  // Python's integers have any width, though few documents need the pass that this takes.
+  return json_parse(arena, json_quote_wide_integers(arena, condensed), what, &out->root);
 }
 
 json_t *document_shared(const Document *document, json_t *json) {

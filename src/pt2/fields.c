@@ -23,9 +23,18 @@ const char *read_string(Reader *r, const json_t *json) {
   return "";
 }
 
+bool is_wide_integer(const json_t *json) {
+  const char *text = json_string_value(json);
+  return text && strlen(text) >= strlen("9223372036854775808") &&
+         !text[strspn(text, "-0123456789")];
+}
+
 int64_t read_int(Reader *r, const json_t *json) {
   // Python's bool is an int, and is sometimes saved as one.
   if (json_is_boolean(json)) return json_is_true(json);
+  if (is_wide_integer(json))
+    graph_fail(r->graph, HLOW_UNSUPPORTED,
+               "it has the integer %.40s, which does not fit in 64 bits", json_string_value(json));
   if (!json_is_integer(json)) reader_damaged(r, "an integer");
   return json_integer_value(json);
 }

@@ -74,6 +74,12 @@ static hlow_arg reference(Scope *scope, const json_t *name) {
 
 static hlow_arg string(const char *text) { return (hlow_arg){HLOW_ARG_STRING, .string = text}; }
 
+static hlow_arg integer(Reader *r, const json_t *json) {
+  hlow_arg wide = {HLOW_ARG_UINT};
+  if (is_wide_integer(json) && json_to_uint(json, &wide.unsigned_integer)) return wide;
+  return (hlow_arg){HLOW_ARG_INT, .integer = read_int(r, json)};
+}
+
 static const char *operator_name(const char *target) {
   static const char prefix[] = "torch.ops.";
   return strncmp(target, prefix, strlen(prefix)) != 0 ? target : target + strlen(prefix);
@@ -157,7 +163,7 @@ static hlow_arg read_tagged(Scope *scope, Variant v) {
   Reader *r = scope->reader;
   json_t *json = v.value;
   if (variant_is(v, "as_tensor")) return reference(scope, json_object_get(json, "name"));
-  if (variant_is(v, "as_int")) return (hlow_arg){HLOW_ARG_INT, .integer = read_int(r, json)};
+  if (variant_is(v, "as_int")) return integer(r, json);
   if (variant_is(v, "as_float")) return (hlow_arg){HLOW_ARG_FLOAT, .real = read_float(r, json)};
   if (variant_is(v, "as_bool")) return (hlow_arg){HLOW_ARG_BOOL, .integer = read_bool(r, json)};
   if (variant_is(v, "as_none")) return (hlow_arg){HLOW_ARG_NONE};

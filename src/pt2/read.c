@@ -1,13 +1,16 @@
 // From the path of an archive to a finished graph.
+#include <stdlib.h>
+
 #include "pt2/pt2.h"
 #include "pt2/reader.h"
 
 // Those of PyTorch 2.16. Newer ones are tried, since most changes only add to the format.
 enum { SCHEMA_MAJOR = 8, SCHEMA_MINOR = 20, ARCHIVE_VERSION = 0 };
+enum { MINOR_OF_2_7 = 7 };  // Older ones are tried too.
 
 static int64_t read_limit(Reader *r, const json_t *range, const char *key, int64_t unbounded) {
   const json_t *limit = json_object_get(range, key);
-  return json_is_null(limit) ? unbounded : read_int(r, limit);
+  return json_is_null(limit) || is_wide_integer(limit) ? unbounded : read_int(r, limit);
 }
 
 static void read_constraints(Reader *r, const json_t *program) {
@@ -23,19 +26,42 @@ static void read_constraints(Reader *r, const json_t *program) {
   }
 }
 
+typedef struct {
+  long major, minor;
+} Version;
+
+// The oldest archives have one number, and only in an entry of its own. Zeros if there is none.
+static Version schema_version(const Reader *r) {
+  const json_t *recorded = json_object_get(r->document.root, "schema_version");
+  if (json_is_object(recorded))
+    return (Version){json_integer_value(json_object_get(recorded, "major")),
+                     json_integer_value(json_object_get(recorded, "minor"))};
+  if (json_is_integer(recorded)) return (Version){json_integer_value(recorded)};
+  Bytes text = {"", 0};
+  if (!archive_has(&r->archive, ARCHIVE_MARK))
+    status_ignore(r->scratch, archive_read(&r->archive, "version", &text));
+  char *rest = arena_strndup(r->scratch, text.data, text.size < 9 ? text.size : 9);
+  long major = strtol(rest, &rest, 10);
+  return (Version){major, *rest == '.' ? strtol(rest + 1, NULL, 10) : 0};
+}
+
+static bool is_too_old(Version v) {
+  return v.major == SCHEMA_MAJOR ? v.minor < MINOR_OF_2_7 : v.major > 0 && v.major < SCHEMA_MAJOR;
+}
+
 #define UPGRADE "upgrade hlow or export it with PyTorch 2.16"
 
 // What to say of a version that is not one that we know. NULL if both are.
-static const char *unknown_version(const Reader *r) {
-  int major, minor;
-  if (json_extract(r->scratch, r->document.root, "{s:{s:i, s:i}}", "schema_version", "major",
-                   &major, "minor", &minor) &&
-      (major != SCHEMA_MAJOR || minor > SCHEMA_MINOR)) {
-    bool older = major < SCHEMA_MAJOR;
-    return arena_printf(r->scratch, "its schema version, %d.%d, is %s than hlow's %d.%d, so %s",
-                        major, minor, older ? "older" : "newer", SCHEMA_MAJOR, SCHEMA_MINOR,
-                        older ? "export it with PyTorch 2.7 or later" : UPGRADE);
-  }
+static const char *unknown_version(const Reader *r, Version schema) {
+  if (is_too_old(schema))
+    return arena_printf(r->scratch,
+                        "the archive is too old: its schema version, %ld.%ld, is from before "
+                        "PyTorch 2.7; export it again with PyTorch 2.7 or later",
+                        schema.major, schema.minor);
+  if (schema.major > SCHEMA_MAJOR || (schema.major == SCHEMA_MAJOR && schema.minor > SCHEMA_MINOR))
+    return arena_printf(r->scratch,
+                        "its schema version, %ld.%ld, is newer than hlow's %d.%d, so " UPGRADE,
+                        schema.major, schema.minor, SCHEMA_MAJOR, SCHEMA_MINOR);
   long version = archive_version(&r->archive);
   if (version <= ARCHIVE_VERSION) return NULL;
   return arena_printf(r->scratch, "its archive version, %ld, is newer than hlow's %d, so " UPGRADE,
@@ -48,7 +74,11 @@ static void release_status(void *status) { hlow_status_free(status); }
 static Status *blame_version(const Reader *r, Status *status) {
   if (!status || hlow_status_code(status) == HLOW_OUT_OF_MEMORY) return status;
   arena_defer(r->scratch, release_status, status);
-  const char *cause = unknown_version(r);
+  Version schema = schema_version(r);
+  const char *cause = unknown_version(r, schema);
+  // What looks like damage there is only another way of writing.
+  if (is_too_old(schema) && hlow_status_code(status) == HLOW_INVALID)
+    return status_new(HLOW_UNSUPPORTED, "%s", cause);
   return status_at(hlow_status_origin(status), cause ? HLOW_UNSUPPORTED : hlow_status_code(status),
                    "%s%s%s", status_reason(status), cause ? "; " : "", cause ? cause : "");
 }

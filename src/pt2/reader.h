@@ -31,6 +31,7 @@ void reader_damaged(Reader *r, const char *expected);
 bool reader_check(Reader *r, Status *status);
 
 const char *read_string(Reader *r, const json_t *json);
+bool is_wide_integer(const json_t *json);  // One that json_quote_wide_integers made a string.
 int64_t read_int(Reader *r, const json_t *json);
 double read_float(Reader *r, const json_t *json);
 bool read_bool(Reader *r, const json_t *json);
@@ -75,7 +76,6 @@ void read_nodes(Scope *scope);
 // Adds the tensor stored under `name` as a weight. `meta` is its type in the graph.
 void read_weight(Reader *r, Store store, const char *name, hlow_role role, hlow_value value,
                  json_t *meta);
-DataOwner data_owner(const Reader *r, const hlow_tensor *tensor);
 
 // ---- samples.c
 

@@ -20,6 +20,8 @@ static void add_fixed_input(Scope *scope, const char *name, json_t *constant) {
   hlow_datum datum = {HLOW_KIND_NONE};
   if (arg.kind == HLOW_ARG_INT)
     datum = (hlow_datum){HLOW_KIND_INT, .integer = arg.integer};
+  else if (arg.kind == HLOW_ARG_UINT)
+    datum = (hlow_datum){HLOW_KIND_UINT, .integer = arg.integer};
   else if (arg.kind == HLOW_ARG_BOOL)
     datum = (hlow_datum){HLOW_KIND_BOOL, .integer = arg.integer};
   else if (arg.kind == HLOW_ARG_FLOAT)
@@ -53,8 +55,7 @@ static void add_input(Scope *scope, json_t *argument, const hlow_datum *sample) 
     require_strided(r, scope_tensor_meta(scope, name),
                     arena_printf(r->scratch, "input '%s'", name));
   if (!sample_fits(sample, declared)) sample = NULL;
-  DataOwner owner = sample && is_tensor ? data_owner(r, &sample->tensor) : DATA_SNAPSHOT;
-  graph_input(r->graph, name, value, sample, owner);
+  graph_input(r->graph, name, value, sample, DATA_IN_ARENA);
 }
 
 static void add_weight(Signature *s, const json_t *spec, const char *name_key, Store store,

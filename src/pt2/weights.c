@@ -48,10 +48,11 @@ static hlow_tensor tensor_of(Reader *r, const hlow_type *type) {
                        constant_sizes(r, type->strides, type->rank)};
 }
 
-static Status *unpickle(const Saved *saved, const Pickled *object, hlow_tensor *out) {
+static Status *unpickle(const Reader *r, Saved saved, const Pickled *object, hlow_tensor *out) {
   hlow_datum datum;
   if (!object) return absent();
-  TRY(saved_datum(saved, object, &datum));
+  saved.copy = r->graph->stored;
+  TRY(saved_datum(&saved, object, &datum));
   if (datum.kind != HLOW_KIND_TENSOR) return status_new(HLOW_INVALID, "it is not a tensor");
   *out = datum.tensor;
   return NULL;
@@ -66,17 +67,18 @@ static Status *find_listed(Reader *r, Store store, const char *name, hlow_tensor
   if (read_bool(r, json_object_get(record, "use_pickle"))) {
     Saved saved;
     TRY(archive_saved(&r->archive, entry, &saved));
-    return unpickle(&saved, saved.root, out);
+    return unpickle(r, saved, saved.root, out);
   }
   json_t *meta = document_shared(listing, json_object_get(record, "tensor_meta"));
   hlow_type type = read_tensor_type(r, meta);
   *out = tensor_of(r, &type);
-  Bytes storage;
-  TRY(archive_map(&r->archive, entry, &storage));
+  ZipEntry *storage;
+  TRY(archive_entry(&r->archive, entry, &storage));
   TRY(host_validate(out));
   // Weights on the meta device have their full shapes and an empty entry.
-  if (!storage.size && host_numel(out)) return NULL;
-  return storage_view(storage, type.offset.value, out);
+  if (!storage->size && host_numel(out)) return NULL;
+  return zip_tensor(r->graph->arena, r->graph->stored, r->archive.source.zip, storage,
+                    type.offset.value, out);
 }
 
 static Status *find_tensor(Reader *r, Store store, const char *name, hlow_tensor *out) {
@@ -84,12 +86,8 @@ static Status *find_tensor(Reader *r, Store store, const char *name, hlow_tensor
   const Tensors *tensors = r->stores[store];
   Status *status = tensors->listing.root
                        ? find_listed(r, store, name, out)
-                       : unpickle(&tensors->saved, map_get_string(&tensors->pickled, name), out);
+                       : unpickle(r, tensors->saved, map_get_string(&tensors->pickled, name), out);
   return status_prefix(status, "weight %s", name);
-}
-
-DataOwner data_owner(const Reader *r, const hlow_tensor *tensor) {
-  return archive_maps(&r->archive, tensor->data) ? DATA_MAPPED : DATA_IN_ARENA;
 }
 
 void read_weight(Reader *r, Store store, const char *name, hlow_role role, hlow_value value,
@@ -105,5 +103,5 @@ void read_weight(Reader *r, Store store, const char *name, hlow_role role, hlow_
                "weight %s is %s, which is not the type that it was exported with", name,
                host_describe(r->scratch, &tensor));
   }
-  graph_weight(r->graph, name, role, value, &tensor, data_owner(r, &tensor));
+  graph_weight(r->graph, name, role, value, &tensor, DATA_IN_ARENA);
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/byte_range.h"
 #include "runtime/links.h"
 #include "runtime/plugin.h"
 
@@ -21,7 +21,7 @@ void flags_read(Text *text) {
   const char *value = getenv("XLA_FLAGS");
   Bytes file = {0};
   if (named_file())
-    hlow_status_free(file_map(text->arena, value, false, &file));
+    hlow_status_free(file_read(text->arena, value, &file));
   else if (value)
     text_add(text, value);
   if (file.size) text_append(text, file.data, file.size);
@@ -61,7 +61,7 @@ Status *flags_check(Arena *arena, const char *path) {
   flags_read(&flags);
   if (!flags.size && !named_file()) return NULL;
   Bytes library;
-  TRY(file_map(arena, path, false, &library));
+  TRY(file_map(arena, path, &library));
   if (!has_string(library, "xla_dump_to")) return NULL;  // XLA is not in it.
   if (named_file() && access(named_file(), R_OK))
     return status_new(HLOW_ENGINE,
@@ -102,7 +102,7 @@ static const char *plugin_getenv(const char *name) {
 static Status *lift_guarded(Arena *scratch, void **slot, const char *path) {
   if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
   Bytes library;
-  TRY(file_map(scratch, path, false, &library));
+  TRY(file_map(scratch, path, &library));
   const char *flags = without_timeouts(scratch, library);
   if (!flags) return NULL;
   char *copy = strdup(flags);

@@ -47,7 +47,7 @@ static bool is_whole(Bytes file, const ElfW(Ehdr) * header) {
 // dlopen says that a library for another processor does not exist, and crashes on a short one.
 static Status *check_file(Arena *arena, const char *path) {
   Bytes file;
-  Status *status = file_map(arena, path, false, &file);
+  Status *status = file_map(arena, path, &file);
   if (hlow_status_code(status) == HLOW_IO) {
     Status *whole = status_new(HLOW_ENGINE, "%s" ADVICE, status_reason(status));
     hlow_status_free(status);

@@ -3,8 +3,8 @@
 // Other consumers run the text, and hlow runs the graph, which gives it checks at run time, any
 // sizes and its kernels. The signature holds a checksum of each, so the two cannot silently part.
 #include <string.h>
-#include <zlib.h>
 
+#include "base/limits.h"
 #include "saved/folder.h"
 #include "saved/graph_json.h"
 
@@ -21,17 +21,22 @@ static int64_t count_nodes(Bytes graph) {
   return count;
 }
 
-static Status *read_json(const Folder *folder, const char *name, json_t **out) {
+static Status *read_json(const Folder *folder, const char *name, ByteRange file, json_t **out) {
+  const char *path = path_join(folder->scratch, folder->path, name);
+  if (file.size > MOST_DOCUMENT_BYTES)
+    return status_new(HLOW_UNSUPPORTED, "%s is past the limit of 2 GiB", path);
   Bytes bytes;
-  TRY(folder_map(folder, folder->scratch, name, false, &bytes));
+  TRY(range_read(folder->scratch, file, &bytes));
   if (!strcmp(name, GRAPH))
     TRY(status_prefix(graph_check_node_count(count_nodes(bytes)), "%s", folder->path));
-  return json_parse(folder->scratch, bytes, path_join(folder->scratch, folder->path, name), out);
+  return json_parse(folder->scratch, bytes, path, out);
 }
 
 static Status *read_signature(Arena *arena, const char *directory, Folder *folder, json_t **out) {
   TRY(folder_open(arena, directory, SAVED_SIGNATURE, folder));
-  return read_json(folder, SAVED_SIGNATURE, out);
+  ByteRange file;
+  TRY(folder_open_file(folder, SAVED_SIGNATURE, &file));
+  return read_json(folder, SAVED_SIGNATURE, file, out);
 }
 
 static bool is_signature(const json_t *json) {
@@ -55,17 +60,29 @@ static bool owns(Arena *arena, const char *directory, const char *name) {
 
 const DirectoryFormat HLOW_DIRECTORY = {recognises, owns};
 
-static Status *checksum(const Folder *folder, const char *name, json_int_t *out) {
-  Bytes bytes;
-  TRY(folder_map(folder, folder->scratch, name, false, &bytes));
-  // Git on Windows ends the lines of text with CRLF, which changes nothing.
-  bool is_text = strcmp(name, WEIGHTS) != 0;
-  const char *at = bytes.data, *end = at + bytes.size;
-  uLong sum = 0;
-  for (const char *cr; is_text && (cr = memmem(at, end - at, "\r\n", 2)); at = cr + 1)
-    sum = crc32_z(sum, (const Bytef *)at, cr - at);
-  *out = (json_int_t)crc32_z(sum, (const Bytef *)at, end - at);
-  file_release_pages(bytes);
+typedef struct {
+  bool is_text;
+  uint32_t crc;
+  bool holds_return;  // The last chunk ended with a carriage return, which is not yet in the sum.
+} Sum;
+
+// Git on Windows ends the lines of text with CRLF, which changes nothing.
+static Status *add_chunk(void *context, Bytes chunk, uint64_t offset) {
+  (void)offset;
+  Sum *sum = context;
+  char *at = chunk.data, *end = at + chunk.size;
+  if (sum->holds_return && *at != '\n') sum->crc = crc32_add(sum->crc, (Bytes){"\r", 1});
+  for (char *cr; sum->is_text && (cr = memmem(at, end - at, "\r\n", 2)); at = cr + 1)
+    sum->crc = crc32_add(sum->crc, (Bytes){at, cr - at});
+  sum->holds_return = sum->is_text && end[-1] == '\r';
+  sum->crc = crc32_add(sum->crc, (Bytes){at, end - at - sum->holds_return});
+  return NULL;
+}
+
+static Status *checksum(const char *name, ByteRange file, json_int_t *out) {
+  Sum sum = {strcmp(name, WEIGHTS) != 0};
+  TRY(range_visit(file, add_chunk, &sum));
+  *out = crc32_add(sum.crc, (Bytes){"\r", sum.holds_return});
   return NULL;
 }
 
@@ -73,7 +90,9 @@ static Status *checksum(const Folder *folder, const char *name, json_int_t *out)
 
 static Status *add_checksum(Arena *arena, const char *directory, const char *name, json_t *sums) {
   json_int_t sum;
-  TRY(checksum(&(Folder){arena, directory, "/"}, name, &sum));
+  ByteRange file;
+  TRY(range_open(arena, path_join(arena, directory, name), &file));
+  TRY(checksum(name, file, &sum));
   return json_object_set_new(sums, name, json_integer(sum)) ? status_out_of_memory() : NULL;
 }
 
@@ -91,7 +110,7 @@ Status *saved_write(Arena *arena, const Graph *graph, const SavedParts *parts,
     TRY(hlow_text_save(parts->text, path_join(arena, directory, TEXT)));
     TRY(add_checksum(arena, directory, TEXT, sums));
   }
-  // Otherwise other weights of the same types may be put in their place.
+  // Otherwise the weights have only their own checksums, so others may be put in their place.
   if (parts->text && parts->text_has_weights) TRY(add_checksum(arena, directory, WEIGHTS, sums));
   TRY(text_json(&signature, json_put(json_incref(parts->signature), "crc32", json_incref(sums))));
   return hlow_text_save(&signature, path_join(arena, directory, SAVED_SIGNATURE));
@@ -111,10 +130,11 @@ static Status *check_version(const json_t *signature) {
                     version, SAVED_VERSION);
 }
 
-static Status *check_unchanged(const Folder *folder, const json_t *signature, const char *name) {
-  const json_t *recorded = json_object_get(json_object_get(signature, "crc32"), name);
+static Status *check_unchanged(const Folder *folder, const json_t *sums, const char *name,
+                               ByteRange file) {
+  const json_t *recorded = json_object_get(sums, name);
   json_int_t sum;
-  TRY(checksum(folder, name, &sum));
+  TRY(checksum(name, file, &sum));
   if (json_is_integer(recorded) && json_integer_value(recorded) == sum) return NULL;
   return status_new(HLOW_INVALID,
                     "%s has changed since the program was saved, so its files no longer agree; "
@@ -122,18 +142,20 @@ static Status *check_unchanged(const Folder *folder, const json_t *signature, co
                     path_join(folder->scratch, folder->path, name));
 }
 
-static Status *check_files(const Folder *folder, const json_t *signature) {
-  const json_t *sums = json_object_get(signature, "crc32");
-  TRY(check_unchanged(folder, signature, GRAPH));
-  if (json_object_get(sums, TEXT) || directory_has(folder->scratch, folder->path, TEXT))
-    TRY(check_unchanged(folder, signature, TEXT));
-  if (json_object_get(sums, WEIGHTS)) TRY(check_unchanged(folder, signature, WEIGHTS));
-  return NULL;
+static Status *check_text(const Folder *folder, const json_t *sums) {
+  if (!json_object_get(sums, TEXT) && !directory_has(folder->scratch, folder->path, TEXT))
+    return NULL;
+  ByteRange text;
+  TRY(folder_open_file(folder, TEXT, &text));
+  return check_unchanged(folder, sums, TEXT, text);
 }
 
-static Status *read_store(const Folder *folder, const char *name, Bundle *store, Bytes *mapping) {
-  TRY(folder_map(folder, store->arena, name, false, mapping));
-  return status_prefix(bundle_read_safetensors(store, *mapping), "%s/%s", folder->path, name);
+static Status *read_store(const Folder *folder, const json_t *sums, const char *name,
+                          PrivateCopy *copy, Bundle *store) {
+  ByteRange file;
+  TRY(folder_open_file(folder, name, &file));
+  if (json_object_get(sums, name)) TRY(check_unchanged(folder, sums, name, file));
+  return status_prefix(bundle_read_safetensors(store, file, copy), "%s/%s", folder->path, name);
 }
 
 Status *saved_read(Graph *graph, Arena *scratch, const char *directory) {
@@ -141,11 +163,14 @@ Status *saved_read(Graph *graph, Arena *scratch, const char *directory) {
   Folder folder;
   TRY(read_signature(scratch, directory, &folder, &signature));
   TRY(status_prefix(check_version(signature), "%s", directory));
-  TRY(check_files(&folder, signature));
-  TRY(read_json(&folder, GRAPH, &json));
+  const json_t *sums = json_object_get(signature, "crc32");
+  ByteRange nodes;
+  TRY(folder_open_file(&folder, GRAPH, &nodes));
+  TRY(check_unchanged(&folder, sums, GRAPH, nodes));
+  TRY(check_text(&folder, sums));
+  TRY(read_json(&folder, GRAPH, nodes, &json));
   Stores stores = {{graph->arena}, {graph->arena}};
-  Bytes weights, samples;
-  TRY(read_store(&folder, WEIGHTS, &stores.weights, &weights));
-  TRY(read_store(&folder, SAMPLES, &stores.samples, &samples));
-  return status_prefix(graph_from_json(graph, scratch, json, &stores, weights), "%s", directory);
+  TRY(read_store(&folder, sums, WEIGHTS, graph->stored, &stores.weights));
+  TRY(read_store(&folder, sums, SAMPLES, NULL, &stores.samples));
+  return status_prefix(graph_from_json(graph, scratch, json, &stores), "%s", directory);
 }

@@ -23,15 +23,20 @@ Status *folder_open(Arena *scratch, const char *path, const char *main, Folder *
   return NULL;
 }
 
-Status *folder_map(const Folder *folder, Arena *arena, const char *name, bool writable,
-                   Bytes *out) {
+Status *folder_open_file(const Folder *folder, const char *name, ByteRange *out) {
   const char *path = path_join(folder->scratch, folder->path, name);
   char real[PATH_MAX];
   TRY(resolve(path, real));
   if (!strncmp(real, folder->root, strlen(folder->root)))
-    return format_map_fetched(arena, path, writable, out);
+    return format_open_fetched(folder->scratch, path, out);
   return status_new(HLOW_INVALID,
                     "%s is a link that leads outside the saved program; if you trust it, put a "
                     "copy of the file in its place",
                     path);
+}
+
+Status *folder_read(const Folder *folder, Arena *arena, const char *name, Bytes *out) {
+  ByteRange file;
+  TRY(folder_open_file(folder, name, &file));
+  return range_read(arena, file, out);
 }

@@ -1,7 +1,7 @@
 // The files of a saved program, which may not lead outside it.
 #pragma once
 
-#include "base/file.h"
+#include "base/byte_range.h"
 
 typedef struct {
   Arena *scratch;
@@ -12,5 +12,7 @@ typedef struct {
 // `main` is the file that makes the directory a program. Hugging Face's cache keeps a directory as
 // links into a folder named blobs. If `main` leads to such a one, all the files belong there.
 Status *folder_open(Arena *scratch, const char *path, const char *main, Folder *out);
-// As file_map, but it refuses a link that leads elsewhere.
-Status *folder_map(const Folder *folder, Arena *arena, const char *name, bool writable, Bytes *out);
+// As range_open, but it refuses a link that leads elsewhere.
+Status *folder_open_file(const Folder *folder, const char *name, ByteRange *out);
+// The same, reading the whole file into `arena`.
+Status *folder_read(const Folder *folder, Arena *arena, const char *name, Bytes *out);

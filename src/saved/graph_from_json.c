@@ -116,6 +116,11 @@ static hlow_arg read_arg(const Reader *r, const json_t *json) {
     return (hlow_arg){HLOW_ARG_VALUE, .value = read_value(r, inner)};
   if ((inner = json_object_get(json, "float")))
     return (hlow_arg){HLOW_ARG_FLOAT, .real = read_float(r, inner)};
+  if ((inner = json_object_get(json, "uint"))) {
+    hlow_arg arg = {HLOW_ARG_UINT};
+    expect(r, json_to_uint(inner, &arg.unsigned_integer), "an unsigned integer");
+    return arg;
+  }
   if ((inner = json_object_get(json, "dtype")))
     return (hlow_arg){HLOW_ARG_DTYPE, .dtype = read_dtype(r, inner)};
   if ((inner = json_object_get(json, "complex")))
@@ -231,14 +236,12 @@ static hlow_tensor read_tensor(const Reader *r, const json_t *json, const Map *s
   return tensor;
 }
 
-static void read_weight(const Reader *r, const json_t *json, const Map *store, Bytes mapping) {
+static void read_weight(const Reader *r, const json_t *json, const Map *store) {
   const char *name = string_at(json, "name");
   hlow_tensor data = read_tensor(r, json_object_get(json, "data"), store, name);
-  bool mapped = bytes_overlap((Bytes){data.data, 1}, mapping);
   graph_weight(r->graph, name,
                read_choice(r, json_object_get(json, "role"), ROLE_NAMES, COUNT_OF(ROLE_NAMES)),
-               read_value(r, json_object_get(json, "value")), &data,
-               mapped ? DATA_MAPPED : DATA_IN_ARENA);
+               read_value(r, json_object_get(json, "value")), &data, DATA_IN_ARENA);
 }
 
 static hlow_datum read_sample(const Reader *r, const json_t *json, const Map *store,
@@ -246,12 +249,10 @@ static hlow_datum read_sample(const Reader *r, const json_t *json, const Map *st
   const json_t *is = json_object_get(json, "is");
   hlow_datum sample = {
       read_choice(r, json_object_get(json, "kind"), KIND_NAMES, COUNT_OF(KIND_NAMES))};
-  if (sample.kind == HLOW_KIND_TENSOR) sample.tensor = read_tensor(r, is, store, name);
-  if (sample.kind == HLOW_KIND_INT) sample.integer = json_integer_value(is);
-  if (sample.kind == HLOW_KIND_BOOL) sample.integer = json_is_true(is);
-  if (sample.kind == HLOW_KIND_FLOAT) sample.real = read_float(r, is);
-  if (sample.kind == HLOW_KIND_STRING && expect(r, json_is_string(is), "a string"))
-    sample.string = json_string_value(is);
+  if (sample.kind == HLOW_KIND_TENSOR)
+    sample.tensor = read_tensor(r, is, store, name);
+  else
+    expect(r, json_to_datum(is, &sample), "a sample of its kind");
   return sample;
 }
 
@@ -292,8 +293,7 @@ static void read_outputs(const Reader *r, const json_t *root) {
 
 static Status *read_body(Graph *body, Arena *scratch, json_t *json, const Stores *stores) {
   if (ARENA_EXHAUSTED(body->arena)) return status_out_of_memory();
-  return graph_from_json(body, scratch, json, &(Stores){stores->samples, stores->samples},
-                         (Bytes){0});
+  return graph_from_json(body, scratch, json, &(Stores){stores->samples, stores->samples});
 }
 
 static Status *read_bodies(const Reader *r, const json_t *list, const Stores *stores, Bodies *out) {
@@ -330,8 +330,7 @@ static Status *read_custom_ops(const Reader *r, const json_t *list, const Stores
   return NULL;
 }
 
-Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores,
-                        Bytes mapping) {
+Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores) {
   Reader r = {graph, scratch, .blocks = {scratch}};
   Map weights = index_store(scratch, &stores->weights);
   Map samples = index_store(scratch, &stores->samples);
@@ -344,9 +343,7 @@ Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores
   read_places(&r, json);
   const json_t *item;
   size_t i;
-  json_array_foreach(list_at(&r, json, "weights"), i, item) {
-    read_weight(&r, item, &weights, mapping);
-  }
+  json_array_foreach(list_at(&r, json, "weights"), i, item) read_weight(&r, item, &weights);
   json_array_foreach(list_at(&r, json, "inputs"), i, item) read_input(&r, item, &samples);
   read_steps(&r, json);
   read_outputs(&r, json);

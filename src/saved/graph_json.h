@@ -6,14 +6,13 @@
 //   weights      {name, role, value, data}
 //   inputs       {name, value, sample}, where a fixed input's value is -1
 //   steps        nodes, each {op, name, args, results, place, module, default_dtype}, and before
-//   its
-//                first use each block, {block, parameters, steps, results}
+//                its first use each block, {block, parameters, steps, results}
 //   custom_ops   {schema, target, bodies}, where a body is {args, graph}; absent if there are none
 //   outputs, write_backs, bounds, guards, trees, torch_version
 //
 // Types, values and places are referred to by position. A tensor is {dtype, shape, key}. An
-// argument is JSON's own, or one of {value}, {float}, {complex}, {dtype}, {block} and {names,
-// items}.
+// argument is JSON's own, or one of {value}, {float}, {uint}, {complex}, {dtype}, {block} and
+// {names, items}.
 #pragma once
 
 #include "files/bundle.h"
@@ -28,6 +27,5 @@ json_t *args_to_json(const hlow_arg *args, size_t count);
 // the weights are saved as having no data.
 Status *graph_to_json(Arena *arena, const Graph *graph, bool with_weights, Stores *stores,
                       Text *out);
-// `mapping` is where the weights' file lies. All of the stores' data outlives the graph.
-Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores,
-                        Bytes mapping);
+// All of the stores' data outlives the graph.
+Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores);

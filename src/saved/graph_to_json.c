@@ -2,7 +2,8 @@
 #include "saved/custom.h"
 #include "saved/graph_json.h"
 
-const char *const KIND_NAMES[] = {"none", "tensor", "int", "float", "bool", "string"};
+const char *const KIND_NAMES[] = {"none", "tensor", "int",    "float",
+                                  "bool", "string", "buffer", "uint"};
 const char *const ROLE_NAMES[] = {"parameter", "buffer", "constant"};
 
 // The distinct items of one kind.
@@ -71,6 +72,8 @@ static json_t *arg_json(const hlow_arg *arg) {
       return json_pack("{s:i}", "value", arg->value);
     case HLOW_ARG_INT:
       return json_integer(arg->integer);
+    case HLOW_ARG_UINT:
+      return json_pack("{s:o}", "uint", json_from_uint(arg->unsigned_integer));
     case HLOW_ARG_BOOL:
       return json_boolean(arg->integer);
     case HLOW_ARG_FLOAT:

@@ -16,7 +16,7 @@ enum { SAVED_VERSION = 1 };
 #define SAVED_SIGNATURE "signature.json"
 
 extern const DirectoryFormat HLOW_DIRECTORY;
-extern const char *const KIND_NAMES[HLOW_KIND_STRING + 1];
+extern const char *const KIND_NAMES[HLOW_KIND_UINT + 1];
 extern const char *const ROLE_NAMES[HLOW_ROLE_CONSTANT + 1];
 
 typedef struct {

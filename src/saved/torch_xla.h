@@ -11,3 +11,5 @@
 
 // Whether a parameter of that name can have a file within its folder.
 bool torch_xla_can_name(const char *name);
+// By kind, the Python type of an input that @main does not take.
+extern const char *const XLA_TYPE_NAMES[HLOW_KIND_UINT + 1];

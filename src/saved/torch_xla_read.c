@@ -45,9 +45,11 @@ static Status *add_weight(const Reader *r, const char *name, const char *file, h
   // A directory can be saved without its parameters.
   if (role == HLOW_ROLE_CONSTANT || directory_has(r->scratch, r->folder.path, file)) {
     const char *wanted = host_describe(r->scratch, &tensor);
-    Bytes bytes;
-    TRY(folder_map(&r->folder, r->graph->arena, file, true, &bytes));
-    TRY(status_prefix(npy_read(r->scratch, bytes, &tensor), "%s", file));
+    ByteRange bytes;
+    TRY(folder_open_file(&r->folder, file, &bytes));
+    TRY(range_close(r->scratch, bytes));
+    TRY(status_prefix(npy_fetch(r->graph->arena, r->scratch, r->graph->stored, bytes, &tensor),
+                      "%s", file));
     if (strcmp(host_describe(r->scratch, &tensor), wanted) != 0)
       return status_new(HLOW_INVALID, "%s is %s, but the program needs %s", file,
                         host_describe(r->scratch, &tensor), wanted);
@@ -85,13 +87,38 @@ static Status *add_argument(Reader *r, json_t *location, json_t *signature) {
                     HLOW_ROLE_PARAMETER, tensor, value);
 }
 
+// By position, the values that inputs were fixed at. hlow records them, and torch_xla does not.
+static const hlow_datum **fixed_values(const Reader *r, const json_t *unused) {
+  const hlow_datum **values = NEW_ARRAY(r->scratch, const hlow_datum *, r->inputs.count);
+  for (size_t i = 0; i < json_array_size(unused); i++) {
+    int position;
+    json_t *name;
+    const char *type;
+    if (!json_extract(r->scratch, json_array_get(unused, i), "[{s:i, s:o} {s:s}]", "position",
+                      &position, "name", &name, "dtype", &type) ||
+        position < 0 || position >= r->inputs.count)
+      continue;
+    const json_t *value = json_array_get(json_parse_string(r->scratch, name), 0);
+    for (int kind = 0; value && kind < COUNT_OF(XLA_TYPE_NAMES); kind++) {
+      hlow_datum datum = {kind};
+      if (!strcmp(type, XLA_TYPE_NAMES[kind]) && json_to_datum(value, &datum))
+        values[position] = COPY_ARRAY(r->scratch, hlow_datum, &datum, 1);
+    }
+  }
+  return values;
+}
+
 // torch_xla's list of unused inputs misses some that are nested, so the pytree gives the count.
-static void add_inputs(Reader *r) {
-  int count = tree_paths(r->scratch, r->graph->trees[HLOW_INPUTS]).count;
+static void add_inputs(Reader *r, const json_t *unused) {
+  Graph *graph = r->graph;
+  int count = tree_paths(r->scratch, graph->trees[HLOW_INPUTS]).count;
   while (r->inputs.count < count) VEC_PUSH(r->scratch, r->inputs, HLOW_NO_VALUE);
-  for (int i = 0; i < r->inputs.count; i++) {
-    const hlow_datum *sample = r->inputs.at[i] == HLOW_NO_VALUE ? &(hlow_datum){0} : NULL;
-    graph_input(r->graph, NULL, r->inputs.at[i], sample, DATA_SNAPSHOT);
+  const hlow_datum **values = fixed_values(r, unused), none = {HLOW_KIND_NONE};
+  for (int i = 0; i < r->inputs.count && !graph->status; i++) {
+    bool fixed = r->inputs.at[i] == HLOW_NO_VALUE;
+    const hlow_datum *sample = !fixed ? NULL : values[i] ? values[i] : &none;
+    graph_input(graph, NULL, r->inputs.at[i], sample, DATA_SNAPSHOT);
+    graph->inputs.at[i].is_ignored = sample == &none;
   }
 }
 
@@ -124,13 +151,13 @@ static Status *read_meta(Reader *r, Bytes text) {
                  json_string_value(json_object_get(meta, "output_pytree_spec")));
   for (size_t i = 0; i < json_array_size(locations); i++)
     TRY(add_argument(r, json_array_get(locations, i), json_array_get(inputs, i)));
-  add_inputs(r);
+  add_inputs(r, json_object_get(meta, "unused_inputs"));
   TRY(add_call(r, outputs));
   return graph_finish(r->graph);
 }
 
 static Status *read_file(const Reader *r, const char *name, Bytes *out) {
-  return folder_map(&r->folder, r->graph->arena, name, false, out);
+  return folder_read(&r->folder, r->graph->arena, name, out);
 }
 
 // Whether `word` stands at `at`, where any letter may be one of MLIR's escapes, such as \68.

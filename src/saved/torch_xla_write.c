@@ -6,6 +6,9 @@
 #include "files/npy.h"
 #include "saved/torch_xla.h"
 
+const char *const XLA_TYPE_NAMES[] = {"NoneType", "Tensor", "int",    "float",
+                                      "bool",     "str",    "Tensor", "int"};
+
 bool torch_xla_can_name(const char *name) {
   enum { ROOM_FOR_A_DRAFT = 32 };
   const char *end = name + strlen(name);
@@ -25,9 +28,12 @@ static bool owns(Arena *arena, const char *directory, const char *name) {
     if (!strcmp(name, names[i])) return true;
   const char *suffix = strrchr(name, '.');
   if (!strchr(name, '/') || (suffix && !strcmp(suffix, ".npy"))) return false;
-  Bytes bytes = {0};
-  status_ignore(arena, file_map(arena, path_join(arena, directory, name), false, &bytes));
-  return format_identify(bytes) == FORMAT_NPY;
+  ByteRange file;
+  Format format = FORMAT_UNKNOWN;
+  Status *status = range_open(arena, path_join(arena, directory, name), &file);
+  status_ignore(arena, status ? status : format_of_range(file, &format));
+  status_ignore(arena, range_close(arena, file));
+  return format == FORMAT_NPY;
 }
 
 const DirectoryFormat TORCH_XLA_DIRECTORY = {recognises, owns};
@@ -60,17 +66,28 @@ static json_t *signatures(const XlaPort *ports, int count) {
   return list;
 }
 
+// An input's location has no use for a name, so the value that it was fixed at goes there, as JSON.
+static const char *fixed_value(Arena *arena, const GraphInput *input) {
+  if (input->is_ignored) return "";
+  Text text = {arena};
+  status_ignore(arena,
+                text_json_compact(&text, json_pack("[o]", json_from_datum(input->port.sample))));
+  return text_string(&text);
+}
+
 // The inputs that were fixed at export, each with the name of its Python type.
-static json_t *unused_inputs(const Graph *graph) {
-  static const char *const types[] = {"NoneType", NULL, "int", "float", "bool", "str"};
+static json_t *unused_inputs(Arena *arena, const Graph *graph) {
+  const char **values = NEW_ARRAY(arena, const char *, graph->inputs.count);
+  for (int i = 0; i < graph->inputs.count; i++)
+    if (graph->inputs.at[i].port.fixed) values[i] = fixed_value(arena, &graph->inputs.at[i]);
   json_t *list = json_array();
   for (int i = 0; i < graph->inputs.count; i++) {
     const hlow_port *port = &graph->inputs.at[i].port;
     if (port->fixed)
-      list = json_push(list, json_pack("[oo]", location("input_arg", i, ""),
-                                       signature(types[port->kind], &(XlaPort){0})));
+      list = json_push(list, json_pack("[oo]", location("input_arg", i, values[i]),
+                                       signature(XLA_TYPE_NAMES[port->kind], &(XlaPort){0})));
   }
-  return list;
+  return json_keep(arena, list);
 }
 
 static Status *save_array(const Writer *w, const char *name, const hlow_tensor *tensor) {
@@ -95,6 +112,7 @@ static Status *place_argument(Writer *w, const XlaPort *port, json_t *locations)
     json = location("parameter", -1, key);
   } else {
     if (!port->type.data && host_numel(&port->type)) return graph_require_data(w->graph);
+    TRY(graph_load_data(w->graph));
     TRY(save_array(w, arena_printf(w->arena, XLA_CONSTANTS "%d", w->constant_count), &port->type));
     json = location("constant", w->constant_count++, "");
   }
@@ -116,15 +134,16 @@ Status *torch_xla_write(Arena *arena, const Graph *graph, const XlaParts *parts,
   json_t *locations = json_keep(arena, json_array());
   for (int i = 0; i < parts->arguments.count; i++)
     TRY(place_argument(&w, &parts->arguments.at[i], locations));
+  json_t *unused = unused_inputs(arena, graph);
   Text meta = {arena};
   TRY(text_json(
       &meta,
-      json_pack("{s:s, s:s, s:o, s:o, s:O, s:o, s:s?, s:s?}", "name", "forward",
+      json_pack("{s:s, s:s, s:o, s:o, s:O, s:O, s:s?, s:s?}", "name", "forward",
                 "stablehlo_version", "0.0.0", "input_signature",
                 signatures(parts->arguments.at, parts->arguments.count), "output_signature",
                 signatures(parts->results.at, parts->results.count), "input_locations", locations,
-                "unused_inputs", unused_inputs(graph), "input_pytree_spec",
-                graph->trees[HLOW_INPUTS], "output_pytree_spec", graph->trees[HLOW_OUTPUTS])));
+                "unused_inputs", unused, "input_pytree_spec", graph->trees[HLOW_INPUTS],
+                "output_pytree_spec", graph->trees[HLOW_OUTPUTS])));
   TRY(save_bytes(&w, XLA_META, (Bytes){meta.data, meta.size}));
   if (parts->text.size) TRY(save_bytes(&w, XLA_TEXT, parts->text));
   return save_bytes(&w, XLA_ARTIFACT, parts->artifact);

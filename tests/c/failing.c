@@ -80,7 +80,7 @@ WRAP(void, free, void *memory) {
 
 WRAP(void *, mmap, void *at, size_t size, int protection, int flags, int file, off_t offset) {
   void *memory = FAILS() ? MAP_FAILED : __real_mmap(at, size, protection, flags, file, offset);
-  return memory == MAP_FAILED ? memory : track(memory);
+  return memory == MAP_FAILED || flags & MAP_FIXED ? memory : track(memory);
 }
 
 WRAP(int, munmap, void *memory, size_t size) {

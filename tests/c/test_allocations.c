@@ -104,7 +104,7 @@ static const char *in_folder(const char *name) { return path_join(arena, folder,
 
 static Source opened(const char *path) {
   Source source;
-  succeeds(source_open(arena, arena, path, false, &source));
+  succeeds(source_open(arena, arena, path, &source));
   return source;
 }
 
@@ -250,11 +250,20 @@ static void fail_on_file(const char *path, Work *work, hlow_lower_options option
   hlow_graph_free(graph);
 }
 
+static Status *read_and_load(const void *path) {
+  hlow_graph *graph;
+  TRY(hlow_graph_read(path, &graph));
+  Status *status = lower_job(&(Job){graph, {HLOW_LOWER_OPTIONS_SIZE, HLOW_WEIGHTS_INLINE}});
+  hlow_graph_free(graph);
+  return status;
+}
+
 static void lowering(void **state) {
   (void)state;
   typedef hlow_lower_options Options;
   fail_on_file(ARCHIVES "cnn.pt2", lower_job,
                (Options){.weights = HLOW_WEIGHTS_INLINE, .composites = "aten.linear"});
+  fail_in_turn("loading weights", read_and_load, ARCHIVES "mutation.pt2");
   fail_on_file(ARCHIVES "structured.pt2", lower_job, (Options){0});
   fail_on_file(ARCHIVES "cond.pt2", lower_job, (Options){0});
   fail_on_file(ARCHIVES "dynamic_batch.pt2", lower_job, (Options){0});
@@ -275,11 +284,11 @@ static void describing(void **state) {
 static int add_file(const char *path, const struct stat *info, int kind, struct FTW *place) {
   (void)info, (void)place;
   if (kind != FTW_F) return 0;
-  Arena *mapping = arena_new();
+  Arena *reading = arena_new();
   Bytes bytes;
-  succeeds(file_map(mapping, path, false, &bytes));
+  succeeds(file_read(reading, path, &bytes));
   digest += hash_bytes(0, bytes.data, bytes.size);  // Files come in any order.
-  arena_free(mapping);
+  arena_free(reading);
   return 0;
 }
 
@@ -313,9 +322,10 @@ static Status *save_graph(const void *subject) {
 static void saving(void **state) {
   (void)state;
   Saving ours = {NULL, in_folder("ours"), {HLOW_SAVE_OPTIONS_SIZE}};
+  hlow_lower_options lossy = {HLOW_LOWER_OPTIONS_SIZE, .outputs_only = true};
   Saving theirs = {NULL,
                    in_folder("theirs"),
-                   {HLOW_SAVE_OPTIONS_SIZE, HLOW_FORMAT_TORCH_XLA, .artifact = "x", 1}};
+                   {HLOW_SAVE_OPTIONS_SIZE, HLOW_FORMAT_TORCH_XLA, &lossy, .artifact = "x", 1}};
   succeeds(make_decomposed(&ours.graph));
   succeeds(hlow_graph_read(ARCHIVES "mutation.pt2", &theirs.graph));
   fail_in_turn("hlow's format", save_graph, &ours);

@@ -1,4 +1,5 @@
-// The pickle and .npy readers on hand-written bytes, and conversion between dtypes.
+// The pickle and .npy readers on hand-written bytes, conversion between dtypes, and what the C API
+// promises of files.
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -7,6 +8,8 @@
 #include <cmocka.h>
 #include <math.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "files/npy.h"
 #include "files/pickle.h"
@@ -100,6 +103,35 @@ static void conversion_tells_when_a_value_changes(void **state) {
   assert_false(survives(HLOW_COMPLEX64, (float[]){1, 1}, HLOW_FLOAT32));
 }
 
+static void a_weight_has_no_sample_if_its_file_changed_first(void **state) {
+  Bytes archive;
+  assert_null(file_read(*state, "tests/archives/2.16.0/cnn.pt2", &archive));
+  int fd = memfd_create("archive", 0);
+  assert_int_equal(write(fd, archive.data, archive.size), archive.size);
+  const char *path = arena_printf(*state, "/proc/self/fd/%d", fd);
+  hlow_graph *early, *late;
+  assert_null(hlow_graph_read(path, &early));
+  assert_null(hlow_graph_read(path, &late));
+  const hlow_tensor *weight = &hlow_graph_port(early, HLOW_WEIGHTS, 0)->sample->tensor;
+  assert_int_equal(ftruncate(fd, 0), 0);
+  close(fd);
+
+  assert_non_null(memmem(archive.data, archive.size, weight->data, host_dense_bytes(weight)));
+  assert_null(hlow_graph_port(late, HLOW_WEIGHTS, 0)->sample);
+  const hlow_tensor *image = &hlow_graph_port(late, HLOW_INPUTS, 0)->sample->tensor;
+  assert_non_null(memmem(archive.data, archive.size, image->data, host_dense_bytes(image)));
+  hlow_graph_free(early);
+  hlow_graph_free(late);
+}
+
+static void an_npz_is_not_saved_under_the_name_of_another_format(void **state) {
+  (void)state;
+  hlow_datum one = {HLOW_KIND_INT, .integer = 1};
+  assert_refused(hlow_npz_save("absent/out.safetensors", (const char *[]){"x"}, &one, 1),
+                 HLOW_INVALID);
+  assert_refused(hlow_npz_save("absent/out.npz", (const char *[]){"x"}, &one, 1), HLOW_IO);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(pickle_reads_numbers_and_containers),
@@ -108,6 +140,8 @@ int main(void) {
       cmocka_unit_test(npy_swaps_big_endian_elements),
       cmocka_unit_test(npy_refuses_a_shape_larger_than_its_data),
       cmocka_unit_test(conversion_tells_when_a_value_changes),
+      cmocka_unit_test(a_weight_has_no_sample_if_its_file_changed_first),
+      cmocka_unit_test(an_npz_is_not_saved_under_the_name_of_another_format),
   };
   return cmocka_run_group_tests(tests, make_arena, free_arena);
 }

@@ -82,7 +82,7 @@ static Status *read_input(Arena *arena, Bytes input, Graph **out) {
     return read_file(arena, json_is_object(json) ? zip_of(arena, json) : input, out);
   TRY(hlow_graph_new(out));
   if (ARENA_EXHAUSTED((*out)->arena)) return status_out_of_memory();
-  return graph_from_json(*out, arena, json, &(Stores){{arena}, {arena}}, (Bytes){0});
+  return graph_from_json(*out, arena, json, &(Stores){{arena}, {arena}});
 }
 
 // ---- From a graph to text

@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static char elements[STORAGE_BYTES];
   Bytes storage = {elements, sizeof elements};
   Zip *zip = zip_new(arena);
-  zip_add(zip, "data/0", storage);
+  zip_add(zip, "data/0", range_of(storage));
   Saved saved = {.arena = arena, .scratch = arena, .zip = zip, .folder = ""};
   Status *status = pickle_read(arena, (Bytes){(char *)data, size}, &saved.root);
   if (!status) visit(&saved, saved.root, storage, &(int){0});

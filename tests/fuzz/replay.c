@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <sys/time.h>
 
-#include "base/file.h"
+#include "base/byte_range.h"
 #include "fuzz.h"
 
 int main(int argc, char **argv) {
@@ -12,7 +12,7 @@ int main(int argc, char **argv) {
     EXPECT(arena);
     if (ARENA_EXHAUSTED(arena)) abort();
     Bytes bytes;
-    EXPECT(!file_map(arena, argv[i], false, &bytes));
+    EXPECT(!file_read(arena, argv[i], &bytes));
     fprintf(stderr, "%s\n", argv[i]);
     // Some findings were inputs that took for ever. This signal ends the process.
     setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {.tv_sec = 20}}, NULL);

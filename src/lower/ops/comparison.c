@@ -76,6 +76,8 @@ static Value bound(Call *c, const char *name, bool is_lower) {
   if (arg_named(c, name)->kind != ARG_NUMBER) return arg_tensor(c, name);
   if (!dtype_in(c->dtype, INTEGERS) || c->dtype == HLOW_UINT64)
     return arg_element(c, name, c->dtype);
+  if (ir_dtype(arg_number(c, name)) == HLOW_UINT64)
+    return is_lower ? arg_element(c, name, c->dtype) : ir_highest(c->b, c->dtype);
   Value n = cast(arg_number(c, name), HLOW_INT64);
   Value low = ir_int_like(n, dtype_int_min(c->dtype)),
         high = ir_int_like(n, dtype_int_max(c->dtype));

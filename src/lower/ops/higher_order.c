@@ -95,6 +95,6 @@ const Op higher_order_ops[] = {
     {"aten._functional_sym_constrain_range_for_size.default", ordered_assertion,
      .data = "aten.sym_constrain_range_for_size.default"},
     // A compiled program neither prints nor reports to PyTorch's profiler.
-    {"aten._print.default prims._sink_tokens.default", no_result},
+    {"aten._print.default higher_order.print prims._sink_tokens.default", no_result},
     {0},
 };

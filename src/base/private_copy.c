@@ -1,0 +1,201 @@
+// The copy is laid out as the files are, one after another, with holes for all that is not needed.
+// So weights keep their alignment, and those that overlap in a file overlap in memory.
+#include "base/private_copy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/map.h"
+
+typedef struct {
+  OpenFile file;
+  Bytes pages;     // Reserved for the whole file.
+  uint64_t start;  // In the copy.
+} Original;
+
+typedef struct {
+  const Original *original;
+  Checksum checksum;  // Its range is what to copy. Without `damage`, there is nothing to verify.
+} Part;
+
+struct PrivateCopy {
+  Arena *arena;
+  VEC(Original *) originals;
+  VEC(Part) parts;
+  Map by_file, addresses;
+  uint64_t size;
+  pthread_mutex_t lock;
+  atomic_bool loaded;
+};
+
+PrivateCopy *private_copy_new(Arena *arena) {
+  PrivateCopy *copy = NEW(arena, PrivateCopy);
+  copy->arena = copy->by_file.arena = copy->addresses.arena = arena;
+  copy->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  return copy;
+}
+
+// ---- Noting
+
+static void close_original(Original *original) {
+  if (original->file.fd >= 0) close(original->file.fd);
+  original->file.fd = -1;
+}
+
+static void release_original(void *pointer) {
+  Original *original = pointer;
+  close_original(original);
+  if (original->pages.data) munmap(original->pages.data, original->pages.size);
+}
+
+// With a descriptor of its own, the file can be renamed or deleted before it is loaded.
+static Status *add_original(PrivateCopy *copy, const OpenFile *file, Original **out) {
+  Original *original = NEW(copy->arena, Original);
+  *original = (Original){{arena_strdup(copy->arena, file->path), -1, file->info}, {0}, copy->size};
+  arena_defer(copy->arena, release_original, original);
+  if (file->fd >= 0 && (original->file.fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0)) < 0)
+    return file_error("read", file->path);
+  size_t page = sysconf(_SC_PAGESIZE), size = (file->info.st_size + page - 1) / page * page;
+  void *pages = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return file_error("map", file->path);
+  original->pages = (Bytes){pages, size};
+  copy->size += size;
+  VEC_PUSH(copy->arena, copy->originals, original);
+  *out = original;
+  return NULL;
+}
+
+Status *private_copy_add(PrivateCopy *copy, ByteRange range, const Checksum *checksum, void **out) {
+  uintptr_t key = (uintptr_t)range.file;
+  Original **original = (Original **)map_slot(&copy->by_file, &key, sizeof key);
+  if (!*original) TRY(add_original(copy, range.file, original));
+  Part part = {*original, checksum ? *checksum : (Checksum){range}};
+  part.checksum.range.file = &(*original)->file;
+  part.checksum.damage = arena_strdup(copy->arena, part.checksum.damage);
+  VEC_PUSH(copy->arena, copy->parts, part);
+  *out = (*original)->pages.data + range.offset;
+  *map_slot(&copy->addresses, (void *)out, sizeof *out) = copy;
+  return NULL;
+}
+
+bool private_copy_holds(const PrivateCopy *copy, const void *address) {
+  return map_get(&copy->addresses, (void *)&address, sizeof address);
+}
+
+// ---- Copying
+
+typedef struct {
+  int fd;  // The temporary file, or -1 to write to the originals' pages.
+  bool is_full;
+  const Original *original;
+  uint32_t crc;
+} Writer;
+
+static Status *write_chunk(void *writer, Bytes chunk, uint64_t offset) {
+  Writer *w = writer;
+  w->crc = crc32_add(w->crc, chunk);
+  if (w->fd < 0) {
+    memcpy(w->original->pages.data + offset, chunk.data, chunk.size);
+    return NULL;
+  }
+  off_t at = (off_t)(w->original->start + offset);
+  w->is_full = TEMP_FAILURE_RETRY(pwrite(w->fd, chunk.data, chunk.size, at)) != (ssize_t)chunk.size;
+  return w->is_full ? status_new(HLOW_IO, "the temporary file's disk is full") : NULL;
+}
+
+static uint64_t start_of(const Part *part) {
+  return part->original->start + part->checksum.range.offset;
+}
+
+static int by_place(const void *first, const void *second) {
+  const Part *a = first, *b = second;
+  if (start_of(a) != start_of(b)) return start_of(a) < start_of(b) ? -1 : 1;
+  size_t x = a->checksum.range.size, y = b->checksum.range.size;
+  return x != y ? (x < y ? -1 : 1) : !a->checksum.damage - !b->checksum.damage;
+}
+
+// Any number of weights may be views of one storage, which is still copied once.
+static Status *write_parts(const PrivateCopy *copy, Writer *w) {
+  uint64_t written = 0;
+  for (const Part *part = copy->parts.at; part < copy->parts.at + copy->parts.count; part++) {
+    const Checksum *sum = &part->checksum;
+    ByteRange range = sum->range;
+    uint64_t start = start_of(part), end = start + range.size;
+    if (sum->damage ? part > copy->parts.at && !by_place(part - 1, part) : end <= written) continue;
+    if (!sum->damage && start < written) range = range_part(range, written - start, end - written);
+    *w = (Writer){w->fd, .original = part->original};
+    TRY(range_visit(range, write_chunk, w));
+    if (sum->damage) TRY(status_prefix(checksum_compare(sum, w->crc), "%s", range.file->path));
+    if (end > written) written = end;
+  }
+  return NULL;
+}
+
+static Status *map_originals(const PrivateCopy *copy, int protection, int flags, int fd) {
+  for (int i = 0; i < copy->originals.count; i++) {
+    const Original *original = copy->originals.at[i];
+    if (mmap(original->pages.data, original->pages.size, protection, flags | MAP_FIXED, fd,
+             fd < 0 ? 0 : (off_t)original->start) == MAP_FAILED)
+      return file_error("map", original->file.path);
+  }
+  return NULL;
+}
+
+// Not O_TMPFILE, which a container's overlay file system may lack.
+static int open_temporary(const char *folder) {
+  char path[PATH_MAX];
+  if (!folder || !*folder || snprintf(path, sizeof path, "%s/hlow-XXXXXX", folder) >= PATH_MAX)
+    return -1;
+  int fd = mkostemp(path, O_CLOEXEC);
+  if (fd >= 0) unlink(path);
+  return fd;
+}
+
+// Writing past `ulimit -f` would end the process.
+static bool may_write(uint64_t size) {
+  struct rlimit limit;
+  return !getrlimit(RLIMIT_FSIZE, &limit) && size <= limit.rlim_cur;
+}
+
+static Status *load(PrivateCopy *copy) {
+  if (!copy->parts.count) return NULL;
+  qsort(copy->parts.at, copy->parts.count, sizeof(Part), by_place);
+  // /tmp is often kept in memory, and /var/tmp on a disk.
+  const char *folders[] = {secure_getenv("TMPDIR"), "/var/tmp", "/tmp"};
+  for (int i = 0; i < COUNT_OF(folders) && may_write(copy->size); i++) {
+    Writer w = {open_temporary(folders[i])};
+    if (w.fd < 0) continue;
+    w.is_full = ftruncate(w.fd, (off_t)copy->size);
+    Status *status = w.is_full ? NULL : write_parts(copy, &w);
+    if (!status && !w.is_full) status = map_originals(copy, PROT_READ, MAP_PRIVATE, w.fd);
+    close(w.fd);
+    if (!w.is_full) return status;
+    hlow_status_free(status);
+  }
+  // No disk has room. Shared memory, unlike private, keeps its contents when pages are released.
+  TRY(map_originals(copy, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1));
+  return write_parts(copy, &(Writer){-1});
+}
+
+Status *private_copy_load(PrivateCopy *copy) {
+  if (copy->loaded) return NULL;
+  pthread_mutex_lock(&copy->lock);
+  Status *status = copy->loaded ? NULL : load(copy);
+  for (int i = 0; !status && i < copy->originals.count; i++) close_original(copy->originals.at[i]);
+  copy->loaded = !status;
+  pthread_mutex_unlock(&copy->lock);
+  return status;
+}
+
+void private_copy_release(Bytes part) {
+  size_t into_page = (uintptr_t)part.data % sysconf(_SC_PAGESIZE);
+  if (part.size) madvise(part.data - into_page, part.size + into_page, MADV_DONTNEED);
+}

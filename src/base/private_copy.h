@@ -1,0 +1,25 @@
+// A private copy of the parts of files that hold weights, made when they are first needed.
+//
+// Reading a model only notes where each weight lies, and gives it an address that cannot be read
+// yet. Loading copies the weights into a temporary file that has no name, and maps that at those
+// addresses. Nobody else can change it, and its pages can be given back and read again, so a weight
+// that has been packed for a kernel takes no memory until another variant needs it.
+#pragma once
+
+#include "base/byte_range.h"
+
+typedef struct PrivateCopy PrivateCopy;
+
+// It lasts as long as the arena.
+PrivateCopy *private_copy_new(Arena *arena);
+// Notes a range of a file, and gives the address that it will have. `checksum` may be NULL, or
+// covers the range. Both are copied.
+Status *private_copy_add(PrivateCopy *copy, ByteRange range, const Checksum *checksum, void **out);
+// Whether private_copy_add gave this address.
+bool private_copy_holds(const PrivateCopy *copy, const void *address);
+
+// Makes every address readable, and lets go of the files. It refuses a file that has changed or
+// fails a checksum. Any thread may call it, and after one success it does nothing.
+Status *private_copy_load(PrivateCopy *copy);
+// Gives back the memory behind part of it, which can still be read afterwards.
+void private_copy_release(Bytes part);
