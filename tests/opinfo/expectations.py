@@ -46,6 +46,8 @@ EXPECTED = set().union(
     expect("nearer", SHAPES, "float32 complex64", "matrix_exp F.conv_transpose3d"),
     expect("nearer", SHAPES, "complex64", "F.conv2d F.conv_transpose2d"),
     expect("nearer", SHAPES, "float32", f"{FLASH_ATTENTION} F.multi_head_attention_forward"),
+    # Eager rounds the exponent of exp(n log x) to float32.
+    expect("nearer", SHAPES, "complex64", "__rpow__ pow"),
     # hlow rounds once, and eager along the way.
     expect("nearer", SHAPES, "bfloat16", TRANSPOSED),
     expect("nearer", SHAPES, "bfloat16", "F.adaptive_avg_pool3d F.interpolate.area"),

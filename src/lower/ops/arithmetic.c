@@ -145,10 +145,16 @@ static Value integer_power(Value x, Value n) {
   return ir_select(ir_and(ir_lt(n, zero), ir_ne(ir_abs(x), one)), zero, loop.state[0]);
 }
 
+// The exponential magnifies the rounding of n log x by that number's size.
+static Value complex_power(Call *c, Value x, Value n) {
+  DType wide = has_fast_float64(c) ? HLOW_COMPLEX128 : ir_dtype(x);
+  return ir_convert(complex_pow(ir_convert(x, wide), ir_convert(n, wide)), ir_dtype(x));
+}
+
 static Value power(Call *c) {
   Value x = arg_tensor(c, "0"), n = arg_tensor(c, "1");
   if (ir_dtype(x) == HLOW_BOOL) return ir_or(x, ir_not(n));
-  if (ir_dtype_in(x, COMPLEXES)) return complex_pow(x, n);
+  if (ir_dtype_in(x, COMPLEXES)) return complex_power(c, x, n);
   return ir_dtype_in(x, INTEGERS) ? integer_power(x, n) : ir_pow(x, n);
 }
 
