@@ -146,6 +146,13 @@ def test_such_an_input_and_output(tmp_path):
     assert f"out_1: {BIG}" in command.succeeds("run", archive, f"seed={BIG}")
 
 
+def test_such_an_argument_of_a_compiled_function():
+    """After the second value Dynamo lets it vary, and a program takes only an int64 so."""
+    x, compiled = torch.arange(3), torch.compile(lambda x, k: (x ^ k) + 1, backend="hlow")
+    for k in BIG, 3, 7, MOST, 9:
+        assert_same(compiled(x, k), (x ^ k) + 1)
+
+
 def test_such_a_number_on_the_command_line(tmp_path):
     x = torch.tensor(1, dtype=torch.uint64)
     archive = command.export(tmp_path / "m.pt2", lambda x: x.clone(), x)

@@ -68,6 +68,12 @@ class Segment:
             if error.code == "unsupported" and (operators := self._blamed(error)):
                 raise Refusal(operators) from error
             raise
+        except ValueError as error:  # An integer that varies is passed as an int64.
+            given = zip(self._module.graph.find_nodes(op="placeholder"), args, strict=True)
+            wide = [node for node, arg in given if type(arg) is int and arg >= 2**63]
+            if users := {user.name: nodes.operator_of(user) for n in wide for user in n.users}:
+                raise Refusal(users) from error
+            raise
 
     def _blamed(self, error: Error) -> dict[str, str]:
         return {
