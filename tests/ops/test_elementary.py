@@ -63,8 +63,7 @@ def test_complex_functions_at_poles_and_at_infinity():
 
 def test_complex_functions_of_two_operands():
     z = torch.complex(*pairs(both_signs([0, 2.5, inf], torch.float32)))
-    assert_parts_match(each("div logaddexp"), *pairs(z))
-    assert_parts_match(each("pow"), *pairs(z[z.isfinite()]))
+    assert_parts_match(each("div logaddexp pow"), *pairs(z))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

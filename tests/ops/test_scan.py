@@ -53,6 +53,11 @@ def test_sums_are_as_accurate_as_in_float64():
     runs_and_exports_like_eager(lambda *xs: [x.cumsum(-1) for x in xs], *tensors, **ONE_ULP)
 
 
+def test_a_trace_is_as_accurate_as_in_float64():
+    x = torch.tensor([1e8, 1, -1e8]).diag()
+    runs_and_exports_like_eager(lambda x: (x.trace(), x[:0].trace()), x, **ONE_ULP)
+
+
 def test_products_are_as_accurate_as_in_float64():
     x, angles = 1 + randn(2, 20000) / 1000, randn(300)
     x[0] = 1.0001

@@ -71,8 +71,26 @@ Value complex_log1p(Value z) {
   return ir_select(is_small, ir_log1p(z), complex_log(shifted(z, 1)));
 }
 
+// The direction of an infinite z, or else z without its NaNs.
+static Value without_nan(Value z) {
+  Value parts[] = {ir_real(z), ir_imag(z)};
+  for (int i = 0; i < 2; i++) {
+    Value is_kept = ir_select(has_infinity(z), is_infinite(parts[i]), ir_is_finite(parts[i]));
+    parts[i] = zero_unless(is_kept, ir_select(has_infinity(z), ir_sign(parts[i]), parts[i]));
+  }
+  return ir_complex(parts[0], parts[1]);
+}
+
+// C's product (Annex G), in which an infinite factor wins over NaN.
+static Value c_product(Value z, Value w) {
+  Value plain = ir_mul(z, w), direction = ir_mul(without_nan(z), without_nan(w));
+  Value is_lost = ir_and(ir_is_nan(ir_real(plain)), ir_is_nan(ir_imag(plain)));
+  return ir_select(ir_and(is_lost, ir_or(has_infinity(z), has_infinity(w))),
+                   complex_scale(direction, ir_like(ir_real(z), INFINITY)), plain);
+}
+
 // As in C, so that 0 to the power of 0 is NaN.
-Value complex_pow(Value z, Value n) { return complex_exp(ir_mul(n, complex_log(z))); }
+Value complex_pow(Value z, Value n) { return complex_exp(c_product(n, complex_log(z))); }
 
 // ---- Hyperbolic and circular functions
 

@@ -74,7 +74,10 @@ static Value trace(Call *c) {
   if (ir_rank(x) != 2) return invalid(c, "a trace needs a matrix, not %s", ir_type_text(x));
   Value i = ir_range(c->b, HLOW_INT64, size_min(ir_dim(x, 0), ir_dim(x, 1)));
   Value diagonal = ir_gather(x, AXES(0, 1), (Value[]){i, i});
-  return sum_over(cast(diagonal, total_dtype(c, x)), AXES(0));
+  // Eager adds the diagonal up as it does a running total: in order, and float32 in float64.
+  Value terms = ir_pad_dim(diagonal, ir_like(x, 0), 0, size_of(1), size_of(0));
+  Value totals = aten(c, "aten.cumsum.default", ARGS(as_tensor(terms), as_int(c, 0)));
+  return ir_pick(totals, 0, ir_dim(diagonal, 0));
 }
 
 // log(sum(exp(x - max))) + max, where an infinite max counts as 0.
