@@ -338,6 +338,10 @@ HLOW_API hlow_block hlow_graph_end_block(hlow_graph *graph, const hlow_arg *resu
 
 HLOW_API hlow_status *hlow_graph_finish(hlow_graph *graph);
 
+// An archive does not record torch.get_default_dtype(). Where none of a graph's results shows it,
+// as in `integers > 1.5`, this one is taken in place of float32. Call it before making a program.
+HLOW_API hlow_status *hlow_graph_assume_default_dtype(hlow_graph *graph, hlow_dtype dtype);
+
 // For a tracer that must know types before anything runs: JSON that says what the last node of a
 // finished graph gives, whatever results it declares. docs/c-api.md describes the fields.
 HLOW_API hlow_status *hlow_graph_infer(const hlow_graph *graph, hlow_text **out);
@@ -651,6 +655,13 @@ HLOW_API hlow_status *hlow_program_run_on_device(hlow_program *program, const hl
 
 // Whether calls write to an input. Its memory must then be writable.
 HLOW_API bool hlow_program_writes(const hlow_program *program, size_t input);
+// Every output has memory of its own. This tells whether, in PyTorch, one is an alias of an input
+// or of another output.
+HLOW_API bool hlow_program_has_aliases(const hlow_program *program);
+// Which those are, for one replica's inputs, as JSON. It costs a lowering, and reads no elements.
+// docs/c-api.md describes the fields.
+HLOW_API hlow_status *hlow_program_aliases(const hlow_program *program, const hlow_datum *inputs,
+                                           size_t input_count, hlow_text **out);
 // Whether calls draw random numbers.
 HLOW_API bool hlow_program_is_random(const hlow_program *program);
 // Restarts the program's random numbers. A new program has seed 0.

@@ -200,6 +200,24 @@ def test_writes_are_further_results(core):
     assert_call_matches(program, function, args)
 
 
+@pytest.mark.parametrize("core", [False, True])
+def test_a_result_that_is_a_view_stays_one(core):
+    head = hlow.composite("test.head")(lambda x: x[:2])
+    nested = hlow.composite("test.nested")(lambda x: head(x[1:])[1:])
+    rectify = hlow.composite("test.rectify")(lambda x: x.relu_())
+
+    def function(x):
+        through_view, through_base, in_place = x + 1, x + 2, x + 3
+        head(through_view).mul_(3)
+        nested(through_view).neg_()
+        view = head(through_base)
+        through_base.neg_()
+        rectify(in_place).add_(1)
+        return through_view, view + 1, in_place
+
+    assert_call_matches(lowered(function, randn(4), core=core), function, (randn(4),))
+
+
 def test_a_marked_sum_over_padding_takes_the_true_size():
     mean = hlow.composite("test.mean")(lambda x: x.mean(0))
     program = lowered(lambda x: mean(x), randn(3, 2), dynamic_shapes=[{0: Dim("n", max=5)}])

@@ -206,3 +206,17 @@ def test_a_handler_in_c(functional, tmp_path):
     torch.export.save(exported.run_decompositions({}) if functional else exported, path)
     printed = torch.tensor(list(map(float, run_example("custom_op", tmp_path, path).split())))
     assert_same(printed, torch.cat([model(x) for _ in range(3)]))
+
+
+def test_a_new_program_has_the_closed_over_tensors_as_they_are_then():
+    table, x = torch.ones(3), randn(3)
+
+    @torch.library.custom_op("mylib::shift", mutates_args=())
+    def shift(x: Tensor) -> Tensor:
+        return x + table
+
+    shift.register_fake(torch.empty_like)
+    hlow.register_decomposition(torch.ops.mylib.shift.default)(lambda x: x + table)
+    for _ in range(2):
+        assert_same(hlow.export(lambda x: shift(x), (x,))(x), shift(x))
+        table.data.mul_(3)

@@ -397,6 +397,40 @@ def test_a_shallow_copy_shares_its_elements():
     same_on_device(lambda x: copy.copy(x).add_(1), randn(3))
 
 
+def reloaded(tensors, **options):
+    torch.save(tensors, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), **options)
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        copy.deepcopy,
+        reloaded,
+        lambda tensors: reloaded(tensors, map_location=tensors[0].device),
+        lambda tensors: reloaded(tensors[::-1])[::-1],
+    ],
+)
+def test_copies_of_tensors_that_share_a_storage_share_one(duplicate):
+    def function(x):
+        originals = [x, x.detach(), x[1:, ::2], x.T[0]]
+        before = duplicate(originals)
+        x.neg_()
+        after = duplicate(originals)
+        before[2].add_(1)
+        after[0].mul_(2)
+        return originals, before, after
+
+    same_on_device(function, randn(3, 4))
+
+
+def test_a_file_from_the_device_shares_storage_on_the_cpu():
+    x = torch.zeros(3, device=DEVICE)
+    whole, part = reloaded([x, x[1:]], map_location="cpu")
+    part += 1
+    assert whole.tolist() == [0, 1, 1]
+
+
 def test_resizing_like_a_tensor_keeps_its_layout():
     def function(x, model):
         return x.resize_as_(model, memory_format=torch.preserve_format).zero_().stride()

@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 
+import command
 import hlow
 from harness import (
     DTYPES,
@@ -53,12 +54,15 @@ def test_a_float32_program_holds_no_float64():
     assert_call_matches(program, function, args)
 
 
-def test_the_default_dtype_is_honoured():
+def test_the_default_dtype_is_honoured(tmp_path):
     torch.set_default_dtype(torch.float64)
     try:
         n = T([1, 2**24 + 1])
         matches_eager(lambda n: (n > 2.0**24, n / 3, n.sin(), torch.ones(2), aten.sub(0.1, n)), n)
         assert hlow.export(lambda n: n > 2.0**24, (n,))(n).tolist() == [False, True]
+        # Nothing in this archive shows the default, so it is that of the process.
+        archive = command.export(tmp_path / "n.pt2", lambda n: n > 2.0**24, n)
+        assert hlow.load(archive)(n).tolist() == [False, True]
     finally:
         torch.set_default_dtype(torch.float32)
 

@@ -158,6 +158,14 @@ static PyObject *set_tree(PyObject *self, PyObject *args) {
   Py_RETURN_NONE;
 }
 
+static PyObject *assume_default_dtype(PyObject *self, PyObject *args) {
+  int dtype;
+  if (!PyArg_ParseTuple(args, "i", &dtype) ||
+      !succeeded(hlow_graph_assume_default_dtype(handle_pointer(self), dtype)))
+    return NULL;
+  Py_RETURN_NONE;
+}
+
 static PyObject *begin_block(PyObject *self, PyObject *given) {
   Scratch *scratch = NULL;
   size_t count;
@@ -218,6 +226,7 @@ static PyMethodDef methods[] = {
     {"output", add_output, METH_O},
     {"write_back", add_write_back, METH_VARARGS},
     {"set_tree", set_tree, METH_VARARGS},
+    {"assume_default_dtype", assume_default_dtype, METH_VARARGS},
     {"begin_block", begin_block, METH_O},
     {"end_block", end_block, METH_O},
     {"finish", finish, METH_NOARGS},

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch._dynamo.comptime import comptime
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.utils import _pytree
 
 from hlow._error import Error
@@ -35,6 +36,33 @@ _mark_tensor.register_fake(lambda x, *_: torch.empty_like(x))
 _mark_tensor.register_autograd(lambda _, gradient: (gradient, None, None, None, None, None))
 # An input or a result that goes unused still has its place in the signature.
 torch.fx.has_side_effect(torch.ops.hlow.mark_tensor.default)
+
+
+def _same_view(view: Any, base: torch.Tensor) -> Any:
+    """Takes of `base` the steps that led to a functional tensor from the root of its storage."""
+    if not hasattr(torch._C, "_functionalization"):  # It came with PyTorch 2.9.
+        return torch._functionalize_apply_view_metas(view.elem, base)  # type: ignore[attr-defined]
+    steps = torch._C._functionalization.get_view_meta_sequence(view.elem)
+    return torch._C._functionalization.apply_view_meta_sequence(base, steps)
+
+
+@torch.library.register_torch_dispatch("hlow::mark_tensor", FunctionalTensorMode)  # type: ignore[untyped-decorator]
+def _mark_as_alias(mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Decomposing removes writes, and would lose one through a mark that it took for a copy.
+
+    So a result becomes a view of what eager's would be a view of. It reads as the marked tensor
+    until its storage is written.
+    """
+    x, is_input = args[0], args[4]
+    marked = mode.__torch_dispatch__(op, types, args, kwargs)
+    if is_input:
+        marked.elem.untyped_storage()._hlow_unmarked = x
+        return marked
+    unmarked = getattr(x.elem.untyped_storage(), "_hlow_unmarked", None)
+    with mode:
+        alias = torch.ops.aten.alias.default(x if unmarked is None else _same_view(x, unmarked))
+    torch._functionalize_replace(alias.elem, torch._from_functional_tensor(marked.elem))
+    return alias
 
 
 def _encode(name: str, value: Any) -> Any:
@@ -127,7 +155,7 @@ def _call_marked(
     written = [i for i, x in enumerate(inputs) if _is_written(x)]
     outputs = mark([*_tensors(leaves), *(inputs[i] for i in written)], name, "", False, attributes)
     for i, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
-        originals[i].copy_(value)
+        originals[i].copy_(value.clone())  # Decomposing would skip a copy from an alias.
     return _pytree.tree_unflatten(_replaced(leaves, outputs), tree)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 _MOST_KEPT = 256
 
 
+class _Traced(NamedTuple):
+    graph: _core.Graph
+    # The tensors that the function closed over, each with a copy of what the graph holds.
+    constants: list[tuple[torch.Tensor, torch.Tensor]]
+
+    def is_current(self) -> bool:
+        return all(torch.equal(now, then) for now, then in self.constants)
+
+
 class Decomposition:
     def __init__(self, schema: str, function: Callable[..., Any]) -> None:
         try:
@@ -25,23 +34,26 @@ class Decomposition:
         except RuntimeError as error:
             raise Error(f"{schema!r} is not a schema: {error}") from None
         self._function = function
-        self._graphs: dict[str, _core.Graph] = {}
+        self._graphs: dict[str, _Traced] = {}
 
     def __call__(self, args: list[Arg], operands: list[Type]) -> _core.Graph | str:
         """The graph, or why there is none. Layers that are alike share one."""
         key = repr((args, operands, torch.get_default_dtype()))
-        if graph := self._graphs.get(key):
-            return graph
+        known = self._graphs.get(key)
+        if known and not known.constants:
+            return known.graph
         try:
             # A new thread is outside whatever modes the program's caller is in, such as autocast.
             with ThreadPoolExecutor(1) as thread:
-                graph = thread.submit(self._trace, args, operands).result()
+                if known and thread.submit(known.is_current).result():
+                    return known.graph
+                traced = thread.submit(self._trace, args, operands).result()
         except Exception as error:
             return "".join(traceback.format_exception_only(error)).strip()
         if len(self._graphs) == _MOST_KEPT:
             self._graphs.clear()
-        self._graphs[key] = graph
-        return graph
+        self._graphs[key] = traced
+        return traced.graph
 
     def _call(self, args: list[Arg], operands: list[Type], tensors: Sequence[torch.Tensor]) -> Any:
         sizes = {
@@ -69,7 +81,7 @@ class Decomposition:
             **{parameter.name: value for parameter, value in given if parameter.kwarg_only},
         )
 
-    def _trace(self, args: list[Arg], operands: list[Type]) -> _core.Graph:
+    def _trace(self, args: list[Arg], operands: list[Type]) -> _Traced:
         # Export refuses a function that holds only for some sizes of a named Dim.
         shapes = [operand[2] for operand in operands]
         varying = sorted({size for shape in shapes for size in shape if isinstance(size, str)})
@@ -86,4 +98,6 @@ class Decomposition:
             lambda tensors: self._call(args, operands, tensors), (examples,), None, (dynamic,)
         )
         program.example_inputs = None
-        return _export.to_graph(program, torch.get_default_dtype())
+        constants = [x for x in program.constants.values() if torch.is_tensor(x) and x.is_cpu]
+        graph = _export.to_graph(program, torch.get_default_dtype())
+        return _Traced(graph, [(each, each.detach().clone()) for each in constants])

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 
 from hlow import _core, _custom, _numpy, _portable, _text, _tree, _world
+from hlow._aliases import Aliases
 from hlow._engine import StrPath, engine
 from hlow._error import Error, choose
 
@@ -89,6 +90,7 @@ class Program:
 
         self._program = settings.start(graph)
         self._written = {i for i in range(len(self._inputs)) if self._program.writes(i)}
+        self._aliases = Aliases(self._program) if self._program.has_aliases() else None
         self._seed_lock = threading.Lock() if self._program.is_random() else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -162,7 +164,34 @@ class Program:
             for index, arrays, given, written in passed if self._written else ():
                 if index in self._written:
                     arrays.finish_write(given, written)
-        return [results_as.wrap(*each) if type(each) is tuple else each for each in results]
+        wrapped = [results_as.wrap(*each) if type(each) is tuple else each for each in results]
+        if self._aliases:
+            self._restore_aliases(self._aliases, data, passed, wrapped, results_as)
+        if results_as is not _numpy and (
+            tracked := [x for _, _, x, _ in passed if x.requires_grad]
+        ):
+            results_as.refuse_gradients(wrapped, tracked)
+        return wrapped
+
+    def _restore_aliases(
+        self,
+        aliases: Aliases,
+        data: list[_core.Datum],
+        passed: list[_Passed],
+        results: list[Any],
+        arrays: ModuleType,
+    ) -> None:
+        inputs, outputs = len(data) // self._replicas, len(results) // self._replicas
+        tensors = len(passed) // self._replicas
+        for r in range(self._replicas):
+            own = results[r * outputs : (r + 1) * outputs]
+            in_place = {
+                index: given
+                for index, library, given, read in passed[r * tensors : (r + 1) * tensors]
+                if library is arrays and given is read
+            }
+            aliases.restore(data[r * inputs : (r + 1) * inputs], in_place, own, arrays)
+            results[r * outputs : (r + 1) * outputs] = own
 
     def _run(self, data: list[_core.Datum]) -> list[_core.TensorResult | _core.Scalar]:
         if self._seed_lock is None or _default_arrays() is _numpy:
@@ -255,8 +284,15 @@ def _library_of(leaf: Any, expected_kind: int) -> ModuleType | None:
     raise Error(f"expected a tensor, a number, a string or None, not a {type(leaf).__name__}")
 
 
+def _assume_default_dtype(graph: _core.Graph) -> _core.Graph:
+    """Where the graph does not show its own, PyTorch too would run it with that of this process."""
+    if torch := sys.modules.get("torch"):
+        graph.assume_default_dtype(_import_torch_arrays().dtype_code(torch.get_default_dtype()))
+    return graph
+
+
 def _load_archive(path: StrPath, program: str | None, settings: _Settings) -> Program:
-    graph = _core.read_graph(os.fsencode(path), program)
+    graph = _assume_default_dtype(_core.read_graph(os.fsencode(path), program))
     _custom.declare(graph)
     inputs, outputs = graph.tree(_core.INPUTS), graph.tree(_core.OUTPUTS)
     return Program(
@@ -273,7 +309,8 @@ def _load_exported(
     from hlow import _export
 
     inputs, outputs = map(_tree.from_spec, exported.call_spec)
-    return Program(_export.to_graph(exported, default_dtype), inputs, outputs, settings)
+    graph = _assume_default_dtype(_export.to_graph(exported, default_dtype))
+    return Program(graph, inputs, outputs, settings)
 
 
 def load(

@@ -1,11 +1,13 @@
 // hlow_engine_handle: lets a plain C function serve a custom call.
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "api/program.h"
 #include "base/arena.h"
 #include "base/dtype.h"
 #include "cpu/ffi.h"
+#include "ir/exchange.h"
 #include "runtime/runtime.h"
 
 // ---- From XLA's call frame to hlow_call
@@ -69,7 +71,7 @@ static hlow_arg read_attribute(Arena *arena, int type, const void *attribute) {
   return (hlow_arg){HLOW_ARG_LIST, .list = {items, array->size}};
 }
 
-static const hlow_arg *read_attributes(Arena *arena, const FfiAttributes *given) {
+static hlow_arg *read_attributes(Arena *arena, const FfiAttributes *given) {
   hlow_arg *attributes = NEW_ARRAY(arena, hlow_arg, given->size);
   for (int64_t i = 0; i < given->size; i++) {
     attributes[i] = read_attribute(arena, given->types[i], given->attrs[i]);
@@ -98,13 +100,44 @@ typedef struct {
 } HandlerSlot;
 
 static HandlerSlot slots[MOST_TARGETS];
+static char reported[MOST_TARGETS][512];
 static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
+
+// The position of HANDLER_REPORTS among the attributes, or -1.
+static int64_t find_reporting(const FfiAttributes *attributes) {
+  for (int64_t i = 0; i < attributes->size; i++) {
+    const FfiString *name = attributes->names[i];
+    if (name->size == strlen(HANDLER_REPORTS) && !memcmp(name->data, HANDLER_REPORTS, name->size))
+      return i;
+  }
+  return -1;
+}
+
+static void report(int index, const char *message, const FfiBuffers *results) {
+  *(int64_t *)results->buffers[results->size - 1]->data = message ? index : -1;
+  if (!message) return;
+  pthread_mutex_lock(&slots_lock);
+  snprintf(reported[index], sizeof reported[index], "%s", message);
+  pthread_mutex_unlock(&slots_lock);
+}
+
+Status *handler_failure(int64_t number, const Origin *origin) {
+  pthread_mutex_lock(&slots_lock);
+  bool is_known = number >= 0 && number < MOST_TARGETS;
+  Status *status =
+      status_at(origin, HLOW_RAISED, "%s", is_known ? reported[number] : HANDLER_FAILED);
+  pthread_mutex_unlock(&slots_lock);
+  return status;
+}
 
 static const char *call_handler(Arena *arena, const HandlerSlot *slot, const FfiCallFrame *frame) {
   if (ARENA_EXHAUSTED(arena)) return "out of memory";
-  hlow_call call = {read_buffers(arena, &frame->args),     frame->args.size,
-                    read_buffers(arena, &frame->rets),     frame->rets.size,
-                    read_attributes(arena, &frame->attrs), frame->attrs.size};
+  int64_t own = find_reporting(&frame->attrs), hidden = own >= 0;
+  hlow_arg *attributes = read_attributes(arena, &frame->attrs);
+  if (hidden) attributes[own] = attributes[frame->attrs.size - 1];
+  hlow_call call = {
+      read_buffers(arena, &frame->args), frame->args.size, read_buffers(arena, &frame->rets),
+      frame->rets.size - hidden,         attributes,       frame->attrs.size - hidden};
   const char *error = slot->handler(slot->context, &call);
   return error ? arena_printf(arena, "%s: %s", slot->target, error) : NULL;
 }
@@ -117,7 +150,9 @@ static FfiError *handle(int index, FfiCallFrame *frame) {
   Arena *arena = arena_new();
   FfiErrorCreate create = {{sizeof create}, "out of memory", FFI_UNKNOWN};
   if (arena) create.message = call_handler(arena, &slot, frame);
-  FfiError *error = create.message ? frame->api->error_create(&create) : NULL;
+  bool reports = find_reporting(&frame->attrs) >= 0;
+  if (reports) report(index, create.message, &frame->rets);
+  FfiError *error = create.message && !reports ? frame->api->error_create(&create) : NULL;
   arena_free(arena);
   return error;
 }

@@ -83,6 +83,8 @@ Status *foreign_compile(Program *program, const Module *module, Executable **out
 // ---- handler.c
 
 bool handler_exists(const char *target);
+// The error that a handler last reported through a result; see HANDLER_REPORTS.
+Status *handler_failure(int64_t number, const Origin *origin);
 
 // ---- variant.c
 

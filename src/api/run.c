@@ -13,6 +13,7 @@ static Status *failure_of(Run *run, const Variant *v, const int64_t failure[2]) 
   const char *message = check->message, *gap = strstr(message, "{}");
   run->peer_failed = !strcmp(message, PEER_FAILED);
   if (run->peer_failed && run->exchange) return exchange_failure(run->exchange, check->origin);
+  if (!strcmp(message, HANDLER_FAILED)) return handler_failure(failure[1], check->origin);
   if (gap)
     message = arena_printf(run->arena, "%.*s%jd%s", (int)(gap - message), message,
                            (intmax_t)failure[1], gap + 2);
@@ -191,13 +192,10 @@ static void draw_seeds(Run *runs) {
 
 static Status *acquire(Run *run, Variant **out) {
   Program *program = run->program;
-  Request request = {program->pads ? NULL : run->inputs,
-                     true,
-                     program->effects.written_weights,
-                     run->sizes.at,
-                     run->sizes.count,
-                     run->limits,
-                     .is_handled = handler_exists};
+  Request request = {program->pads ? NULL : run->inputs, true, program->effects.written_weights,
+                     run->sizes.at, run->sizes.count, run->limits, .is_handled = handler_exists,
+                     // With no outputs to show how far it got, a tracer runs the steps again.
+                     .keeps_early_writes = !run->buffers};
   CallKind kind = {{run->key.data, run->key.size}, request, run->buffers};
   TRY(variant_acquire(program, &kind, out));
   arena_defer(run->arena, release_variant, *out);

@@ -93,6 +93,7 @@ typedef struct hlow_graph {
   VEC(const char *) guards;
   const char *trees[2];       // By hlow_side.
   const char *torch_version;  // Of the archive. May be NULL.
+  DType default_dtype;        // For nodes that neither give nor show one. May be HLOW_NO_DTYPE.
   Programs programs;
   const Foreign *foreign;  // NULL in a graph of PyTorch's operators.
 

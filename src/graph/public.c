@@ -105,6 +105,16 @@ void hlow_graph_set_tree(hlow_graph *graph, hlow_side side, const char *json) {
   graph_set_tree(graph, side, json);
 }
 
+hlow_status *hlow_graph_assume_default_dtype(hlow_graph *graph, hlow_dtype dtype) {
+  if (dtype != HLOW_FLOAT16 && dtype != HLOW_BFLOAT16 && dtype != HLOW_FLOAT32 &&
+      dtype != HLOW_FLOAT64)
+    return status_new(HLOW_INVALID, "the default dtype must be a float of 16, 32 or 64 bits");
+  if (*graph->references > 1)
+    return status_new(HLOW_INVALID, "set the default dtype before making a program of the graph");
+  graph->default_dtype = dtype;
+  return NULL;
+}
+
 void hlow_graph_begin_block(hlow_graph *graph, const hlow_value *parameters, size_t count) {
   GUARD(graph, )
   graph_begin_block(graph, parameters, count);

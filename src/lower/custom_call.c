@@ -1,6 +1,7 @@
 // A custom operator as a stablehlo.custom_call, in the convention of XLA's foreign functions.
 #include <string.h>
 
+#include "ir/exchange.h"
 #include "lower/composite.h"
 #include "lower/custom.h"
 
@@ -9,6 +10,7 @@ typedef struct {
   VEC(Tensor *) targets;  // By operand: the tensor, if the operator writes to it.
   VEC(const Type *) types;
   Text attributes, aliases;
+  bool reports;  // See HANDLER_REPORTS.
 } Signature;
 
 // Tensors are operands, and so are numbers that the program computes.
@@ -67,7 +69,7 @@ static const Type *recorded_type(Call *c, const GraphValue *recorded) {
 
 // What the operator writes comes back as further results, in the memory of their operands.
 static void add_written(Call *c, Signature *s) {
-  int total = s->types.count;
+  int total = s->types.count + s->reports;
   for (int i = 0; i < s->targets.count; i++) total += s->targets.at[i] != NULL;
   for (int i = 0; i < s->targets.count; i++) {
     if (!s->targets.at[i]) continue;
@@ -93,10 +95,17 @@ static const char *form_of(Call *c, const char *target, const Signature *s) {
   return text_string(&form);
 }
 
+static bool is_handled_among_replicas(const Lowering *l, const char *target) {
+  const hlow_world *world = &l->graph->world;
+  return world->size > 1 && !world->communicate && !l->request->plugin_communicates &&
+         l->request->is_handled && l->request->is_handled(target);
+}
+
 static void custom_call(Call *c, const char *target) {
   Arena *arena = c->b->arena;
   const GraphValue *values = c->lowering->graph->values.at;
   Signature s = {.attributes = {arena}, .aliases = {arena}};
+  s.reports = is_handled_among_replicas(c->lowering, target);
   int count, next = 0;
   const hlow_value *recorded = recorded_results(c->lowering, &count);
   add_arguments(c, &s);
@@ -109,7 +118,16 @@ static void custom_call(Call *c, const char *target) {
                 "a custom call must return a value or write to a tensor, or it would be dropped");
   if (failed(c)) return;
 
+  if (s.reports) {
+    Arg yes = as_bool(c, true);
+    attribute_add(c, &s.attributes, HANDLER_REPORTS, &yes, HLOW_FLOAT64);
+    VEC_PUSH(arena, s.types, ir_intern_type(c->b, HLOW_INT64, (Shape){0}));
+  }
   Value call = ir_call(c->b, form_of(c, target, &s), s.operands, s.types.at, s.types.count);
+  if (s.reports) {
+    Value handler = ir_result(call, s.types.count - 1);
+    check_values(c, ir_lt(handler, ir_like(handler, 0)), handler, HANDLER_FAILED);
+  }
   for (int i = 0; i < count; i++) {
     if (recorded[i] == HLOW_NO_VALUE)
       VEC_PUSH(arena, c->results, AS_NONE);

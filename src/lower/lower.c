@@ -59,6 +59,11 @@ static Arg input_tensor(Lowering *l, Port port, const GraphValue *recorded,
   }
   if (!recorded->strides || !symbols_evaluate_all(l, recorded->strides, shape.rank, &strides))
     strides = shape_dense_strides(shape);
+  if (given && l->request->given_strides) {
+    int64_t actual[HLOW_MAX_RANK];
+    host_strides(&given->tensor, actual);
+    strides = shape_of(actual, shape.rank);
+  }
   l->odd_strides |=
       !shape_is_constant(strides) && !layout_matches(shape, strides, axes_range(0, shape.rank));
   l->out->input_strides[port.index] = ir_sizes(l->b, strides).at;
@@ -173,7 +178,29 @@ static void add_writes(Lowering *l) {
   }
 }
 
+static Value argument_for(const Lowering *l, const Port *result) {
+  const Port *argument = l->out->module.arguments.at;
+  while (argument->kind != result->kind || argument->index != result->index) argument++;
+  return argument->value;
+}
+
+// If all checks pass, the module that has the size starts afresh and must find nothing written.
+// If one fails, the call ends here, and eager would have made the writes before it.
+static void add_early_writes(Lowering *l) {
+  if (!l->request->keeps_early_writes || ir_is_splat_of(l->failure, 0)) return;
+  Ports *results = &l->out->module.results;
+  int first = results->count;
+  add_writes(l);
+  Value passed = effects_all_passed(&(Call){l->b, l});
+  for (Port *write = results->at + first; write < results->at + results->count; write++)
+    write->value = ir_select(passed, argument_for(l, write), write->value);
+}
+
 // ---- The whole
+
+static DType assumed_default_dtype(const Graph *graph) {
+  return graph->default_dtype ? graph->default_dtype : HLOW_FLOAT32;
+}
 
 Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
   Builder *b = ir_builder_new(arena);
@@ -186,7 +213,7 @@ Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *reques
                   out,
                   NEW_ARRAY(arena, Arg, graph->values.count),
                   size_pool_new(arena),
-                  .default_dtype = HLOW_FLOAT32};
+                  .default_dtype = assumed_default_dtype(graph)};
   l->symbols = l->defined = l->operators = l->checked = l->sizes_read = l->reported = (Map){arena};
   l->marks = l->allowed = (Map){arena};
   l->failure = l->failure_detail = ir_int(b, HLOW_INT64, 0);
@@ -214,6 +241,7 @@ static Status *lower_parts(Lowering *l) {
   if ((l->out->wants_size = ir_present(l->wanted_size))) {
     hlow_status_free(ir_take_status(b));
     add_result(l, l->wanted_size, PORT_SIZE, 0);
+    add_early_writes(l);
   } else if (!b->status) {
     lower_write_backs(l);
     add_outputs(l);
@@ -249,7 +277,7 @@ Status *lower(Arena *arena, const Graph *graph, const Request *request, Lowered 
   TRY(graph_require_finished(graph));
   Status *status = lowering_run(l);
   DType shown = l->first_default_seen;
-  if (!l->default_assumed || !shown || shown == HLOW_FLOAT32) return status;
+  if (!l->default_assumed || !shown || shown == assumed_default_dtype(graph)) return status;
   hlow_status_free(status);
   l = lowering_start(arena, graph, request, out);
   l->default_dtype = shown;

@@ -92,6 +92,57 @@ static void each_target_has_its_latest_handler(void **engine) {
   hlow_program_free(b);
 }
 
+static const char *copy_unless_negative(void *context, const hlow_call *call) {
+  (void)context;
+  if (call->result_count != 1 || !has_the_defaults(call)) return "the call is wrong";
+  memcpy(call->results[0].data, call->operands[0].data, 2 * sizeof(float));
+  return *(float *)call->operands[0].data < 0 ? "it is negative" : NULL;
+}
+
+// all_reduce(op(x)) on two replicas.
+static hlow_program *total_of_op(hlow_engine *engine, const char *target) {
+  hlow_graph *graph, *placed;
+  succeeds(hlow_graph_new(&graph));
+  hlow_value x = hlow_graph_value(graph, "x", &pair), y = hlow_graph_value(graph, "y", &pair),
+             z = hlow_graph_value(graph, "z", &pair);
+  hlow_graph_input(graph, "x", x, NULL);
+  hlow_arg operand = {HLOW_ARG_VALUE, .value = x};
+  hlow_graph_node(graph, &(hlow_node){HLOW_NODE_SIZE, "test.op.default", "y", &operand, 1, &y, 1});
+  hlow_arg args[] = {{HLOW_ARG_VALUE, .value = y},
+                     {HLOW_ARG_STRING, .string = "sum"},
+                     {HLOW_ARG_STRING, .string = "g"}};
+  hlow_graph_node(graph, &(hlow_node){HLOW_NODE_SIZE, "_c10d_functional.all_reduce.default", "z",
+                                      args, 3, &z, 1});
+  hlow_graph_output(graph, &(hlow_arg){HLOW_ARG_VALUE, .value = z});
+  succeeds(hlow_graph_finish(graph));
+  succeeds(hlow_graph_custom_op(graph, &(hlow_custom_op){HLOW_CUSTOM_OP_SIZE, schema, target}));
+  hlow_group both = {"g", (const int64_t[]){0, 1}, 2};
+  succeeds(hlow_graph_place(graph, &(hlow_world){HLOW_WORLD_SIZE, 2, &both, 1}, &placed));
+  hlow_program *program;
+  succeeds(hlow_program_new(engine, placed, NULL, &program));
+  hlow_graph_free(placed);
+  hlow_graph_free(graph);
+  return program;
+}
+
+static void no_replica_waits_for_one_whose_handler_failed(void **engine) {
+  succeeds(hlow_engine_handle(*engine, "picky", copy_unless_negative, NULL));
+  hlow_program *program = total_of_op(*engine, "picky");
+  float a[] = {1, 2}, b[] = {-1, 5};
+  const int64_t shape[] = {2};
+  hlow_datum inputs[] = {{HLOW_KIND_TENSOR, .tensor = {HLOW_FLOAT32, 1, shape, NULL, a}},
+                         {HLOW_KIND_TENSOR, .tensor = {HLOW_FLOAT32, 1, shape, NULL, b}}};
+  hlow_result *totals[2];
+  fails(hlow_program_run(program, inputs, 2, totals, 2), "picky: it is negative");
+  b[0] = 4;
+  succeeds(hlow_program_run(program, inputs, 2, totals, 2));
+  for (int i = 0; i < 2; i++) {
+    assert_true(((const float *)hlow_result_datum(totals[i])->tensor.data)[0] == 5);
+    hlow_result_free(totals[i]);
+  }
+  hlow_program_free(program);
+}
+
 static const char *as_operator(void *name, const hlow_arg *args, size_t arg_count,
                                const hlow_type *operands, size_t operand_count, hlow_graph **body) {
   if (arg_count != 8 || strcmp(args[3].name, "word") != 0 || operand_count != 1 ||
@@ -124,6 +175,7 @@ static int tear_down(void **engine) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_target_has_its_latest_handler),
+      cmocka_unit_test(no_replica_waits_for_one_whose_handler_failed),
       cmocka_unit_test(a_decomposition_is_a_graph),
   };
   return cmocka_run_group_tests(tests, set_up, tear_down);

@@ -4,8 +4,8 @@ The version counter does not: it stands still for a batch norm's statistics, inf
 `.data`, fused optimizers, `.numpy()` and collectives. So a checksum is taken, and that of a large
 tensor is kept for as long as one of two things shows that nothing has written to it:
 
-- Its storage is still marked copy-on-write. PyTorch clears the mark whenever it hands out a writable
-  pointer, and copies nothing if the storage has no other owner.
+- Its storage is still marked copy-on-write. PyTorch clears the mark whenever it hands out a
+  writable pointer, and copies nothing if the storage has no other owner.
 - It lies in a private mapping of a file, and the kernel has not had to copy any of its pages.
 """
 

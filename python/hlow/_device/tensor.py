@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -127,7 +128,7 @@ class Tensor(torch.Tensor):
                 self.requires_grad,
                 OrderedDict(),
             )
-        arguments = download(self), self.dtype, str(DEVICE), self.requires_grad
+        arguments = _download_shared(self), self.dtype, str(DEVICE), self.requires_grad
         return torch._utils._rebuild_device_tensor_from_cpu_tensor, arguments
 
     def _attributes(self) -> dict[str, Any]:
@@ -142,7 +143,7 @@ class Tensor(torch.Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         if not self.is_leaf:
             raise Error("only leaves of the autograd graph can be deep-copied; detach it first")
-        twin = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
+        twin = memo[id(self)] = _copy_shared(self, memo).requires_grad_(self.requires_grad)
         twin.grad = copy.deepcopy(self.grad, memo)
         twin.__dict__.update(copy.deepcopy(self._attributes(), memo))
         return twin
@@ -207,16 +208,19 @@ def _read(value: Value) -> torch.Tensor:
     return tensor
 
 
-def _is_quicker_on_host(view: Value, root: Value) -> bool:
-    """Whether to download the root and take the view there, rather than compile a program."""
+def _is_strided_view(view: Value, root: Value) -> bool:
+    """Whether as_strided can take it from a copy of the root."""
     if view.type.symbols or root.type.symbols or root.type.flips or view.type.flips:
         return False
+    return view.follows_strides and view.type.dtype == root.type.dtype
+
+
+def _is_quicker_on_host(view: Value, root: Value) -> bool:
+    """Whether to download the root and take the view there, rather than compile a program."""
+    if not _is_strided_view(view, root):
+        return False
     whole, part = (math.prod(each.type.shape) for each in (root, view))  # type: ignore[arg-type]
-    return (
-        view.follows_strides
-        and view.type.dtype == root.type.dtype
-        and whole <= max(_SMALL, 2 * part)
-    )
+    return bool(whole <= max(_SMALL, 2 * part))
 
 
 def download(tensor: Tensor) -> torch.Tensor:
@@ -229,3 +233,40 @@ def download(tensor: Tensor) -> torch.Tensor:
                 offset = value.type.offset - root.type.offset  # type: ignore[operator]
                 return whole.as_strided(tensor.shape, tensor.stride(), offset).clone()
         return _read(value)
+
+
+# ---- Copies in which tensors that share a storage still do
+
+
+def _download_shared(tensor: Tensor) -> torch.Tensor:
+    """A view of the root's copy on the CPU, which lives for as long as a pickler holds it."""
+    value, root = tensor._value, tensor._value.root()
+    with current.lock:
+        if not _is_strided_view(value, root):
+            return download(tensor)
+        storage = root.saved() if root.saved else None
+        if storage is None:
+            whole = _read(root)
+            if whole.stride() != root.type.strides:
+                return download(tensor)
+            storage = whole.untyped_storage()
+            root.saved = weakref.ref(storage)
+    offset = value.type.offset - root.type.offset  # type: ignore[operator]
+    empty = torch.empty(0, dtype=tensor.dtype, device="cpu")
+    return empty.set_(storage, offset, tensor.shape, tensor.stride())  # type: ignore[call-overload,no-any-return]
+
+
+def _copy_shared(tensor: Tensor, memo: dict[int, Any]) -> torch.Tensor:
+    """The same view of a copy of the root. PyTorch copies a parameter by itself."""
+    root = tensor._value.root()
+    if isinstance(tensor, torch.nn.Parameter):
+        return tensor.detach().clone()
+    if id(root) not in memo:
+        memo[id(root)] = wrap(root).clone()
+        memo.setdefault(id(memo), []).append(
+            root
+        )  # As in the copy module, this keeps its id taken.
+    whole = memo[id(root)]
+    if whole._value.type is not root.type:  # It has gaps, which a clone closes.
+        return tensor.detach().clone()
+    return wrap_view(tensor._value.onto(whole._value), whole)

@@ -119,6 +119,7 @@ class Trace:
     def write(self, value: Value) -> None:
         """Notes that the latest step wrote to it."""
         root = value.root()
+        root.saved = None
         if root.changed < 0:
             self._changed.append(weakref.ref(root))
         root.changed = len(self._steps) - 1

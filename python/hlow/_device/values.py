@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from hlow._device.programs import OPERAND, Node, node
 
 if TYPE_CHECKING:
+    import weakref
+
     import torch
 
     from hlow import _core
@@ -49,6 +51,7 @@ class Value:
     changed = -1  # The latest step of the current trace to make or write the root.
     error: Error | None = None  # Why the root was never computed.
     identity: torch.Tensor | None = None
+    saved: weakref.ref[torch.UntypedStorage] | None = None  # A copy that is being pickled.
 
     def __init__(self, type: Type) -> None:
         self.type = type
@@ -65,6 +68,20 @@ class Value:
         if view.depth > _DEEPEST:
             view.shorten()
         return view
+
+    def onto(self, root: Value) -> Value:
+        """The same view of another root, which has the type of this one's."""
+        if not self.base:
+            return root
+        assert self.recipe
+        own = self.root()
+        operands = [
+            each.onto(root) if isinstance(each, Value) and each.root() is own else each
+            for each in self.recipe.operands
+        ]
+        recipe = Recipe(self.recipe.node, operands, self.recipe.scalars)
+        base = next(each for each in operands if isinstance(each, Value) and each.root() is root)
+        return base.view(self.type, recipe, self.index, self.follows_strides)
 
     def shorten(self) -> None:
         """Makes it a view of its root, so that a loop such as x = x[1:] builds no endless chain."""
