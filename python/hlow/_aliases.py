@@ -17,7 +17,7 @@ import numpy as np
 from hlow import _core
 
 _MOST_KEPT = 64
-_MOST_WORK = 10_000  # For NumPy's exact test of overlap, which can take exponential time.
+_MOST_WORK: Any = 10_000  # For NumPy's exact test of overlap, which can take exponential time.
 
 
 class _View(NamedTuple):
@@ -53,7 +53,8 @@ def _overlap(views: Sequence[_View], results: Sequence[Any]) -> bool:
 
 
 def _plan(found: Sequence[Mapping[str, Any]], results: Sequence[Any]) -> _Plan:
-    plan, storages = _Plan([], [], []), collections.defaultdict(list[_View])
+    plan = _Plan([], [], [])
+    storages: dict[int, list[_View]] = collections.defaultdict(list)
     for each in found:
         view = _View(*(each[field] for field in _View._fields))
         if "input" in each:

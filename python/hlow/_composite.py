@@ -41,7 +41,7 @@ torch.fx.has_side_effect(torch.ops.hlow.mark_tensor.default)
 def _same_view(view: Any, base: torch.Tensor) -> Any:
     """Takes of `base` the steps that led to a functional tensor from the root of its storage."""
     if not hasattr(torch._C, "_functionalization"):  # It came with PyTorch 2.9.
-        return torch._functionalize_apply_view_metas(view.elem, base)  # type: ignore[attr-defined]
+        return torch._functionalize_apply_view_metas(view.elem, base)
     steps = torch._C._functionalization.get_view_meta_sequence(view.elem)
     return torch._C._functionalization.apply_view_meta_sequence(base, steps)
 

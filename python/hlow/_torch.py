@@ -94,7 +94,7 @@ def refuse_gradients(results: list[Any], arguments: Sequence[Tensor]) -> None:
     """Otherwise a backward pass would leave out the program's share of the arguments' gradients."""
     tensors = {index: each for index, each in enumerate(results) if isinstance(each, Tensor)}
     if tensors and torch.is_grad_enabled():
-        tracked = _NoGradient.apply([*tensors.values()], *arguments)  # type: ignore[no-untyped-call]
+        tracked = _NoGradient.apply([*tensors.values()], *arguments)
         for index, each in zip(tensors, tracked, strict=True):
             results[index] = each
 

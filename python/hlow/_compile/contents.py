@@ -17,6 +17,7 @@ import mmap
 import os
 import threading
 import weakref
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -27,6 +28,9 @@ _SMALL = 1 << 16  # Bytes that are about as quick to read as to ask after.
 
 # The top three bits of an entry in /proc/self/pagemap say: present, swapped, the file's own.
 _PAGE_KIND_SHIFT, _ABSENT, _FROM_FILE = 61, 0b000, 0b101
+
+# data_ptr() would ask for a writable pointer.
+_storage_address: Callable[[torch.Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
 
 
 @dataclasses.dataclass
@@ -56,8 +60,7 @@ def _read(tensor: torch.Tensor, start: int, size: int) -> int:
     if not tensor.is_cpu:
         copy = tensor.detach().cpu()
         return _read(copy, *_span(copy))
-    # data_ptr() would ask for a writable pointer.
-    return _core.checksum(torch._C._data_address(tensor) + start, size)
+    return _core.checksum(_storage_address(tensor) + start, size)
 
 
 def _is_private_file_mapping(address: int, size: int) -> bool:
@@ -99,7 +102,7 @@ def checksum(tensor: torch.Tensor) -> int:
     start, size = span = _span(tensor)
     if size <= _SMALL and tensor.is_cpu:
         return _read(tensor, start, size)
-    storage, address = tensor.untyped_storage(), torch._C._data_address(tensor)
+    storage, address = tensor.untyped_storage(), _storage_address(tensor)
     with _lock:
         watch = _watches.get(storage)
         if not watch or watch.address != address:

@@ -49,7 +49,7 @@ def _wrap_rebuilding() -> None:
 
     @functools.wraps(plain)
     def rebuild(data: torch.Tensor, dtype: torch.dtype, device: Any, requires_grad: bool) -> Any:
-        destination = torch._utils._get_restore_location(device)  # type: ignore[no-untyped-call]
+        destination = torch._utils._get_restore_location(device)
         if data.is_cpu and torch.device(destination).type == "hlow":
             data = _upload_shared(data, destination)
         return plain(data, dtype, device, requires_grad)

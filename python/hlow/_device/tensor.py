@@ -253,7 +253,7 @@ def _download_shared(tensor: Tensor) -> torch.Tensor:
             root.saved = weakref.ref(storage)
     offset = value.type.offset - root.type.offset  # type: ignore[operator]
     empty = torch.empty(0, dtype=tensor.dtype, device="cpu")
-    return empty.set_(storage, offset, tensor.shape, tensor.stride())  # type: ignore[call-overload,no-any-return]
+    return empty.set_(storage, offset, tensor.shape, tensor.stride())
 
 
 def _copy_shared(tensor: Tensor, memo: dict[int, Any]) -> torch.Tensor:
