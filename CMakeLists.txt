@@ -18,6 +18,8 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE=1)
+# A product is rounded before it is added, as in PyTorch, unless the code asks for multiply_add.
+add_compile_options(-ffp-contract=off)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${HLOW_WERROR}>:-Werror>)
 
 include(cmake/dependencies.cmake)

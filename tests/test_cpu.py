@@ -240,6 +240,21 @@ def test_winograd(spoiler):
     matches(net, x)
 
 
+@pytest.mark.parametrize("channels", [1, 40])
+def test_winograd_keeps_an_outlier_to_its_windows(channels):
+    conv, x = nn.Conv2d(40, 33, 3, padding=1, bias=False), torch.randn(1, 40, 30, 30)
+    x[..., 20:, 18:] = 0
+    outside = torch.ones(30, 30, dtype=torch.bool)
+    outside[9:12, 9:12] = False
+    program = hlow.export(conv, (x,))
+    for outlier in 30, -9999, 1e9, -3.4e38:
+        x[0, :channels, 10, 10] = outlier
+        got, expected = program(x), conv(x).detach()
+        # Results are about 1, and the kernel's bound is 2e-5 of a pixel's largest.
+        torch.testing.assert_close(got[..., outside], expected[..., outside], rtol=0, atol=3e-5)
+        assert not got[..., 21:, 19:].any()
+
+
 AFTER_CONVOLUTION = {
     "max_pool": lambda y: F.max_pool2d(y, 3, 2, 1),
     "ceil_max_pool": lambda y: F.max_pool2d(y, (2, 3), 2, dilation=2, ceil_mode=True),

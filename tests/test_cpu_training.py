@@ -76,6 +76,17 @@ def test_winograd_for_the_gradient_of_weights(spoiler):
     torch.testing.assert_close(hlow.export(function, (x, gradient))(x, gradient), expected)
 
 
+@pytest.mark.parametrize("pixel", [(7, 9), (0, 0)], ids=["masked", "outside_some_taps"])
+def test_winograd_keeps_an_outlier_from_the_taps_that_miss_it(pixel):
+    def function(x, gradient):
+        return torch.nn.grad.conv2d_weight(x, (70, 40, 3, 3), gradient, padding=1)
+
+    x, gradient = torch.randn(5, 40, 22, 19), torch.randn(5, 70, 22, 19) / 46
+    x[1, 2, *pixel], gradient[1, :, 6:9, 8:11] = 1e9, 0
+    expected = function(x.double(), gradient.double()).float()
+    torch.testing.assert_close(hlow.export(function, (x, gradient))(x, gradient), expected)
+
+
 POOLINGS = {
     "overlapping": (F.max_pool2d, (2, 20, 9, 10), {"kernel_size": 3, "stride": 2, "padding": 1}),
     "overhanging": (

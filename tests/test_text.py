@@ -84,9 +84,12 @@ def test_guards_keep_nan_and_can_be_left_out():
 
     x = randn(4096).index_fill(0, torch.tensor([1, 4, 4000]), torch.nan)
     guarded = run_inline(function, x)
-    plain = lowered(lambda x: F.max_pool1d(x[None].relu(), 2).amax() / 3, x).stablehlo(guards=False)
+    assert "select" in guarded
+    program = lowered(
+        lambda x: (F.max_pool1d(x[None].relu(), 2).amax() / 3, x[:1].expand(9) / 3), x
+    )
     for guard in "select", "optimization_barrier":
-        assert guard in guarded and guard not in plain
+        assert guard in program.stablehlo() and guard not in program.stablehlo(guards=False)
 
 
 # ---- Integers are as wide as they need to be

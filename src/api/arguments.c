@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/run.h"
+#include "base/denormals.h"
 
 static const char *input_name(const Run *run, int index) {
   return run->program->graph->inputs.at[index].port.name;
@@ -88,6 +89,7 @@ Status *run_take_inputs(Run *run) {
   }
   for (int i = 0; run->buffers && i < graph->inputs.count; i++)
     add_place_to_key(run, run->buffers[i]);
+  text_add(&run->key, denormals_are_flushed() ? "f" : "k");
   return NULL;
 }
 

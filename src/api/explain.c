@@ -12,6 +12,8 @@ static const char *in_words(Arena *arena, const hlow_datum *input) {
 
 static const char *reason_for(const Graph *graph, const Request *request, const Variant *before,
                               const Variant *v) {
+  if (before->flushes_denormals != v->flushes_denormals)
+    return v->flushes_denormals ? "denormals are now flushed" : "denormals are now kept";
   for (int i = 0; request->inputs && i < graph->inputs.count; i++)
     if (strcmp(before->inputs[i], v->inputs[i]) != 0)
       return arena_printf(v->arena, "input '%s' was %s, and is now %s",

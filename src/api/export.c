@@ -77,7 +77,11 @@ Status *export_new(Arena *arena, const Graph *graph, const hlow_lower_options *o
   Module *module = &lowered->module;
   if (!dynamic && (varies || lowered->has_data_symbols)) pass_bound(module);
   pass_expand(module);
-  if (!out->options.without_guards) pass_protect(module);
+  if (!out->options.without_guards) {
+    pass_split_long_dots(module);
+    pass_protect(module, true);
+    pass_cap_fusions(module);
+  }
   if (dynamic) pass_dynamic(module, lowered->has_data_symbols);
   if (out->options.outputs_only) TRY(keep_only_outputs(graph, module, !dynamic));
   if (!out->options.without_guards) pass_keep_nan(module);

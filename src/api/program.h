@@ -31,6 +31,7 @@ typedef struct Variant {
   int device_count;        // In this process.
   Executable *executable;  // NULL if there is nothing to compute.
   VEC(Slot) arguments, results;
+  bool flushes_denormals;
   bool wants_size;
   const hlow_datum *outputs;
   VEC(Check) checks;
@@ -92,6 +93,7 @@ typedef struct {
   Bytes key;  // Stands for all the rest.
   Request request;
   hlow_buffer *const *buffers;  // By input, those that are on the device. NULL if none is.
+  bool flushes_denormals;
 } CallKind;
 
 // Finds or compiles the variant. Call it with the state held, and release the variant after use. It

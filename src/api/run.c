@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/denormals.h"
 #include "ir/exchange.h"
 
 // ---- Delivering results
@@ -196,7 +197,7 @@ static Status *acquire(Run *run, Variant **out) {
                      run->sizes.at, run->sizes.count, run->limits, .is_handled = handler_exists,
                      // With no outputs to show how far it got, a tracer runs the steps again.
                      .keeps_early_writes = !run->buffers};
-  CallKind kind = {{run->key.data, run->key.size}, request, run->buffers};
+  CallKind kind = {{run->key.data, run->key.size}, request, run->buffers, denormals_are_flushed()};
   TRY(variant_acquire(program, &kind, out));
   arena_defer(run->arena, release_variant, *out);
   return NULL;

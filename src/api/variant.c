@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/program.h"
+#include "base/denormals.h"
 #include "cpu/cpu.h"
 #include "graph/custom.h"
 
@@ -175,6 +176,7 @@ static Status *prepare_constants(Program *program, const Preparations *work, Por
 }
 
 static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
+  v->flushes_denormals = kind->flushes_denormals;
   explain_variant(program, &kind->request, v);
   program_report(program, "lowering");
   int64_t start = clock_nanoseconds();
@@ -186,7 +188,10 @@ static Status *build(Program *program, const CallKind *kind, Arena *scratch, Var
   bool is_sharded = module->meshes.count;
   if (program->uses_kernels && !is_sharded) cpu_rewrite(module);
   pass_expand(module);
-  pass_protect(module);
+  pass_split_long_dots(module);
+  if (engine_is_host(program->engine)) cpu_denormals(module, kind->flushes_denormals);
+  pass_protect(module, engine_fuses_products(program->engine));
+  pass_cap_fusions(module);
   Preparations work = is_sharded ? (Preparations){{module->b}} : pass_split_preparation(module);
   bool has_addresses = program->uses_kernels && v->device_count == 1;
   Ports by_address = has_addresses ? cpu_pass_by_address(module) : (Ports){0};
@@ -228,7 +233,10 @@ static Variant *variant_in(Arena *arena) {
 static Status *compile(Program *program, const CallKind *kind, Variant **out) {
   Arena *scratch = arena_new(), *arena = arena_new();
   Variant *v = arena ? variant_in(arena) : NULL;
+  // Packed weights and the cache's entries outlive this call, and so must not depend on its mode.
+  uint64_t control = denormals_flush(false);
   Status *status = v && scratch ? build_guarded(program, kind, scratch, v) : status_out_of_memory();
+  set_float_control(control);
   arena_free(scratch);
   if (status && v) variant_release(v);
   *out = status ? NULL : v;

@@ -6,7 +6,7 @@
 
 // The first handler registered under a name serves the whole process, and cached executables call
 // it by that name. So raise the number whenever Parameters, a spec or a packed layout changes.
-#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_10"
+#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_11"
 
 typedef enum {
   KERNEL_PRODUCT,
@@ -79,6 +79,7 @@ typedef struct {
   // A bit for each constant that is not passed. Theirs are the table's entries from this one on.
   int64_t by_address, first_address;
   int64_t format;  // Of the weights, or of keys and values.
+  int64_t flushes_denormals;
   int64_t activation;
   double low, high;
   struct {

@@ -10,6 +10,9 @@ Status *cpu_register(Engine *engine);
 // Replaces what the kernels cover with custom calls, and asks for frozen weights to be packed. All
 // sizes are constants, and composites are still whole. Errors stay on the module's builder.
 void cpu_rewrite(Module *module);
+// Makes the module keep denormals, or flush them to zero. It serves the CPU plugin with or without
+// kernels. Composites must be gone.
+void cpu_denormals(Module *module, bool flushes);
 // Has the calls find their constants through one PORT_ADDRESSES argument, and gives the port behind
 // each of its entries. Preparations are already split off.
 Ports cpu_pass_by_address(Module *module);

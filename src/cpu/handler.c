@@ -1,6 +1,7 @@
 // The FFI handler, through which a running executable reaches the kernels.
 #include <string.h>
 
+#include "base/denormals.h"
 #include "cpu/call.h"
 #include "cpu/cpu.h"
 #include "cpu/ffi.h"
@@ -42,7 +43,10 @@ static FfiError *handle(FfiCallFrame *frame) {
        left &= left - 1)
     operands[__builtin_ctzll(left)] = addresses[next++];
 
-  if (call_run(pool_of(frame), &parameters, operands, frame->rets.buffers[0]->data)) return NULL;
+  uint64_t control = denormals_flush(parameters.flushes_denormals);
+  bool ran = call_run(pool_of(frame), &parameters, operands, frame->rets.buffers[0]->data);
+  set_float_control(control);
+  if (ran) return NULL;
   FfiErrorCreate error = {{sizeof error}, "out of memory in a CPU kernel", FFI_RESOURCE_EXHAUSTED};
   return frame->api->error_create(&error);
 }

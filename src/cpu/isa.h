@@ -23,6 +23,15 @@ static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
+// Winograd's results have a rounding error in proportion to its points, however small they are
+// themselves. So one huge pixel spoils the results around it, and a window of zeros does not give
+// 0. Given the sum of the points' magnitudes over a panel, this is the least result that keeps its
+// error under about 2e-5. One result can be smaller by chance, so several are judged by their
+// largest, which for random data is some 12 times this. NaN if the transform may overflow.
+static inline float winograd_least_result(float magnitudes) {
+  return magnitudes < 0x1p120f ? magnitudes * 0x1p-12f : NAN;
+}
+
 // How the right side of a product is stored. All arithmetic is in float32.
 typedef enum { FORMAT_FLOAT32, FORMAT_BFLOAT16, FORMAT_FLOAT16, FORMAT_INT8 } Format;
 
@@ -205,9 +214,10 @@ typedef struct {
                     float *to, int64_t to_stride);
   void (*widen)(Elements from, int64_t count, float *out);
 
-  // out = exp(z - max(z)) for z = x * scale + bias, where `bias` may be NULL. Returns their sum,
-  // which is 0 if z is all minus infinity.
-  float (*exponentiate)(const float *x, float scale, const float *bias, int64_t count, float *out);
+  // out = exp(z - max(z)) 2^lift for z = x * scale + bias, where `bias` may be NULL and `lift` is
+  // whole. Denormal results are 0. Returns their sum, which is 0 if z is all minus infinity.
+  float (*exponentiate)(const float *x, float scale, const float *bias, int64_t count, float lift,
+                        float *out);
   void (*scale)(float *x, float factor, int64_t count);
   void (*normalize)(const RowNorm *norm, const float *x, float *out);
   // out = x * cos + concat(-x[half:], x[:half]) * sin. `rounds` makes each term bfloat16.
@@ -229,16 +239,17 @@ typedef struct {
   // Transforms a patch, given as a pointer to each pixel. Point p goes to out + p * stride.
   void (*winograd_input)(const float *const *pixels, int64_t channels, float *out, int64_t stride);
   // Transforms PANEL columns of points back, to `height` lines of `width` rows of the target. False
-  // if any sum is not finite.
+  // unless each pixel reaches winograd_least_result in some column.
   bool (*winograd_output)(const float *points, int64_t stride, const Target *out, int64_t height,
                           int64_t width, int64_t line_stride);
   // Transforms one channel's [3, 3, PANEL] weights.
   void (*winograd_weights)(const float *weights, float *out, int64_t stride);
   // Transforms a square of the output's gradient, and writes whole vectors.
   void (*winograd_spread)(const float *const *pixels, int64_t features, float *out, int64_t stride);
-  // Transforms one feature's points to the gradient of its nine taps. False if any is not finite.
-  bool (*winograd_taps)(const float *points, int64_t stride, int64_t channels, float *out,
-                        int64_t tap_stride);
+  // Transforms one feature's points to the gradient of its nine taps, and gives each tap's largest
+  // magnitude. Returns the sum of the points' magnitudes in an average panel.
+  float (*winograd_taps)(const float *points, int64_t stride, int64_t channels, float *out,
+                         int64_t tap_stride, float *largest);
 } Isa;
 
 extern const Isa AVX2, AVX512, NEON;  // Each exists only on its own architecture.

@@ -16,6 +16,14 @@ static bool check_float(Value x, const char *what) {
 // fusion reaches through a select.
 Value ir_rounded(Value x) { return ir_select(ir_eq(x, x), x, ir_like(x, NAN)); }
 
+bool ir_is_rounded(Value x) {
+  Value test = ir_operand(x, 0), kept = ir_operand(x, 1);
+  double other;
+  return ir_is(x, IR_SELECT) && ir_is(test, IR_EQ) && ir_same(ir_operand(test, 0), kept) &&
+         ir_same(ir_operand(test, 1), kept) && ir_as_splat(ir_operand(x, 2), &other) &&
+         isnan(other);
+}
+
 // A NaN reaches the whole row through the sum, so this maximum need not be made to keep it.
 static const Monoid ROW_MAXIMUM = {ir_max, ir_lowest};
 

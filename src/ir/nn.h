@@ -32,6 +32,7 @@ Value ir_attention_scores(Value q, Value k, Value bias, Value scale, bool causal
 
 // x itself, but computed in full before anything that uses it.
 Value ir_rounded(Value x);
+bool ir_is_rounded(Value x);  // Whether that made it.
 
 // Along `dim`, output i is the sum over k of weight[i, k] * x[index[i, k]], where an index of -1
 // leaves its term out. `index` is int32 and otherwise in range, and x may also hold integers.

@@ -1,6 +1,21 @@
 // Products, convolution, transforms and the other operations that compilers hand to libraries.
 #include "ir/internal.h"
 
+// XLA's dot adds up one term after another, which for a long row times a column is both slower and
+// far less accurate than its reduction.
+static bool suits_reduction(Value lhs, Value rhs, Axes lhs_used, Axes rhs_used, Axes contract) {
+  enum { LONGEST_DOT = 1024 };
+  return ir_dtype_in(lhs, INEXACT) &&
+         size_is(shape_numel(shape_drop(ir_shape(lhs), lhs_used)), 1) &&
+         size_is(shape_numel(shape_drop(ir_shape(rhs), rhs_used)), 1) &&
+         size_le(shape_numel(shape_pick(ir_shape(lhs), contract)), LONGEST_DOT) != YES;
+}
+
+// Without its other dimensions, which have size 1.
+static Value only_dims(Value x, Axes dims, Shape shape) {
+  return ir_reshape(ir_transpose(x, axes_join(dims, axes_others(dims, ir_rank(x)))), shape);
+}
+
 Value ir_dot(Value lhs, Value rhs, DotDims dims) {
   Builder *b = lhs.b;
   Axes lhs_used = axes_join(dims.lhs_batch, dims.lhs_contract);
@@ -16,6 +31,11 @@ Value ir_dot(Value lhs, Value rhs, DotDims dims) {
   Shape shape = shape_join(shape_pick(left, dims.lhs_batch),
                            shape_join(shape_drop(left, lhs_used), shape_drop(right, rhs_used)));
   if (ir_is_empty(lhs)) return ir_full(b, ir_dtype(lhs), shape, 0);
+  if (suits_reduction(lhs, rhs, lhs_used, rhs_used, dims.lhs_contract)) {
+    Shape used = shape_pick(left, lhs_used);
+    Value terms = ir_mul(only_dims(lhs, lhs_used, used), only_dims(rhs, rhs_used, used));
+    return ir_reshape(ir_reduce(terms, axes_range(dims.lhs_batch.count, used.rank), &SUM), shape);
+  }
   Node node = {IR_DOT, OPERANDS(lhs, rhs),
                ATTRIBUTES(ir_axes(b, dims.lhs_batch), ir_axes(b, dims.rhs_batch),
                           ir_axes(b, dims.lhs_contract), ir_axes(b, dims.rhs_contract))};

@@ -47,7 +47,7 @@ Value to_tensor(Call *c, const Arg *arg) {
 Tensor *arg_alias(Call *c, const char *name) { return to_alias(c, arg_named(c, name)); }
 
 static Value tensor_at(Call *c, int i, const Arg *arg) {
-  return i >= 0 && i < 64 && c->promoted >> i & 1 ? promoted_operand(c, arg) : to_tensor(c, arg);
+  return i >= 0 && i < 64 && c->promoted >> i & 1 ? promoted_operand(c, i, arg) : to_tensor(c, arg);
 }
 
 Value arg_tensor(Call *c, const char *name) {

@@ -109,7 +109,7 @@ void autocast_args(Call *c);
 
 bool has_word(const char *words, const char *word);  // `words` are separated by spaces.
 void promote_args(Call *c);
-Value promoted_operand(Call *c, const Arg *arg);
+Value promoted_operand(Call *c, int position, const Arg *arg);
 
 // ---- symbols.c
 

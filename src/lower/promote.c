@@ -145,9 +145,10 @@ void promote_args(Call *c) {
   c->compute = widens ? dtype_widened(c->dtype) : c->dtype;
 }
 
-Value promoted_operand(Call *c, const Arg *arg) {
+Value promoted_operand(Call *c, int position, const Arg *arg) {
   Value x = arg->kind == ARG_NUMBER ? arg->number : to_tensor(c, arg);
-  bool precise = c->op->promotion == PROMOTE_FIRST || (c->op->precise_scalars && ir_rank(x) == 0);
+  bool is_scalar = position > 0 && size_is(ir_numel(x), 1);
+  bool precise = c->op->promotion == PROMOTE_FIRST || (c->op->precise_scalars && is_scalar);
   return cast(precise ? x : cast(x, c->dtype), c->compute);
 }
 

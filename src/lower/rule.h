@@ -31,8 +31,10 @@ typedef struct {
   // The arguments that promote, separated by spaces. NULL means all Tensor arguments, and Scalar
   // arguments named self or other.
   const char *operands;
-  bool precise_scalars;  // Numbers and 0-d tensors go to `compute` without rounding to `dtype`.
-  union {                // For a rule that serves several rows.
+  // An operand of one element, unless it is the first, goes to `compute` without rounding to
+  // `dtype`.
+  bool precise_scalars;
+  union {  // For a rule that serves several rows.
     Value (*unary)(Value x);
     BinaryFunction binary;
     const void *data;

@@ -10,8 +10,13 @@ void pass_expand_unless(Module *module, bool (*stays)(Value composite));
 // Makes calls of what lies between marks. It is the last pass, as no other knows quantized types.
 void pass_outline(Module *module);
 
-// Keeps XLA's algebraic simplifier from rewrites that hold for real numbers but not for floats.
-void pass_protect(Module *module);
+// Sums very long float32 dot products in blocks, to keep their accuracy. Composites must be gone.
+void pass_split_long_dots(Module *module);
+// Keeps XLA's algebraic simplifier from rewrites that hold for real numbers but not for floats. If
+// the compiler `fuses_products` into multiply-adds, it also keeps each product's rounding.
+void pass_protect(Module *module, bool fuses_products);
+// Cuts long chains of elementwise operations, which XLA would fuse whole.
+void pass_cap_fusions(Module *module);
 // Makes maxima and minima pass NaN on even where the compiler's own do not. Composites must be
 // gone.
 void pass_keep_nan(Module *module);

@@ -1,92 +1,40 @@
 // XLA turns x / c into x * (1 / c), log(exp(x)) into x, and the like, which changes results by more
-// than rounding: floor(41 / 41) becomes 0. Disguising one operand hides each pattern. A disguise
-// costs time, so it goes only where a pattern occurs.
+// than rounding: floor(41 / 41) becomes 0. LLVM adds a product without rounding it, so that z - z
+// is not 0. A guard on one operand hides each pattern. It costs time, so it goes only where a
+// pattern may occur.
 #include <math.h>
 
 #include "ir/nn.h"
+#include "passes/forms.h"
 #include "passes/passes.h"
 
-// The simplifier sees through moves.
-static Value behind_moves(Value x) {
-  while (ir_is(x, IR_RESHAPE) || ir_is(x, IR_TRANSPOSE) || ir_is(x, IR_BROADCAST))
-    x = ir_operand(x, 0);
-  return x;
-}
+typedef struct {
+  Map forms;
+  bool fuses_products;
+} Protector;
 
-static bool made_by(Value x, Opcode op) { return ir_is(behind_moves(x), op); }
-static bool is_root(Value x) { return made_by(x, IR_SQRT) || made_by(x, IR_RSQRT); }
-static bool is_power(Value x) { return made_by(x, IR_EXP) || made_by(x, IR_POW) || is_root(x); }
+static bool may_be(Protector *p, Value x, Forms forms) { return forms_of(&p->forms, x) & forms; }
 
-static bool is_constant(Value x) {
-  return ir_node(x)->frozen && !ir_node(x)->from_weight && !made_by(x, IR_BARRIER);
-}
-
-static bool is_power_of_two(Value x) {
-  double value;
-  int exponent;
-  return ir_as_splat(x, &value) && fabs(frexp(value, &exponent)) == 0.5 && exponent > -100 &&
-         exponent < 100;
-}
-
-// x op c or c op x, for a constant c
-static bool has_constant(Value x, Opcode op) {
-  x = behind_moves(x);
-  return ir_is(x, op) && (is_constant(ir_operand(x, 0)) || is_constant(ir_operand(x, 1)));
-}
-
-// A product with one becomes a select, which forgets that NaN * 0 is NaN.
-static bool is_mask(Value x) {
-  return made_by(x, IR_CONVERT) && ir_dtype(ir_operand(behind_moves(x), 0)) == HLOW_BOOL;
-}
-
-// A sum takes a product unrounded, so if the product has another use the two disagree: p - max(p)
-// can then be above 0.
-static bool is_shared_product(Value x) {
-  return ir_is(x, IR_MUL) && ir_node(x)->uses > 1 && ir_dtype_in(x, FLOATS);
-}
-
-// A processor with float16 arithmetic fuses those too, which skips a rounding that can be seen.
-static bool is_float16_product(Value x) {
-  bool is_narrow = false;
-  for (;; x = ir_operand(x, 0)) {
-    x = behind_moves(x);
-    is_narrow |= ir_dtype(x) == HLOW_FLOAT16;
-    if (!ir_is(x, IR_CONVERT) && !ir_is(x, IR_NEG) && !ir_is(x, IR_SLICE) && !ir_is(x, IR_REVERSE))
-      return is_narrow && ir_is(x, IR_MUL);
-  }
-}
-
-// Hides a broadcast's operand, which costs nothing, rather than the whole. A barrier stops fusion,
-// but nothing less hides a constant.
+// Hides a broadcast's operand, which costs nothing, rather than the whole. A barrier can stop
+// fusion, but a select would lose the other part of a complex NaN.
 static Value hide(Value x) {
   if (ir_is(x, IR_BROADCAST)) return ir_with_operands(x, (Value[]){hide(ir_operand(x, 0))});
-  return is_constant(x) || ir_dtype_in(x, COMPLEXES) ? ir_barrier(x) : ir_rounded(x);
+  return ir_dtype_in(x, COMPLEXES) ? ir_barrier(x) : ir_rounded(x);
 }
 
-// Whether `x` forms a pattern with its operand `a`. The other operand, if any, is `b`.
-static bool exposes(Value x, Value a, Value b, bool is_first) {
-  switch (ir_node(x)->op) {
-    case IR_DIV:
-      return made_by(a, IR_DIV) ||
-             (!is_first && (is_power(a) || (is_constant(a) && !is_power_of_two(a))));
-    case IR_ADD:
-    case IR_SUB:
-      return is_shared_product(a) || is_float16_product(a) ||
-             (is_constant(b) && (has_constant(a, IR_ADD) || has_constant(a, IR_SUB)));
-    case IR_MUL:
-      if (is_mask(a)) return true;
-      if (is_first && is_power(a) && is_power(b)) return true;
-      return has_constant(a, IR_MUL) && (is_constant(b) || (is_first && has_constant(b, IR_MUL)));
-    case IR_LOG:
-    case IR_POW:
-      return is_first && is_power(a);
-    case IR_SQRT:
-      return made_by(a, IR_MUL);
-    case IR_RSQRT:
-      return made_by(a, IR_DIV) || made_by(a, IR_POW);
-    default:
-      return false;
-  }
+// ---- Sums
+
+// Within one operator eager may fuse too. It then only matters that every copy which the compiler
+// makes fuses alike, as in a dot product or a step of Horner's rule.
+static bool may_fuse(Value sum, Value product, Value other) {
+  const Node *node = ir_node(product);
+  return node->op == IR_MUL && node->uses <= 1 && node->origin == ir_node(sum)->origin &&
+         ir_node(other)->frozen && !ir_node(other)->from_weight;
+}
+
+static bool skips_rounding(Protector *p, Value sum, Value a, Value other) {
+  return p->fuses_products && ir_dtype_in(a, FLOATS) && may_be(p, a, FORM_PRODUCT) &&
+         !may_fuse(sum, a, other);
 }
 
 // XLA drops the addition of 0, which should turn -0 into 0.
@@ -97,14 +45,81 @@ static bool adds_zero(Value x) {
          (bool)signbit(k) == ir_is(x, IR_SUB);
 }
 
-static Value protect(Value x, void *context) {
-  (void)context;
-  if (!ir_dtype_in(x, INEXACT) || x.b->scope->isolated) return x;
-  Value a = ir_operand(x, 0), b = ir_operand(x, 1), zero = ir_like(x, 0);
-  if (ir_dtype_in(x, FLOATS) && adds_zero(x)) return ir_select(ir_eq(x, zero), zero, x);
-  bool hides_a = exposes(x, a, b, true), hides_b = ir_present(b) && exposes(x, b, a, false);
-  if (!hides_a && !hides_b) return x;
-  return ir_with_operands(x, (Value[]){hides_a ? hide(a) : a, hides_b ? hide(b) : b});
+// ---- Quotients
+
+static bool is_power_of_two(Value x) {
+  double value;
+  int exponent;
+  return ir_dtype(x) != HLOW_FLOAT16 && ir_as_splat(x, &value) &&
+         fabs(frexp(value, &exponent)) == 0.5 && exponent > -100 && exponent < 100;
 }
 
-void pass_protect(Module *module) { ir_rewrite(module, protect, NULL); }
+// XLA multiplies by the reciprocal of a constant or a broadcast. The divisor is neither once it
+// depends on each element of the dividend, and where that is NaN, so is the quotient anyway.
+static Value hide_divisor(Protector *p, Value a, Value b) {
+  const Forms uniform = FORM_CONSTANT | FORM_BROADCAST;
+  if (!may_be(p, b, uniform) || is_power_of_two(b)) return b;
+  if (may_be(p, a, uniform) || ir_dtype_in(a, COMPLEXES)) return ir_barrier(b);
+  return ir_select(ir_eq(a, a), b, ir_like(b, NAN));
+}
+
+// ---- Patterns
+
+// Whether `x` forms a pattern with its operand `a`. The other operand, if any, is `b`.
+static bool exposes(Protector *p, Value x, Value a, Value b, bool is_first) {
+  double k;
+  switch (ir_node(x)->op) {
+    case IR_DIV:  // (a / b) / c is a / (b * c), and a / exp(b) is a * exp(-b).
+      return may_be(p, a, is_first ? FORM_QUOTIENT : FORM_QUOTIENT | FORM_POWER);
+    case IR_ADD:
+    case IR_SUB:  // (a + c) + d is a + (c + d), and a / 2 + b / 2 is (a + b) / 2, which overflows.
+      return skips_rounding(p, x, a, b) ||
+             (may_be(p, a, FORM_OFFSET) && may_be(p, b, FORM_CONSTANT)) ||
+             (is_first && may_be(p, a, FORM_SCALED) && may_be(p, b, FORM_SCALED));
+    case IR_COMPLEX:  // Complex sums cannot have guards of their own.
+      return p->fuses_products && may_be(p, a, FORM_PRODUCT);
+    case IR_REDUCE:
+    case IR_REDUCE_WINDOW:
+      return is_first && ir_node(x)->detail == &SUM && skips_rounding(p, x, a, b);
+    case IR_MUL:  // A product with a mask is a select, which forgets that NaN * 0 is NaN.
+      return may_be(p, a, FORM_MASK) ||
+             (is_first && may_be(p, a, FORM_POWER) && may_be(p, b, FORM_POWER)) ||
+             (may_be(p, a, FORM_SCALED) &&
+              may_be(p, b, FORM_CONSTANT | FORM_BROADCAST | (is_first ? FORM_SCALED : 0)));
+    case IR_LOG:
+    case IR_POW:
+      return is_first && may_be(p, a, FORM_POWER);
+    case IR_SQRT:  // sqrt(a * a) is |a|.
+      return may_be(p, a, FORM_PRODUCT);
+    case IR_RSQRT:
+      return may_be(p, a, FORM_QUOTIENT);
+    case IR_GE:
+    case IR_LE:  // |a| >= 0 is true, even of NaN.
+      return is_first == ir_is(x, IR_GE) && may_be(p, a, FORM_NONNEGATIVE) &&
+             may_be(p, b, FORM_CONSTANT) && (!ir_as_splat(b, &k) || k == 0);
+    default:
+      return false;
+  }
+}
+
+static Value guarded(Protector *p, Value x) {
+  Value a = ir_operand(x, 0), b = ir_operand(x, 1);
+  if (!ir_present(a) || !ir_dtype_in(a, INEXACT) || x.b->scope->isolated) return x;
+  Value first = exposes(p, x, a, b, true) ? hide(a) : a;
+  Value second = ir_present(b) && exposes(p, x, b, a, false) ? hide(b) : b;
+  if (ir_is(x, IR_DIV)) second = hide_divisor(p, a, second);
+  if (!ir_same(first, a) || !ir_same(second, b)) x = ir_with_operands(x, (Value[]){first, second});
+  if (!ir_dtype_in(x, FLOATS) || !adds_zero(x)) return x;
+  return ir_select(ir_eq(x, ir_like(x, 0)), ir_like(x, 0), x);
+}
+
+static Value protect(Value x, void *context) {
+  Protector *p = context;
+  x = guarded(p, x);
+  forms_of(&p->forms, x);
+  return x;
+}
+
+void pass_protect(Module *module, bool fuses_products) {
+  ir_rewrite(module, protect, &(Protector){{module->b->arena}, fuses_products});
+}

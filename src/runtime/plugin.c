@@ -11,6 +11,7 @@
 #include "runtime/memory.h"
 #include "runtime/process.h"
 #include "runtime/recycle.h"
+#include "runtime/unflush.h"
 
 #define ADVICE "; give cpu, cuda, tpu or a PJRT plugin's path"
 
@@ -135,8 +136,10 @@ static Status *open_library(const char *path, const PJRT_Api **out) {
   const PJRT_Api *api = *out = get_api ? get_api() : NULL;
   TRY(check_api(api, path));
   stay_loaded();
+  bool is_cpu = strstr(strrchr(path, '/'), "cpu");
+  if (is_cpu) unflush(library);
   // One that JAX or another copy of hlow has loaded is theirs, and may be running.
-  if (!others && strstr(strrchr(path, '/'), "cpu")) {
+  if (is_cpu && !others) {
     recycle_for(library);
     TRY(flags_lift_timeouts(library, path));
   }

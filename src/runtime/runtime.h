@@ -17,6 +17,8 @@ typedef struct Executable Executable;
 Engine *engine_retain(Engine *engine);  // hlow_engine_free releases it.
 // Whether the engine computes in this process's memory and can call FFI handlers there.
 bool engine_is_host(const Engine *engine);
+// Whether its compiler may turn a product and a sum into a fused multiply-add.
+bool engine_fuses_products(const Engine *engine);
 // Makes `custom_call @name` reach an XLA FFI handler. Registering a name again does nothing.
 struct FfiCallFrame;
 struct FfiError;

@@ -12,7 +12,7 @@ enum { BUILD_OPTIONS = 3, OPTION_OVERRIDES = 7 };                   // CompileOp
 enum { DEVICE_ORDINAL = 1, NUM_REPLICAS = 4, NUM_PARTITIONS = 5 };  // ExecutableBuildOptionsProto
 enum { USE_SPMD_PARTITIONING = 6, USE_SHARDY_PARTITIONER = 19 };
 enum { MAP_KEY = 1, MAP_VALUE = 2 };
-enum { BOOL_FIELD = 2 };  // OptionOverrideProto
+enum { STRING_FIELD = 1, BOOL_FIELD = 2 };  // OptionOverrideProto
 
 static void put_varint(Text *out, uint64_t number) {
   for (; number > 127; number >>= 7) *text_extend(out, 1) = (char)(number | 128);
@@ -30,12 +30,33 @@ static void put_bytes(Text *out, int field, const char *data, size_t size) {
   text_append(out, data, size);
 }
 
-static void turn_off(Text *options, const char *flag) {
-  Text value = {.arena = options->arena}, entry = {.arena = options->arena};
-  put_int(&value, BOOL_FIELD, false);
+static void put_override(Text *options, const char *flag, const Text *value) {
+  Text entry = {.arena = options->arena};
   put_bytes(&entry, MAP_KEY, flag, strlen(flag));
-  put_bytes(&entry, MAP_VALUE, value.data, value.size);
+  put_bytes(&entry, MAP_VALUE, value->data, value->size);
   put_bytes(options, OPTION_OVERRIDES, entry.data, entry.size);
+}
+
+static void turn_off(Text *options, const char *flag) {
+  Text value = {.arena = options->arena};
+  put_int(&value, BOOL_FIELD, false);
+  put_override(options, flag, &value);
+}
+
+static void set_string(Text *options, const char *flag, const char *string) {
+  Text value = {.arena = options->arena};
+  put_bytes(&value, STRING_FIELD, string, strlen(string));
+  put_override(options, flag, &value);
+}
+
+// XLA has no switch for fused multiply-adds, but on x86 it can be held to AVX, which has none.
+bool engine_fuses_products(const Engine *engine) {
+#ifdef __x86_64__
+  return !engine->is_host;
+#else
+  (void)engine;
+  return true;
+#endif
 }
 
 static Bytes compile_options(const Engine *engine) {
@@ -52,6 +73,7 @@ static Bytes compile_options(const Engine *engine) {
   turn_off(&options, "xla_allow_excess_precision");
   // Otherwise maximum and minimum drop NaN.
   if (engine->is_host) turn_off(&options, "xla_cpu_enable_fast_min_max");
+  if (!engine_fuses_products(engine)) set_string(&options, "xla_cpu_max_isa", "AVX");
   return (Bytes){options.data, options.size};
 }
 

@@ -165,7 +165,7 @@ static void check_spec(WindowSpec s, Method method) {
   for (int64_t at = 0; at < pixels * s.features; at++) {
     Sum sum = window_sum(&s, seen, weights, &w, at);
     // Winograd's error comes from the whole patch, whose terms have a mean square of 1/9, even
-    // where the window lies in the padding. Its transforms have coefficients of up to 1.5^3.
+    // where the window lies partly in the padding. Its transforms have coefficients of up to 1.5^3.
     if (method == WINOGRAD) sum.squares = (double)k / 9;
     check_sum(out, at, at % s.features, sum, &e, method == WINOGRAD ? 1e-5 : 3e-6);
   }

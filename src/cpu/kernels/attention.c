@@ -74,7 +74,7 @@ static float weigh(const Plan *plan, const Block *block, int64_t r) {
   float *scores = block->scores + r * plan->score_stride;
   const float *bias = plan->in->bias;
   if (bias) bias += matrix_offset(&s->bias, block->head) + query * s->bias.row_stride;
-  float sum = plan->isa->exponentiate(scores, plan->in->scale, bias, seen, scores);
+  float sum = plan->isa->exponentiate(scores, plan->in->scale, bias, seen, 0, scores);
   if (s->rounds)
     plan->isa->finish_rounding(&(Target){scores, .columns = seen, .epilogue = &(Epilogue){0}},
                                AFTER_SUM);

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/denormals.h"
 #include "cpu/isa.h"
 
 enum { MAX_SHARES = 64, BOARD_SIZE = 8 };
@@ -30,6 +31,7 @@ typedef struct {
   atomic_int visitors;                    // Helpers that may be looking at the job.
   atomic_int arrivals;
   const Job *job;
+  bool flushes_denormals;  // Helpers do as the caller does.
   int share_count;
   Share *shares;
 } Posting;
@@ -111,7 +113,11 @@ static bool visit(Posting *posting) {
   posting->visitors++;
   // The job may have ended before the caller could see this visitor.
   char *scratch = posting->open ? thread_scratch(posting->job->scratch_bytes) : NULL;
-  if (scratch) work(posting, ++posting->arrivals % posting->share_count, scratch, NULL);
+  if (scratch) {
+    uint64_t control = denormals_flush(posting->flushes_denormals);
+    work(posting, ++posting->arrivals % posting->share_count, scratch, NULL);
+    set_float_control(control);
+  }
   posting->visitors--;
   return scratch;
 }
@@ -177,6 +183,7 @@ static void run_shared(const Pool *pool, const Job *job, Posting *posting, char 
     shares[i].end = job->task_count * (i + 1) / count;
   }
   posting->job = job;
+  posting->flushes_denormals = denormals_are_flushed();
   posting->shares = shares;
   posting->share_count = count;
   posting->arrivals = 0;

@@ -1,4 +1,6 @@
 // Layer norm, RMS norm, softmax and argmax over dense rows.
+#include <float.h>
+
 #include "cpu/kernels/kernels.h"
 
 typedef struct {
@@ -25,7 +27,9 @@ bool kernel_norm(const Machine *machine, const RowNorm *norm, int64_t rows, cons
 static void softmax_row(const void *context, int64_t row) {
   const Plan *plan = context;
   float *out = plan->out + row * plan->columns;
-  float sum = plan->isa->exponentiate(plan->x + row * plan->columns, 1, NULL, plan->columns, out);
+  // The division takes the lift out again, which gives even the least denormal its value.
+  const float *x = plan->x + row * plan->columns;
+  float sum = plan->isa->exponentiate(x, 1, NULL, plan->columns, FLT_MANT_DIG + 1, out);
   plan->isa->scale(out, sum == 0 && plan->safe ? 0 : 1 / sum, plan->columns);
 }
 

@@ -1,8 +1,7 @@
 // 3x3 convolution by Winograd's F(4x4, 3x3), which takes 36 multiplications where the direct form
 // takes 144. The output is cut into squares. A task transforms the patches under a block of
 // squares, multiplies each of the 36 points by one band of transformed weights, and transforms
-// back.
-#include <stdatomic.h>
+// back. Where that loses too many digits, it computes the square again directly.
 #include <string.h>
 
 #include "cpu/kernels/blocks.h"
@@ -13,10 +12,9 @@ enum { BLOCK_FLOATS = 64 * 1024, MIN_BLOCK_SQUARES = 30, MAX_BLOCK_SQUARES = 48 
 typedef struct {
   const Isa *isa;
   const WindowSpec *spec;
-  const float *input, *weights;
+  const float *input, *weights, *transformed;
   const Epilogue *epilogue;
   float *out;
-  atomic_bool *finite;
   int64_t squares, block_squares, width, bands;
   int64_t patch_stride, sum_stride;       // From one point to the next.
   size_t zeros, pointers, patches, sums;  // Offsets in scratch memory.
@@ -44,7 +42,7 @@ static void multiply_points(const Plan *plan, int64_t column, int64_t count, cha
       .row_count = count,
       .depth = channels,
       .panel_stride = WINOGRAD_POINTS * channels * PANEL,
-      .upcoming = plan->weights + column * WINOGRAD_POINTS * channels,
+      .upcoming = plan->transformed + column * WINOGRAD_POINTS * channels,
       .out = {(float *)(scratch + plan->sums), .row_stride = plan->width,
               .columns = smaller(plan->width, round_up(plan->spec->features - column, PANEL))}};
   for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
@@ -59,21 +57,45 @@ static void multiply_points(const Plan *plan, int64_t column, int64_t count, cha
   }
 }
 
-static void transform_outputs(const Plan *plan, int64_t column, int64_t first, int64_t count,
-                              const float *sums) {
+// One panel of `height` lines of `width` pixels.
+static void convolve_directly(const Plan *plan, Corner corner, int64_t height, int64_t width,
+                              const Target *out, const float *zeros) {
+  enum { TAPS = 3 };
   const WindowSpec *spec = plan->spec;
+  const float *pixels[WINOGRAD_POINTS], *rows[TAPS * TAPS * WINOGRAD_OUTPUTS];
+  find_patch(spec, plan->input, corner, zeros, pixels);
+  int64_t terms = spec->channels * TAPS * TAPS, k_block = even_piece(terms, DEPTH_BLOCK, PANEL);
+  Strip strip = {.rows = rows, .row_count = width, .depth = spec->channels, .out = *out};
+  for (int64_t y = 0; y < height; y++, strip.out.offset += spec->x.output * spec->features) {
+    for (int64_t tap = 0; tap < (int64_t)TAPS * TAPS; tap++)
+      for (int64_t x = 0; x < width; x++)
+        rows[tap * width + x] = pixels[(y + tap / TAPS) * WINOGRAD_INPUTS + x + tap % TAPS];
+    for (strip.first = 0; strip.first < terms; strip.first += k_block) {
+      strip.count = smaller(k_block, terms - strip.first);
+      strip.panel = strip.upcoming = plan->weights + out->column * terms + strip.first * PANEL;
+      strip.out.epilogue = strip.first + strip.count == terms ? out->epilogue : NULL;
+      plan->isa->combine(&strip);
+    }
+  }
+}
+
+static void transform_outputs(const Plan *plan, int64_t column, int64_t first, int64_t count,
+                              const char *scratch) {
+  const WindowSpec *spec = plan->spec;
+  const float *sums = (const float *)(scratch + plan->sums);
   int64_t end = smaller(column + plan->width, spec->features);
   for (int64_t s = 0; s < count; s++, sums += plan->width) {
     Corner corner = corner_of(spec, first + s);
     int64_t pixel = (corner.image * spec->y.output + corner.y) * spec->x.output + corner.x;
+    int64_t height = smaller(WINOGRAD_OUTPUTS, spec->y.output - corner.y);
+    int64_t width = smaller(WINOGRAD_OUTPUTS, spec->x.output - corner.x);
     for (int64_t c = column; c < end; c += PANEL) {
       Target out = {plan->out, pixel * spec->features + c, spec->features,
                     c,         smaller(PANEL, end - c),    plan->epilogue};
-      if (!plan->isa->winograd_output(sums + c - column, plan->sum_stride, &out,
-                                      smaller(WINOGRAD_OUTPUTS, spec->y.output - corner.y),
-                                      smaller(WINOGRAD_OUTPUTS, spec->x.output - corner.x),
+      if (!plan->isa->winograd_output(sums + c - column, plan->sum_stride, &out, height, width,
                                       spec->x.output * spec->features))
-        *plan->finite = false;
+        convolve_directly(plan, corner, height, width, &out,
+                          (const float *)(scratch + plan->zeros));
     }
   }
 }
@@ -86,15 +108,14 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
   if (worker->held[0] != block) transform_inputs(plan, first, count, worker->scratch);
   worker->held[0] = block;
   multiply_points(plan, column, count, worker->scratch);
-  transform_outputs(plan, column, first, count, (const float *)(worker->scratch + plan->sums));
+  transform_outputs(plan, column, first, count, worker->scratch);
 }
 
 bool kernel_winograd(const Machine *machine, const WindowSpec *spec, const float *input,
                      const float *weights, const float *transformed, const Epilogue *epilogue,
                      float *out) {
   if (!spec->channels) return kernel_window(machine, spec, input, NULL, weights, epilogue, out);
-  atomic_bool finite = true;
-  Plan plan = {machine->isa, spec, input, transformed, epilogue, out, &finite};
+  Plan plan = {machine->isa, spec, input, weights, transformed, epilogue, out};
   plan.squares = square_count(spec);
   int64_t fitting = larger(BLOCK_FLOATS / (WINOGRAD_POINTS * spec->channels), MIN_BLOCK_SQUARES);
   plan.block_squares = even_piece(plan.squares, smaller(fitting, MAX_BLOCK_SQUARES), 1);
@@ -109,7 +130,5 @@ bool kernel_winograd(const Machine *machine, const WindowSpec *spec, const float
   plan.pointers = job_reserve(&job, plan.block_squares, sizeof(float *));
   plan.patches = job_reserve(&job, WINOGRAD_POINTS * plan.patch_stride, sizeof(float));
   plan.sums = job_reserve(&job, WINOGRAD_POINTS * plan.sum_stride, sizeof(float));
-  if (!parallel_run(&machine->pool, &job)) return false;
-  // The transforms spread a NaN over its whole square and turn infinity into NaN.
-  return finite || kernel_window(machine, spec, input, NULL, weights, epilogue, out);
+  return parallel_run(&machine->pool, &job);
 }

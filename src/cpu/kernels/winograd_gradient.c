@@ -8,14 +8,14 @@
 #include "cpu/kernels/squares.h"
 
 // A task's features and channels, and the squares that it takes at once.
-enum { MAX_SIDE = 64, BLOCK_SQUARES = 32 };
+enum { MAX_SIDE = 64, BLOCK_SQUARES = 32, TAPS = 9 };
 
 typedef struct {
   const Isa *isa;
   const WindowSpec *spec;
   const float *input, *gradient;
   float *out;
-  atomic_bool *finite;
+  atomic_bool *accurate;
   int64_t height, width, down, across;  // A task's features and channels, and the tasks of a part.
   int64_t patch_stride, square_stride, sum_stride;  // From one point to the next.
   size_t patches, squares, sums;                    // Offsets in scratch memory.
@@ -80,6 +80,30 @@ static void multiply_points(const Plan *plan, const Task *task, int64_t done, in
   }
 }
 
+// False unless each feature reaches winograd_least_result in some tap, and each tap in some
+// feature. A feature whose gradient is sparse often has a tap of zeros, which alone is no sign of
+// an outlier.
+static bool transform_taps(const Plan *plan, const Task *task, float *out) {
+  int64_t stride = plan->spec->channels;
+  float tap_maxima[TAPS] = {0}, least_for_taps = 0;
+  for (int64_t r = 0; r < task->features; r++, out += TAPS * stride) {
+    if (r + 1 < task->features) fetch_rows(out + TAPS * stride, stride, TAPS, task->channels);
+    float largest[TAPS];
+    float least = winograd_least_result(plan->isa->winograd_taps(
+        task->sums + r * plan->width, plan->sum_stride, task->channels, out, stride, largest));
+    bool reaches = false;
+    for (int t = 0; t < TAPS; t++) {
+      reaches |= largest[t] >= least;
+      if (largest[t] > tap_maxima[t]) tap_maxima[t] = largest[t];
+    }
+    if (!reaches) return false;
+    if (least > least_for_taps) least_for_taps = least;
+  }
+  for (int t = 0; t < TAPS; t++)
+    if (tap_maxima[t] < least_for_taps) return false;
+  return true;
+}
+
 static void run_task(const void *context, int64_t number, Worker *worker) {
   const Plan *plan = context;
   const WindowSpec *s = plan->spec;
@@ -108,19 +132,14 @@ static void run_task(const void *context, int64_t number, Worker *worker) {
     }
     multiply_points(plan, &task, done, count);
   }
-  for (int64_t r = 0; r < task.features; r++) {
-    float *out = plan->out + (part * s->features + feature + r) * 9 * s->channels + channel;
-    if (r + 1 < task.features) fetch_rows(out + 9 * s->channels, s->channels, 9, task.channels);
-    if (!plan->isa->winograd_taps(task.sums + r * plan->width, plan->sum_stride, task.channels, out,
-                                  s->channels))
-      *plan->finite = false;
-  }
+  float *out = plan->out + (part * s->features + feature) * TAPS * s->channels + channel;
+  if (!transform_taps(plan, &task, out)) *plan->accurate = false;
 }
 
 bool kernel_winograd_gradient(const Machine *machine, const WindowSpec *spec, const float *input,
                               const float *gradient, float *out) {
-  atomic_bool finite = true;
-  Plan plan = {machine->isa, spec, input, gradient, out, &finite};
+  atomic_bool accurate = true;
+  Plan plan = {machine->isa, spec, input, gradient, out, &accurate};
   plan.height = even_piece(spec->features, MAX_SIDE, PANEL);
   plan.width = even_piece(spec->channels, MAX_SIDE, PANEL);
   plan.down = ceil_div(spec->features, plan.height);
@@ -134,6 +153,5 @@ bool kernel_winograd_gradient(const Machine *machine, const WindowSpec *spec, co
   plan.squares = job_reserve(&job, WINOGRAD_POINTS * plan.square_stride, sizeof(float));
   plan.sums = job_reserve(&job, WINOGRAD_POINTS * plan.sum_stride, sizeof(float));
   if (!parallel_run(&machine->pool, &job)) return false;
-  // As in the forward direction, the transforms would spread a NaN or an infinity.
-  return finite || kernel_window_gradient(machine, spec, input, gradient, out);
+  return accurate || kernel_window_gradient(machine, spec, input, gradient, out);
 }

@@ -32,14 +32,15 @@ INLINE void polynomial(Vector *x, int n, const float *coefficients, int count) {
 #define ROUNDER splat(0x1.8p23f + 127)
 INLINE Vector power_of_two(Vector rounded) { return (Vector)((Bits)rounded << 23); }
 
-// exp(x) for x <= 0, as 2^k exp(r). Results below the normal range are 0.
-INLINE void exp_of_negative(Vector *x, int n) {
+// exp(x) 2^lift for x <= 0, as 2^k exp(r). Results below the normal range are 0.
+INLINE void exp_of_negative(Vector *x, int n, float lift) {
   static const float fit[] = EXP_FIT(1);
+  const Vector rounder = ROUNDER + splat(lift);
   Vector k[MAX_CHAINS];
-  EACH(n) x[i] = at_least(x[i], splat(-88));
-  EACH(n) k[i] = multiply_add(x[i], splat((float)LOG2_E), ROUNDER);
-  EACH(n) x[i] = multiply_add(k[i] - ROUNDER, splat(-0.693359375f), x[i]);
-  EACH(n) x[i] = multiply_add(k[i] - ROUNDER, splat(2.12194440e-4f), x[i]);  // The rest of log 2.
+  EACH(n) x[i] = at_least(x[i], splat(-88 - lift * (float)LOG_2));
+  EACH(n) k[i] = multiply_add(x[i], splat((float)LOG2_E), rounder);
+  EACH(n) x[i] = multiply_add(k[i] - rounder, splat(-0.693359375f), x[i]);
+  EACH(n) x[i] = multiply_add(k[i] - rounder, splat(2.12194440e-4f), x[i]);  // The rest of log 2.
   polynomial(x, n, fit, 6);
   EACH(n) x[i] *= power_of_two(k[i]);
 }

@@ -57,7 +57,7 @@ INLINE float write_scores(const float *x, float scale, const float *bias, int64_
 }
 
 TARGET static float exponentiate(const float *x, float scale, const float *bias, int64_t count,
-                                 float *out) {
+                                 float lift, float *out) {
   float largest = write_scores(x, scale, bias, count, out);
   Vector shift = splat(largest == -INFINITY ? 0 : largest);
   double total = 0;
@@ -66,7 +66,7 @@ TARGET static float exponentiate(const float *x, float scale, const float *bias,
     int64_t end = block_end(begin, count);
     FOR_STEPS(begin, end, {
       EACH(CHAINS) e[i] = get(out + at, i, n) - shift;
-      exp_of_negative(e, CHAINS);
+      exp_of_negative(e, CHAINS, lift);
       EACH(CHAINS) put(out + at, i, n, e[i]);
       EACH(CHAINS) sums[i] += keep_some(e[i], n - i * LANES, 0);
     });
@@ -88,8 +88,7 @@ INLINE float moment(const float *x, int64_t count, float center, bool squared) {
     FOR_STEPS(
         begin, end, EACH(CHAINS) {
           Vector d = keep_some(get(x + at, i, n) - splat(center), n - i * LANES, 0);
-          if (squared) d *= d;
-          sums[i] += d;
+          sums[i] = squared ? multiply_add(d, d, sums[i]) : sums[i] + d;
         });
     total += total_of(sums);
   }

@@ -12,17 +12,19 @@ enum { IN = WINOGRAD_INPUTS, OUT = WINOGRAD_OUTPUTS, TAPS = 3 };
 #define NEAR 0.625f
 #define FAR 1.5f
 
+INLINE Vector plus(Vector y, float k, Vector x) { return multiply_add(splat(k), x, y); }
+
 // Point p weighs the inputs by the coefficients of the product of (t - q) over the other finite q.
 INLINE void to_points(const Vector x[IN], Vector y[IN]) {
   const float a = NEAR, b = FAR;
-  Vector even_a = x[4] - b * b * x[2], odd_a = x[3] - b * b * x[1];
-  Vector even_b = x[4] - a * a * x[2], odd_b = x[3] - a * a * x[1];
-  y[0] = x[4] - (a * a + b * b) * x[2] + a * a * b * b * x[0];
-  y[1] = even_a + a * odd_a;
-  y[2] = even_a - a * odd_a;
-  y[3] = even_b + b * odd_b;
-  y[4] = even_b - b * odd_b;
-  y[5] = x[5] - (a * a + b * b) * x[3] + a * a * b * b * x[1];
+  Vector even_a = plus(x[4], -b * b, x[2]), odd_a = plus(x[3], -b * b, x[1]);
+  Vector even_b = plus(x[4], -a * a, x[2]), odd_b = plus(x[3], -a * a, x[1]);
+  y[0] = plus(plus(x[4], -(a * a + b * b), x[2]), a * a * b * b, x[0]);
+  y[1] = plus(even_a, a, odd_a);
+  y[2] = plus(even_a, -a, odd_a);
+  y[3] = plus(even_b, b, odd_b);
+  y[4] = plus(even_b, -b, odd_b);
+  y[5] = plus(plus(x[5], -(a * a + b * b), x[3]), a * a * b * b, x[1]);
 }
 
 // Output i is the sum of p^i x[p].
@@ -31,10 +33,23 @@ INLINE void from_points(const Vector x[IN], Vector y[OUT]) {
   Vector even_a = x[1] + x[2], odd_a = x[1] - x[2];
   Vector even_b = x[3] + x[4], odd_b = x[3] - x[4];
   y[0] = x[0] + even_a + even_b;
-  y[1] = a * odd_a + b * odd_b;
-  y[2] = a * a * even_a + b * b * even_b;
-  y[3] = x[5] + a * a * a * odd_a + b * b * b * odd_b;
+  y[1] = plus(a * odd_a, b, odd_b);
+  y[2] = plus(a * a * even_a, b * b, even_b);
+  y[3] = plus(plus(x[5], a * a * a, odd_a), b * b * b, odd_b);
 }
+
+INLINE Vector total_magnitude(const Vector x[IN]) {
+  return (magnitude(x[0]) + magnitude(x[1])) + (magnitude(x[2]) + magnitude(x[3])) +
+         (magnitude(x[4]) + magnitude(x[5]));
+}
+
+// Whether each of the `wanted` bits is set in some lane.
+INLINE bool has_bits(Bits lanes, int32_t wanted) {
+  EACH(LANES) wanted &= ~lanes[i];
+  return !wanted;
+}
+
+// ---- The forward direction
 
 INLINE void transform_patch(const float *const *pixels, int64_t channel, int64_t count, float *out,
                             int64_t stride) {
@@ -61,29 +76,35 @@ TARGET static void winograd_input(const float *const *pixels, int64_t channels, 
 
 TARGET static bool winograd_output(const float *points, int64_t stride, const Target *out,
                                    int64_t height, int64_t width, int64_t line_stride) {
-  Vector columns[TILE_VECTORS][IN][OUT], x[IN], y[OUT];
+  Vector columns[TILE_VECTORS][IN][OUT], x[IN], y[OUT], magnitudes = splat(0);
   for (int64_t v = 0; v < TILE_VECTORS; v++) {
     for (int j = 0; j < IN; j++) {
       UNROLLED for (int i = 0; i < IN; i++) x[i] = load(points + (i * IN + j) * stride + v * LANES);
       from_points(x, columns[v][j]);
+      magnitudes += total_magnitude(x);
     }
   }
-  Vector total = splat(0);
+  Vector least = splat(winograd_least_result(sum_of_lanes(magnitudes)));
+  Bits accurate = {0};  // A bit for each pixel.
+  int32_t wanted = 0;
   for (int64_t i = 0; i < height; i++) {
     TileRow tile[OUT];
+    Bits line = {0};
     UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
       UNROLLED for (int j = 0; j < IN; j++) x[j] = columns[v][j][i];
       from_points(x, y);
       UNROLLED for (int j = 0; j < OUT; j++) tile[j][v] = y[j];
-      total += (y[0] + y[1]) + (y[2] + y[3]);
+      UNROLLED for (int j = 0; j < OUT; j++) line |= (magnitude(y[j]) >= least) & (1 << j);
     }
+    accurate = accurate << OUT | line;
+    wanted = wanted << OUT | ((1 << width) - 1);
     if (width == OUT) {
       finish_tile(tile, OUT, out, out->offset + i * line_stride, false);
     } else {
       write_rows(tile, width, out, out->offset + i * line_stride, false);
     }
   }
-  return sum_of_lanes(total * splat(0)) == 0;
+  return has_bits(accurate, wanted);
 }
 
 // ---- The weights
@@ -102,10 +123,12 @@ INLINE void evaluate(const double *restrict taps, int64_t tap_stride, double *re
   for (int c = 0; c < PANEL; c++) {
     double t0 = taps[c], t1 = taps[tap_stride + c], t2 = taps[2 * tap_stride + c];
     points[c] = t0 * AT_ZERO;
-    points[point_stride + c] = (t0 + a * t1 + a * a * t2) * AT_NEAR;
-    points[2 * point_stride + c] = (t0 - a * t1 + a * a * t2) * AT_NEAR;
-    points[3 * point_stride + c] = (t0 + b * t1 + b * b * t2) * AT_FAR;
-    points[4 * point_stride + c] = (t0 - b * t1 + b * b * t2) * AT_FAR;
+    double even_a = t0 * AT_NEAR + t2 * (a * a * AT_NEAR), odd_a = t1 * (a * AT_NEAR);
+    double even_b = t0 * AT_FAR + t2 * (b * b * AT_FAR), odd_b = t1 * (b * AT_FAR);
+    points[point_stride + c] = even_a + odd_a;
+    points[2 * point_stride + c] = even_a - odd_a;
+    points[3 * point_stride + c] = even_b + odd_b;
+    points[4 * point_stride + c] = even_b - odd_b;
     points[5 * point_stride + c] = t2;
   }
 }
@@ -126,13 +149,13 @@ TARGET static void winograd_weights(const float *weights, float *out, int64_t st
 // Point p is the sum of p^i x[i].
 INLINE void spread(const Vector x[OUT], Vector y[IN]) {
   const float a = NEAR, b = FAR;
-  Vector even_a = x[0] + a * a * x[2], odd_a = x[1] + a * a * x[3];
-  Vector even_b = x[0] + b * b * x[2], odd_b = x[1] + b * b * x[3];
+  Vector even_a = plus(x[0], a * a, x[2]), odd_a = plus(x[1], a * a, x[3]);
+  Vector even_b = plus(x[0], b * b, x[2]), odd_b = plus(x[1], b * b, x[3]);
   y[0] = x[0];
-  y[1] = even_a + a * odd_a;
-  y[2] = even_a - a * odd_a;
-  y[3] = even_b + b * odd_b;
-  y[4] = even_b - b * odd_b;
+  y[1] = plus(even_a, a, odd_a);
+  y[2] = plus(even_a, -a, odd_a);
+  y[3] = plus(even_b, b, odd_b);
+  y[4] = plus(even_b, -b, odd_b);
   y[5] = x[3];
 }
 
@@ -140,9 +163,9 @@ INLINE void to_taps(const Vector x[IN], Vector y[TAPS]) {
   const float a = NEAR, b = FAR;
   Vector even_a = (x[1] + x[2]) * (float)AT_NEAR, odd_a = (x[1] - x[2]) * (float)AT_NEAR;
   Vector even_b = (x[3] + x[4]) * (float)AT_FAR, odd_b = (x[3] - x[4]) * (float)AT_FAR;
-  y[0] = x[0] * (float)AT_ZERO + even_a + even_b;
-  y[1] = a * odd_a + b * odd_b;
-  y[2] = x[5] + a * a * even_a + b * b * even_b;
+  y[0] = plus(even_a + even_b, (float)AT_ZERO, x[0]);
+  y[1] = plus(a * odd_a, b, odd_b);
+  y[2] = plus(plus(x[5], a * a, even_a), b * b, even_b);
 }
 
 TARGET static void winograd_spread(const float *const *pixels, int64_t features, float *out,
@@ -161,21 +184,23 @@ TARGET static void winograd_spread(const float *const *pixels, int64_t features,
   }
 }
 
-TARGET static bool winograd_taps(const float *points, int64_t stride, int64_t channels, float *out,
-                                 int64_t tap_stride) {
-  Vector total = splat(0);
+TARGET static float winograd_taps(const float *points, int64_t stride, int64_t channels, float *out,
+                                  int64_t tap_stride, float *largest_taps) {
+  Vector magnitudes = splat(0), largest[TAPS * TAPS] = {0};
   for (int64_t c = 0; c < channels; c += LANES) {
     Vector columns[IN][TAPS], x[IN], y[TAPS];
     for (int j = 0; j < IN; j++) {
       EACH(IN) x[i] = load_some(points + (i * IN + j) * stride + c, channels - c);
       to_taps(x, columns[j]);
+      magnitudes += total_magnitude(x);
     }
     for (int line = 0; line < TAPS; line++) {
       EACH(IN) x[i] = columns[i][line];
       to_taps(x, y);
       EACH(TAPS) store_some(out + (line * TAPS + i) * tap_stride + c, y[i], channels - c);
-      total += y[0] + y[1] + y[2];
+      EACH(TAPS) largest[line * TAPS + i] = at_least(largest[line * TAPS + i], magnitude(y[i]));
     }
   }
-  return sum_of_lanes(total * splat(0)) == 0;
+  EACH(TAPS * TAPS) largest_taps[i] = largest_lane(largest[i]);
+  return sum_of_lanes(magnitudes) / (float)ceil_div(channels, PANEL);
 }

@@ -41,8 +41,7 @@ Value call_reduce(Value x) {
       ir_numel(terms).value < MIN_FLOATS || !is_full_size(terms))
     return x;
   // A kernel reads from memory, where every value is rounded.
-  if (ir_is(terms, IR_SELECT) && ir_same(ir_rounded(ir_operand(terms, 1)), terms))
-    terms = ir_operand(terms, 1);
+  if (ir_is_rounded(terms)) terms = ir_operand(terms, 1);
   Axes dims = ir_attribute_axes(x, 0);
   int end = dims.at[dims.count - 1] + 1, first = end;
   for (; axes_has(dims, first - 1); first--) dims.count--;

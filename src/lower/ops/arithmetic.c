@@ -94,7 +94,7 @@ static Value divide_with_mode(Call *c) {
   Value q = quotient(c);
   if (ir_dtype_in(q, EXACT)) return q;
   // Between two narrow tensors, PyTorch rounds the quotient before it truncates.
-  return real_trunc(ir_rank(arg_tensor(c, "other")) ? widen(cast(q, c->dtype)) : q);
+  return real_trunc(size_is(ir_numel(arg_tensor(c, "other")), 1) ? q : widen(cast(q, c->dtype)));
 }
 
 static Value fmod_rule(Call *c) {

@@ -10,7 +10,7 @@ BUILD := build/variants
 PROGRAMS := test_kernels test_product_kernels test_window_kernels
 KERNELS := $(wildcard src/cpu/kernels/*.c)
 HEADERS := $(wildcard src/cpu/*.h src/cpu/kernels/*.h src/cpu/loops/*.h src/cpu/isa/*.h tests/c/*.h tests/c/variants/*.h)
-FLAGS := -O1 -D_GNU_SOURCE -Isrc -Itests/c/variants -Wno-psabi -pthread
+FLAGS := -O1 -ffp-contract=off -D_GNU_SOURCE -Isrc -Itests/c/variants -Wno-psabi -pthread
 # Forced inlining would make instrumented code take minutes to compile.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -g1 \
   '-DINLINE=TARGET static' -fno-inline

@@ -1,0 +1,89 @@
+// XLA fuses a chain of elementwise operations of any length, as an unrolled loop makes. Past some
+// 4,000 operations its CPU code stops sharing their results, and takes exponential time. So when a
+// fusion has grown large, a new segment of the program begins, and values from earlier segments
+// reach it through something that XLA cannot fuse.
+#include "passes/passes.h"
+
+enum {
+  LARGEST_FUSION = 1000,  // The margin is for the operations that XLA expands to several.
+  LARGEST_REPEATED = 32,  // A value that takes no more is just computed again in each segment.
+};
+
+// A fusible value. Others have zeros.
+typedef struct {
+  int bound;  // At least the size of its fusion, which has all that it fusibly depends on.
+  int segment, visit;
+  Value later;  // What later segments use in its place, once one has.
+} Entry;
+
+typedef struct {
+  VEC(Entry) entries;  // By id.
+  Values stack;
+  int segment, visits;
+} Segments;
+
+static Entry *entry_of(Segments *s, Value x) {
+  while (s->entries.count <= x.id) VEC_PUSH(x.b->arena, s->entries, (Entry){0});
+  return &s->entries.at[x.id];
+}
+
+static bool is_fusible(Value x) {
+  Opcode op = ir_node(x)->op;
+  return ir_is_elementwise(op) || (op >= IR_BITCAST && op <= IR_GATHER) || op == IR_REDUCE;
+}
+
+static int fusion_size(Segments *s, Value root) {
+  int size = 0, visit = ++s->visits;
+  VEC_PUSH(root.b->arena, s->stack, root);
+  for (; s->stack.count; size++) {
+    const Node *node = ir_node(s->stack.at[--s->stack.count]);
+    for (int i = 0; i < node->operand_count; i++) {
+      Entry *entry = entry_of(s, node->operands[i]);
+      if (!entry->bound || entry->visit == visit) continue;
+      entry->visit = visit;
+      VEC_PUSH(root.b->arena, s->stack, node->operands[i]);
+    }
+  }
+  return size;
+}
+
+// A loop of one round that changes nothing. Barriers alone would not do, as XLA's CPU compiler
+// removes them before it fuses, but they keep it from removing the loop.
+static Value materialized(Value x) {
+  if (ir_is(x, IR_BROADCAST)) return ir_with_operands(x, (Value[]){materialized(ir_operand(x, 0))});
+  Loop loop = ir_while(VALUES(x, ir_barrier(ir_int(x.b, HLOW_BOOL, true))));
+  ir_do(&loop, loop.state[1]);
+  ir_end_while(&loop, (Value[]){ir_barrier(loop.state[0]), ir_not(loop.state[1])});
+  return loop.state[0];
+}
+
+// Nothing fuses into the body of a loop or a branch.
+static Value in_this_segment(Segments *s, Value x) {
+  Entry entry = *entry_of(s, x);
+  if (!entry.bound || entry.segment == s->segment || ir_node(x)->scope != x.b->scope) return x;
+  if (!entry.later.b) entry.later = fusion_size(s, x) > LARGEST_REPEATED ? materialized(x) : x;
+  return entry_of(s, x)->later = entry.later;
+}
+
+static Value cap(Value x, void *segments) {
+  Segments *s = segments;
+  const Node *node = ir_node(x);
+  if (!is_fusible(x) && node->op != IR_MARK && node->op != IR_RESULT) return x;
+  if (s->segment && is_fusible(x)) {
+    Value *operands = NEW_ARRAY(x.b->arena, Value, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++)
+      operands[i] = in_this_segment(s, node->operands[i]);
+    x = ir_with_operands(x, operands);
+    node = ir_node(x);
+  }
+  // The sum counts shared operands many times, but spares most values the walk.
+  int bound = 1;
+  for (int i = 0; i < node->operand_count && bound <= LARGEST_FUSION; i++)
+    bound += entry_of(s, node->operands[i])->bound;
+  if (bound > LARGEST_FUSION) bound = fusion_size(s, x);
+  *entry_of(s, x) = (Entry){bound, s->segment};
+  if (bound > LARGEST_FUSION) s->segment++;
+  return x;
+}
+
+void pass_cap_fusions(Module *module) { ir_rewrite(module, cap, &(Segments){0}); }
