@@ -6,6 +6,7 @@
 #   make test-sanitizers         the C tests and a slice of the operators' under ASan and UBSan
 #   make test-threads            the threaded C tests under TSan
 #   make sweep [SWEEP=options]   all of PyTorch's operator samples; it resumes
+#   make random-programs         5,000 random programs against eager, on every route
 #   make fuzz [SECONDS=600]      each of the parsers' fuzzers for that long
 #   make lint                    formatting, static analysis, warnings and types
 #   make format                  fix the formatting
@@ -31,8 +32,8 @@ CONFIGURE = cmake -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(BIN)/pytho
 export PYTHON
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test test-kernels test-sanitizers test-threads sweep fuzz lint lint-c lint-python \
-  format bench record dist clean system
+.PHONY: run test test-kernels test-sanitizers test-threads sweep random-programs fuzz \
+  lint lint-c lint-python format bench record dist clean system
 .NOTPARALLEL:
 
 run: $(VENV)/.hlow
@@ -60,6 +61,9 @@ test-threads: $(VENV)/.needs-build
 
 sweep: $(VENV)/.hlow $(VENV)/.needs-test
 	"$(BIN)/python" tests/sweep.py --resume $(SWEEP)
+
+random-programs: $(VENV)/.hlow $(VENV)/.needs-test
+	HLOW_CACHE_DIR= "$(BIN)/python" tests/random_programs.py 0 5000
 
 fuzz: $(VENV)/.hlow $(VENV)/.needs-test
 	@tools/system-packages.sh fuzz
