@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import importlib
 import itertools
 import json
 import subprocess
@@ -198,9 +199,35 @@ def test_names_a_call_that_eager_does_not_make():
     assert failure(hlow.check(branching, X), "..F....").origin.source == "x = x.neg()"
 
 
-class Flushed(nn.Module):
-    """XLA flushes denormals to zero, which is one real difference that can be had on demand."""
+class Flushing:
+    """An engine whose programs flush denormals where eager does not, as some accelerators' do."""
 
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __getattr__(self, name):
+        method = getattr(self.inner, name)
+
+        def run(*args):
+            torch.set_flush_denormal(True)
+            try:
+                return method(*args)
+            finally:
+                torch.set_flush_denormal(False)
+
+        if name == "program":
+            return lambda *args: Flushing(method(*args))
+        return run if name.startswith("run") else method
+
+
+@pytest.fixture
+def flushing_plugin(monkeypatch):
+    for module in "hlow._program", "hlow._device.programs":
+        engine = importlib.import_module(module).engine
+        monkeypatch.setattr(f"{module}.engine", lambda *args, real=engine: Flushing(real(*args)))
+
+
+class Flushed(nn.Module):
     def forward(self, x):
         tiny = x.sin() * 1e-40
         signs = tiny.sign()
@@ -208,7 +235,7 @@ class Flushed(nn.Module):
 
 
 @pytest.mark.parametrize("is_saved", [False, True])
-def test_wrong_value(is_saved, tmp_path):
+def test_wrong_value(is_saved, tmp_path, flushing_plugin):
     report = hlow.check(archive(tmp_path, Flushed())) if is_saved else hlow.check(Flushed(), X)
     failure(report, "..F...F")
     for stage in (report.stages["device_diff"], report.stages["stablehlo_diff"]):
@@ -216,7 +243,7 @@ def test_wrong_value(is_saved, tmp_path):
     assert report.stages["stablehlo_diff"].origin.node == "sign"
 
 
-def test_names_a_module_of_pytorchs_own():
+def test_names_a_module_of_pytorchs_own(flushing_plugin):
     model = nn.Sequential(nn.Tanh(), nn.Hardtanh(-1e-40, 1e-40), nn.Threshold(0, -1), nn.Tanh())
     report = hlow.check(model, X)
     failure(report, "..F...F")

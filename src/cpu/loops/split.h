@@ -36,11 +36,13 @@ INLINE void look_at(Survey *survey, Vector a, Vector b) {
   survey->bits |= (Words)a | (Words)b;
 }
 
-// An infinity, or a product that overflows, would meet a part that is zero and give NaN.
+// An infinity, or a product that overflows, would meet a part that is zero and give NaN. The unit
+// flushes denormals, which shows when all of the numbers are tiny.
 INLINE int parts_needed(Survey survey) {
-  if (!(sum_of_lanes(survey.squares) < 0x1p120f)) return 0;
+  float squares = sum_of_lanes(survey.squares);
   uint32_t bits = 0;
   EACH(LANES) bits |= survey.bits[i];
+  if (!(squares < 0x1p120f) || (squares == 0 && bits << 1)) return 0;
   return bits & 0xFFFF ? MOST_SPLIT : 1;
 }
 
