@@ -49,9 +49,10 @@ EXPECTED = set().union(
     # Eager rounds the exponent of exp(n log x) to float32.
     expect("nearer", SHAPES, "complex64", "__rpow__ pow"),
     # hlow rounds once, and eager along the way.
-    expect("nearer", SHAPES, "bfloat16", TRANSPOSED),
-    expect("nearer", SHAPES, "bfloat16", "F.adaptive_avg_pool3d F.interpolate.area"),
-    expect("nearer", SHAPES, "bfloat16", "native_layer_norm"),
+    expect("nearer", SHAPES, "bfloat16 float16", TRANSPOSED),
+    expect("nearer", SHAPES, "bfloat16 float16", "F.adaptive_avg_pool3d F.interpolate.area"),
+    expect("nearer", SHAPES, "bfloat16 float16", "native_layer_norm"),
+    expect("nearer", SHAPES, "float16", "F.mse_loss"),
     # ---- At other sizes than the export's
     # Rounding.
     expect("nearer", RESIZED, "float32", "linalg.cond linalg.matrix_power linalg.tensorinv"),

@@ -74,3 +74,12 @@ def test_results_have_eagers_dtypes_where_tracing_records_others(parameters):
         return aten._native_batch_norm_legit_functional(*args, True, 0.1, 1e-3)
 
     matches_eager(norm, *inputs(torch.bfloat16, parameters))
+
+
+def test_a_float16_running_mean_takes_the_batch_mean_unrounded():
+    def running_mean(x, mean, variance):
+        torch.nn.functional.batch_norm(x, mean, variance, training=True, momentum=0.5)
+        return mean + 0
+
+    tensors = [[-7.949], [3.611]], [2.338], [1]
+    matches_eager(running_mean, *(torch.tensor(t, dtype=torch.float16) for t in tensors))

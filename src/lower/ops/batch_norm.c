@@ -36,7 +36,7 @@ static Value inverse_deviation(Call *c, Value variance) {
 // Eager keeps a batch's statistics in the parameters' dtype, and goes on from the rounded values.
 static Value as_stored(Call *c, Value x) { return widen(cast(x, norm_parameter_dtype(c))); }
 
-// It rounds the sum of squares and the variance too, unless that could overflow float16.
+// It rounds the sums and the variance too, except in float16, where they could overflow.
 static Value as_summed(Call *c, Value x) { return c->dtype == HLOW_FLOAT16 ? x : as_stored(c, x); }
 
 // (1 - momentum) * running + momentum * batch
@@ -83,7 +83,7 @@ static Value batch_norm(Call *c) {
   }
   if (c->op->variant & RESERVE) result_as(c, nothing, HLOW_UINT8);
   if (c->op->variant & BACKEND) result_size(c, size_of(0));
-  update_running(c, "running_mean", x, mean);
+  update_running(c, "running_mean", x, as_summed(c, batch.mean));
   update_running(c, "running_var", x, ir_div(squares, ir_offset(count, -1)));
   return norm_finish(c);
 }
