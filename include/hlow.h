@@ -655,13 +655,6 @@ HLOW_API hlow_status *hlow_program_run_on_device(hlow_program *program, const hl
 
 // Whether calls write to an input. Its memory must then be writable.
 HLOW_API bool hlow_program_writes(const hlow_program *program, size_t input);
-// Every output has memory of its own. This tells whether, in PyTorch, one is an alias of an input
-// or of another output.
-HLOW_API bool hlow_program_has_aliases(const hlow_program *program);
-// Which those are, for one replica's inputs, as JSON. It costs a lowering, and reads no elements.
-// docs/c-api.md describes the fields.
-HLOW_API hlow_status *hlow_program_aliases(const hlow_program *program, const hlow_datum *inputs,
-                                           size_t input_count, hlow_text **out);
 // Whether calls draw random numbers.
 HLOW_API bool hlow_program_is_random(const hlow_program *program);
 // Restarts the program's random numbers. A new program has seed 0.

@@ -1,22 +1,12 @@
 """Views and writes must reach every alias as they do in eager PyTorch."""
 
-import copy
-
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 import hlow
 from chains import Chain
-from harness import (
-    assert_call_matches,
-    assert_same,
-    fails_like_eager,
-    lowered,
-    matches_eager,
-    randn,
-)
+from harness import assert_call_matches, fails_like_eager, lowered, matches_eager, randn
 
 aten = torch.ops.aten
 
@@ -207,78 +197,6 @@ def test_refuses_to_reshape_an_input_in_place():
         lowered(lambda x: x.t_() + 1, randn(2, 3))(randn(2, 3))
 
 
-# ---- Beyond the call
-
-
-def aliased_results(x, cache, i):
-    h = x * 2
-    of_arguments = x[1:, ::2], x.T, x.reshape(-1), cache.add_(1), x[0].expand(2, -1)
-    return *of_arguments, h, h, h[1:], h.T[0], h[0, 0].expand(2), x + 0, cache[i]
-
-
-def after_writes(function, args):
-    """The arguments and results, once each has been written to."""
-    results = function(*args)
-    for step, each in enumerate([*args[:2], *results], 1):
-        each[(-1,) * each.ndim] += step
-    return [
-        torch.as_tensor(each.copy() if isinstance(each, np.ndarray) else each)
-        for each in (*args, *results)
-    ]
-
-
-@pytest.mark.parametrize("shapes", ["specialised", "bounded"])
-def test_results_are_aliases_where_eagers_are(shapes):
-    rows = {0: torch.export.Dim("rows", min=3, max=5)}
-    sample = randn(3, 4), randn(2, 2), 1
-    program = lowered(aliased_results, *sample, dynamic_shapes=[rows, None, None], shapes=shapes)
-    for x in randn(3, 4), randn(5, 4), randn(6, 4)[2:]:
-        args = x, *sample[1:]
-        expected = after_writes(aliased_results, copy.deepcopy(args))
-        assert_same(after_writes(program, copy.deepcopy(args)), expected)
-        arrays = x.numpy().copy(), args[1].numpy().copy(), 1
-        assert_same(after_writes(program, arrays), expected)
-
-
-@pytest.mark.parametrize("core", [False, True])
-def test_a_written_argument_that_is_returned_is_itself(core):
-    x = randn(3)
-    assert lowered(lambda x: x.add_(1), x, core=core)(x) is x
-
-
-def test_results_are_aliases_by_the_strides_of_the_call():
-    def function(x, _):
-        return x.reshape(-1), x[1]
-
-    program = lowered(function, randn(3, 4), randn(1))
-    for x in randn(4, 3).T, randn(3, 8)[:, ::2]:
-        ours, theirs = (copy.deepcopy((x, randn(1))) for _ in range(2))
-        assert_same(after_writes(program, ours), after_writes(function, theirs))
-    backwards = randn(3, 4).numpy()[::-1, ::-1]
-    np.testing.assert_equal(program(backwards, np.ones(1, "f4")), function(backwards, None))
-
-
-def test_views_that_data_chooses_have_the_right_elements():
-    def function(x, i):
-        start = i.item()
-        torch._check(start >= 0)
-        torch._check(start < 3)
-        picked = x[x > 0]
-        return x[start], x.narrow(0, start, 1), x[i], picked, picked, picked[:2]
-
-    def indexed(x, i):
-        return x[i], x.view(torch.int32), x
-
-    x, i = randn(3, 4), torch.tensor(0)
-    for each in function, indexed:
-        assert_call_matches(lowered(each, x, i), each, (x, i + 2))
-
-
-def test_chunks_that_do_not_overlap_stay_dense():
-    x = randn(3, 4)
-    assert all(each.is_contiguous() for each in lowered(lambda x: (x + 1).chunk(2, 1), x)(x))
-
-
 def test_writes_before_a_failed_check_and_a_size_that_is_read_stay():
     class Counter(torch.nn.Module):
         def __init__(self):
@@ -298,11 +216,3 @@ def test_writes_before_a_failed_check_and_a_size_that_is_read_stay():
     with pytest.raises(hlow.Error, match="out of range"):
         program(x, torch.tensor([5]), repeats)
     assert (x.tolist(), program.state_dict()["calls"]) == ([12] * 3, 2)
-
-
-def test_a_backward_pass_through_a_program_is_refused():
-    x = randn(3).requires_grad_()
-    y, same, index = lowered(lambda x: (x * 2, x, x.argmax()), x)(x)
-    assert_same([y, same, index], [x * 2, x, x.argmax()])
-    with pytest.raises(hlow.Error, match="has no gradient"):
-        (y + x).sum().backward()

@@ -61,21 +61,6 @@ static PyObject *writes(PyObject *self, PyObject *args) {
   return PyBool_FromLong(hlow_program_writes(handle_pointer(self), input));
 }
 
-static PyObject *has_aliases(PyObject *self, PyObject *Py_UNUSED(unused)) {
-  return PyBool_FromLong(hlow_program_has_aliases(handle_pointer(self)));
-}
-
-static PyObject *aliases(PyObject *self, PyObject *given) {
-  Scratch *scratch = NULL;
-  size_t count;
-  hlow_text *text;
-  const hlow_datum *inputs = read_array(&scratch, given, read_datum, sizeof *inputs, &count);
-  bool ok = inputs &&
-            SUCCEEDED_WITHOUT_GIL(hlow_program_aliases(handle_pointer(self), inputs, count, &text));
-  scratch_free(scratch);
-  return ok ? wrap_text(text) : NULL;
-}
-
 static PyObject *is_random(PyObject *self, PyObject *Py_UNUSED(unused)) {
   return PyBool_FromLong(hlow_program_is_random(handle_pointer(self)));
 }
@@ -100,8 +85,6 @@ static PyMethodDef program_methods[] = {
     {"run", run, METH_VARARGS},
     {"run_on_device", run_on_device, METH_VARARGS},
     {"writes", writes, METH_VARARGS},
-    {"has_aliases", has_aliases, METH_NOARGS},
-    {"aliases", aliases, METH_O},
     {"is_random", is_random, METH_NOARGS},
     {"seed", seed, METH_VARARGS},
     {"weight", weight, METH_VARARGS},

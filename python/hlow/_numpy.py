@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,19 +41,6 @@ def check_writable(array: NDArray[Any]) -> None:
 def finish_write(array: NDArray[Any], written: NDArray[Any]) -> None:
     if written is not array:
         array[...] = written
-
-
-def view(
-    array: NDArray[Any], shape: Sequence[int], strides: Sequence[int], offset: int
-) -> NDArray[Any]:
-    """`offset` counts from the array's first element."""
-    size, as_strided = array.itemsize, np.lib.stride_tricks.as_strided
-    start = as_strided(array, [2], [offset * size])[1:]
-    return as_strided(start, shape, [stride * size for stride in strides])
-
-
-def new_zeros(model: NDArray[Any], count: int) -> NDArray[Any]:
-    return np.zeros(count, model.dtype)
 
 
 def _float8_values(name: str) -> NDArray[np.float32]:

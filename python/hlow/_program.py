@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 
 from hlow import _core, _custom, _numpy, _portable, _text, _tree, _world
-from hlow._aliases import Aliases
 from hlow._engine import StrPath, engine
 from hlow._error import Error, choose
 
@@ -90,7 +89,6 @@ class Program:
 
         self._program = settings.start(graph)
         self._written = {i for i in range(len(self._inputs)) if self._program.writes(i)}
-        self._aliases = Aliases(self._program) if self._program.has_aliases() else None
         self._seed_lock = threading.Lock() if self._program.is_random() else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -164,34 +162,7 @@ class Program:
             for index, arrays, given, written in passed if self._written else ():
                 if index in self._written:
                     arrays.finish_write(given, written)
-        wrapped = [results_as.wrap(*each) if type(each) is tuple else each for each in results]
-        if self._aliases:
-            self._restore_aliases(self._aliases, data, passed, wrapped, results_as)
-        if results_as is not _numpy and (
-            tracked := [x for _, _, x, _ in passed if x.requires_grad]
-        ):
-            results_as.refuse_gradients(wrapped, tracked)
-        return wrapped
-
-    def _restore_aliases(
-        self,
-        aliases: Aliases,
-        data: list[_core.Datum],
-        passed: list[_Passed],
-        results: list[Any],
-        arrays: ModuleType,
-    ) -> None:
-        inputs, outputs = len(data) // self._replicas, len(results) // self._replicas
-        tensors = len(passed) // self._replicas
-        for r in range(self._replicas):
-            own = results[r * outputs : (r + 1) * outputs]
-            in_place = {
-                index: given
-                for index, library, given, read in passed[r * tensors : (r + 1) * tensors]
-                if library is arrays and given is read
-            }
-            aliases.restore(data[r * inputs : (r + 1) * inputs], in_place, own, arrays)
-            results[r * outputs : (r + 1) * outputs] = own
+        return [results_as.wrap(*each) if type(each) is tuple else each for each in results]
 
     def _run(self, data: list[_core.Datum]) -> list[_core.TensorResult | _core.Scalar]:
         if self._seed_lock is None or _default_arrays() is _numpy:

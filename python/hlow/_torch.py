@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NoReturn
-
 import torch
 from torch import Tensor
 
@@ -65,38 +62,6 @@ def wrap(memory: _core.Memory, code: int, shape: tuple[int, ...]) -> Tensor:
         return torch.from_numpy(_numpy.wrap(memory, code, shape))
     # Unlike view(), resize_() to as many elements leaves a tensor that is not a view.
     return torch.frombuffer(memory, dtype=_DTYPES[code]).resize_(shape)
-
-
-def view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
-    """`offset` counts from the tensor's first element."""
-    return tensor.detach().as_strided(shape, strides, tensor.storage_offset() + offset)
-
-
-def new_zeros(model: Tensor, count: int) -> Tensor:
-    return model.new_zeros(count)
-
-
-class _NoGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, results: list[Tensor], *arguments: Tensor) -> tuple[Tensor, ...]:
-        return tuple(each.detach() for each in results)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> NoReturn:
-        raise Error(
-            "an hlow.Program has no gradient; detach its arguments or its results, or use "
-            'torch.compile(backend="hlow")',
-            "unsupported",
-        )
-
-
-def refuse_gradients(results: list[Any], arguments: Sequence[Tensor]) -> None:
-    """Otherwise a backward pass would leave out the program's share of the arguments' gradients."""
-    tensors = {index: each for index, each in enumerate(results) if isinstance(each, Tensor)}
-    if tensors and torch.is_grad_enabled():
-        tracked = _NoGradient.apply([*tensors.values()], *arguments)
-        for index, each in zip(tensors, tracked, strict=True):
-            results[index] = each
 
 
 def draw_seed(generator: torch.Generator | None = None) -> int:

@@ -1,7 +1,7 @@
 // Lowers a graph only for the types of its last node's results.
 #include "lower/lowering.h"
 
-int lowering_input_with(const Lowering *l, const Storage *storage) {
+static int input_with(const Lowering *l, const Storage *storage) {
   for (int i = 0; i < l->graph->inputs.count; i++) {
     hlow_value id = l->graph->inputs.at[i].value;
     if (id != HLOW_NO_VALUE && l->values[id].kind == ARG_TENSOR &&
@@ -23,7 +23,7 @@ static InferredResult inferred_result(const Lowering *l, const Arg *arg) {
                           .is_conjugate = tensor_is_flipped(t, false),
                           .is_negative = tensor_is_flipped(t, true),
                           .nominal_strides = t->storage->restrided,
-                          .alias_of = lowering_input_with(l, t->storage)};
+                          .alias_of = input_with(l, t->storage)};
 }
 
 Status *lower_infer(Arena *arena, const Graph *graph, Inferred *out) {

@@ -59,11 +59,6 @@ static Arg input_tensor(Lowering *l, Port port, const GraphValue *recorded,
   }
   if (!recorded->strides || !symbols_evaluate_all(l, recorded->strides, shape.rank, &strides))
     strides = shape_dense_strides(shape);
-  if (given && l->request->given_strides) {
-    int64_t actual[HLOW_MAX_RANK];
-    host_strides(&given->tensor, actual);
-    strides = shape_of(actual, shape.rank);
-  }
   l->odd_strides |=
       !shape_is_constant(strides) && !layout_matches(shape, strides, axes_range(0, shape.rank));
   l->out->input_strides[port.index] = ir_sizes(l->b, strides).at;

@@ -33,7 +33,6 @@ typedef struct {
   bool quantized_types;
   bool float_sums;  // Products of quantized operands sum their integers in float32, not int32.
 
-  bool given_strides;  // Inputs have the strides in `inputs`, and not those that the graph records.
   // A module that stops to ask for a size makes the writes so far if one of its checks fails.
   bool keeps_early_writes;
 } Request;
@@ -69,25 +68,9 @@ Status *lower_survey(const Graph *graph, Report report, void *context);
 typedef struct {
   bool *written_inputs, *written_weights;
   bool random;
-  bool shares_outputs;  // In PyTorch, an output has the storage of an input or of another output.
 } Effects;
 // Fails with the first problem that lower_survey would report.
 Status *lower_effects(const Graph *graph, Effects *effects);
-
-// Where PyTorch would keep an output's elements.
-typedef struct {
-  int output;
-  int input;         // The input whose storage it has, or -1.
-  int first_output;  // The first output that has that storage.
-  bool is_whole;     // It is the tensor that the storage was made for.
-  Shape strides;
-  int64_t offset;  // From that tensor's first element.
-} OutputView;
-typedef VEC(OutputView) OutputViews;
-// For a call with these inputs. It leaves out the outputs that strides and an offset do not
-// describe.
-Status *lower_output_views(Arena *arena, const Graph *graph, const hlow_datum *inputs,
-                           OutputViews *out);
 
 // What the last node of a graph gives.
 typedef struct {

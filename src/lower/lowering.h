@@ -73,11 +73,6 @@ hlow_kind kind_of_number(Value number);
 // The storage of an input or a weight, if the program wrote to it.
 const Storage *lowering_written(const Lowering *l, hlow_value id);
 
-// ---- infer.c and shared_outputs.c
-
-int lowering_input_with(const Lowering *l, const Storage *storage);  // -1 if no input has it.
-bool lowering_shares_outputs(const Lowering *l);
-
 // ---- table.c
 
 enum { MOST_OVERLOADS = 2048 };       // That have rows.

@@ -25,7 +25,6 @@ static void survey_in(Arena *arena, const Graph *graph, Report report, void *con
     effects->written_inputs[i] = lowering_written(l, graph->inputs.at[i].value);
   for (int i = 0; i < graph->weights.count; i++)
     effects->written_weights[i] = lowering_written(l, graph->weights.at[i].value);
-  effects->shares_outputs = lowering_shares_outputs(l);
   effects->random = ir_present(l->seed);
 }
 

@@ -70,13 +70,12 @@ class StableHLOGraphModule:
         return _portable.serialize(self._text(method_name), _portable.TORCH_XLA_VERSION)
 
     def save(self, directory_path: StrPath, options: StableHLOExportOptions | None = None) -> None:
-        style: _text.Style = {**self._style, "outputs_only": True}  # As torch_xla does.
         self._program.save(
             directory_path,
             "torch_xla",
             with_text=self._options.include_human_readable_text,
             with_weights=self._options.export_weights and (not options or options.save_weights),
-            **style,
+            **self._style,
         )
 
     @property
