@@ -60,10 +60,10 @@ test-threads: $(VENV)/.needs-build
 	tests/sanitizers/run.sh thread
 
 sweep: $(VENV)/.hlow $(VENV)/.needs-test
-	"$(BIN)/python" tests/sweep.py --resume $(SWEEP)
+	"$(BIN)/python" tests/support/sweep.py --resume $(SWEEP)
 
 random-programs: $(VENV)/.hlow $(VENV)/.needs-test
-	HLOW_CACHE_DIR= "$(BIN)/python" tests/random_programs.py 0 5000
+	HLOW_CACHE_DIR= "$(BIN)/python" tests/support/random_programs.py 0 5000
 
 fuzz: $(VENV)/.hlow $(VENV)/.needs-test
 	@tools/system-packages.sh fuzz

@@ -1,4 +1,4 @@
-"""Adds what is new in the public interface to tests/interface.txt, and refuses what breaks it.
+"""Adds what is new in the interface to tests/project/interface.txt, and refuses what breaks it.
 
 With --check, it fails on additions too, and writes nothing. To make a break on purpose, first take
 the lines that it breaks out of the record.
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from interface import c, changes, command
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
-RECORD = ROOT / "tests/interface.txt"
+RECORD = ROOT / "tests/project/interface.txt"
 HEADING = """\
 # The public interface, which later releases keep; see docs/compatibility.md.
 # `make record` adds to it. Bytes are counted as on 64-bit Linux.

@@ -1,4 +1,4 @@
-// Opens files through hlow.h alone, for tests/ways.py.
+// Opens files through hlow.h alone, for tests/support/ways.py.
 //
 //   client MODEL PROGRAM                  prints the text, with its weights
 //   client MODEL PROGRAM INPUT OUT.npz    runs a model that has one input and one output

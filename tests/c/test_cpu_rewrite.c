@@ -1,4 +1,4 @@
-// What is left of a program after cpu_rewrite. tests/test_cpu.py checks the values.
+// What is left of a program after cpu_rewrite. tests/cpu/test_cpu.py checks the values.
 #include <math.h>
 
 #include "cpu/cpu.h"

@@ -27,7 +27,7 @@ import hlow
 from hlow import _core
 
 TESTS = pathlib.Path(__file__).parent.parent
-sys.path.insert(0, str(TESTS))
+sys.path.insert(0, str(TESTS / "support"))
 from corners import CASES  # noqa: E402
 
 UNTYPED = ["none", None, [], None, 0, 0]

@@ -42,7 +42,7 @@ c_tests -E kernels # `make test-kernels` has those.
 # Python is not instrumented, so the sanitizer is loaded into it first. It can follow C++'s
 # exceptions only if their library is there from the start too. Python and PyTorch never free all
 # that they take, and a report must not be captured with the output.
-[ $# -gt 0 ] || set -- --every 16 tests/ops tests/test_core_aten.py
+[ $# -gt 0 ] || set -- --every 16 tests/ops tests/lowering/test_core_aten.py
 run env PATH="$build:$PATH" PYTHONPATH="$build/python" HLOW_CPU_RECYCLE=0 \
   ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0:malloc_context_size=2" \
   LD_PRELOAD="$(${CC:-cc} -print-file-name=libasan.so) libstdc++.so.6" \

@@ -25,7 +25,7 @@ from torch.utils import _pytree as pytree
 import hlow
 from hlow import _core, _export, _fx, _program, _tree
 
-ROOT = pathlib.Path(__file__).parent.parent
+ROOT = pathlib.Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits.pt2"
 ARCHIVES = [
     path

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-ROOT = pathlib.Path(__file__).parent.parent
+ROOT = pathlib.Path(__file__).parents[2]
 SHARE = ROOT / "share"
 # How to start each with no settings, and then load the completion.
 SHELLS = {

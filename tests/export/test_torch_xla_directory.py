@@ -19,7 +19,7 @@ from harness import assert_same
 from saved import with_torch_xla
 from saved.with_torch_xla import Tiny, arguments
 
-THEIRS = pathlib.Path(__file__).parent / "saved" / "torch_xla_2.9"
+THEIRS = pathlib.Path(__file__).parents[1] / "saved" / "torch_xla_2.9"
 META = "functions/forward.meta"
 
 

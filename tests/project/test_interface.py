@@ -14,7 +14,7 @@ from command import succeeds
 from interface import c, changes
 from record_interface import recorded
 
-ROOT = pathlib.Path(__file__).parent.parent
+ROOT = pathlib.Path(__file__).parents[2]
 HEADER = ROOT / "include/hlow.h"
 SAVED = ROOT / "tests/saved"
 

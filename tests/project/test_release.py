@@ -13,7 +13,7 @@ import pytest
 
 import hlow
 
-ROOT = pathlib.Path(__file__).parent.parent
+ROOT = pathlib.Path(__file__).parents[2]
 DIGITS = ROOT / "examples/digits.pt2"
 BUILT = ROOT / "build/package"
 PACKAGES = pathlib.Path(sysconfig.get_path("platlib"))

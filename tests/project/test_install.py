@@ -12,7 +12,7 @@ import pytest
 
 import hlow
 
-ROOT = pathlib.Path(__file__).parent.parent
+ROOT = pathlib.Path(__file__).parents[2]
 DIGITS = ROOT / "examples" / "digits.pt2"
 PREFIX = pathlib.Path(hlow.__file__).parent
 PROGRAM = pathlib.Path(sysconfig.get_path("scripts")) / "hlow"
@@ -128,4 +128,4 @@ def test_an_old_python_is_named_before_anything_is_installed(tmp_path):
 
 @installed
 def test_each_way_in_works_in_a_new_process():
-    assert "works with PyTorch" in run(sys.executable, ROOT / "tests" / "smoke.py")
+    assert "works with PyTorch" in run(sys.executable, ROOT / "tests/project/smoke.py")

@@ -1,4 +1,4 @@
-"""A seeded slice of PyTorch's own operator samples. tests/sweep.py runs them all."""
+"""A seeded slice of PyTorch's own operator samples. tests/support/sweep.py runs them all."""
 
 import random
 import subprocess
@@ -12,7 +12,7 @@ from opinfo.expectations import EXPECTED
 from opinfo.judge import GRADIENT_VERDICTS
 from sweep import ALL_DTYPES, GradientJob, Job, op_names
 
-HERE = Path(__file__).parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,4 @@ def test_no_expectation_is_a_wrong_value_or_a_crash(tmp_path):
 
 
 def test_the_operator_page_is_current():
-    subprocess.run(
-        [sys.executable, HERE.parent / "tools/document_operators.py", "--check"], check=True
-    )
+    subprocess.run([sys.executable, ROOT / "tools/document_operators.py", "--check"], check=True)

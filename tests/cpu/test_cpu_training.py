@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 import hlow
-from test_cpu import Net, check, matches, seeded_with_kernels  # noqa: F401
+from cpu.test_cpu import Net, check, matches, seeded_with_kernels  # noqa: F401
 
 aten = torch.ops.aten
 

@@ -24,7 +24,7 @@ from harness import DTYPES, assert_call_matches, assert_same, lowered, randn
 from hlow import _custom
 from saved.make_version import Counter
 
-VERSION_1 = pathlib.Path(__file__).parent / "saved" / "version_1"
+VERSION_1 = pathlib.Path(__file__).parents[1] / "saved" / "version_1"
 TOKENS = torch.tensor([4, 0, 3, 3, 1])
 
 

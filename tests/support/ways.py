@@ -34,7 +34,7 @@ PLUGIN_MEGABYTES = 8192
 @functools.cache
 def _client():
     folder = tempfile.TemporaryDirectory()
-    source = pathlib.Path(__file__).parent / "c" / "client.c"
+    source = pathlib.Path(__file__).parents[1] / "c" / "client.c"
     return folder, c_example.build(source, pathlib.Path(folder.name))
 
 

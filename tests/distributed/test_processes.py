@@ -14,7 +14,7 @@ import torch
 
 from ranks import device, faults, on_ranks, plugin
 
-SCRIPTS = pathlib.Path(__file__).parent / "ranks"
+SCRIPTS = pathlib.Path(__file__).parents[1] / "support/ranks"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 
 

@@ -8,7 +8,7 @@ import zipfile
 
 import numpy as np
 
-ARCHIVES = pathlib.Path(__file__).parent / "archives"
+ARCHIVES = pathlib.Path(__file__).parents[1] / "archives"
 RELEASES = sorted(path.name for path in ARCHIVES.glob("[0-9]*"))
 LATEST = ARCHIVES / "2.16.0"
 

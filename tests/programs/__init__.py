@@ -1,1 +1,0 @@
-"""Seeded random programs, for tests/random_programs.py to run against eager."""

@@ -1,0 +1,1 @@
+"""Seeded random programs, for tests/support/random_programs.py to run against eager."""
