@@ -28,7 +28,7 @@ include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/cpu/*.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/target/cpu/*.c)
 list(REMOVE_ITEM sources ${cli_sources})
 # Kernels pick their instruction set by attribute, and are optimised even in a debug build.
 # Tracking their variables for a debugger would double the time that they take to compile.

@@ -11,7 +11,8 @@ set_source_files_properties(${kernel_sources} PROPERTIES
 
 if(HLOW_SANITIZER STREQUAL thread)
   target_sources(hlow_objects PRIVATE tests/sanitizers/hand_offs.c)
-  target_link_options(hlow_objects INTERFACE LINKER:--wrap=executable_run_until,--wrap=call_run)
+  target_link_options(hlow_objects INTERFACE
+    LINKER:--wrap=execution_launch,--wrap=execution_await,--wrap=call_run)
   set(threaded test_endurance test_kernels test_product_kernels test_runtime test_threads
     test_window_kernels test_world)
   add_custom_target(threaded_tests DEPENDS ${threaded})

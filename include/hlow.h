@@ -570,6 +570,8 @@ typedef struct {
 } hlow_engine_options;
 #define HLOW_ENGINE_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_engine_options, interrupted_context)
 
+// Whether a plugin of this name or path, as in hlow_engine_options, has a use for a store.
+HLOW_API bool hlow_plugin_takes_store(const char *plugin);
 HLOW_API hlow_status *hlow_engine_open(const hlow_engine_options *options, hlow_engine **out);
 // JSON with the plugin's path, platform and versions, its devices, and the bytes that each device
 // holds of tensors that are sharded or replicated.
@@ -646,9 +648,23 @@ HLOW_API hlow_status *hlow_program_run(hlow_program *program, const hlow_datum *
                                        size_t input_count, hlow_result **outputs,
                                        size_t output_count);
 
-// The same, leaving the outputs on the device. A number has rank 0, and None and strings are NULL.
-// After HLOW_RAISED the caller may have outputs to free too: those made before the node that raised
-// are right.
+typedef struct {
+  size_t struct_size;
+  // With `has_seed`, the call's random numbers come from `seed`, as the first call's would after
+  // hlow_program_seed. The program's own stream, which other threads may share, does not move.
+  bool has_seed;
+  uint64_t seed;
+} hlow_run_options;
+#define HLOW_RUN_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_run_options, seed)
+
+// The same with options, which may be NULL.
+HLOW_API hlow_status *hlow_program_run_with(hlow_program *program, const hlow_run_options *options,
+                                            const hlow_datum *inputs, size_t input_count,
+                                            hlow_result **outputs, size_t output_count);
+
+// Like hlow_program_run, but leaves the outputs on the device. A number has rank 0, and None and
+// strings are NULL. After HLOW_RAISED the caller may have outputs to free too: those made before
+// the node that raised are right.
 HLOW_API hlow_status *hlow_program_run_on_device(hlow_program *program, const hlow_datum *inputs,
                                                  size_t input_count, hlow_buffer **outputs,
                                                  size_t output_count);

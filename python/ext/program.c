@@ -25,12 +25,14 @@ static PyObject *run(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
   PyObject *given, *list = NULL;
   Py_ssize_t output_count;
-  if (!PyArg_ParseTuple(args, "On", &given, &output_count)) return NULL;
+  unsigned long long seed = 0;
+  if (!PyArg_ParseTuple(args, "On|K", &given, &output_count, &seed)) return NULL;
+  hlow_run_options options = {HLOW_RUN_OPTIONS_SIZE, PyTuple_Size(args) > 2, seed};
   size_t input_count;
   const hlow_datum *inputs = read_array(&scratch, given, read_datum, sizeof *inputs, &input_count);
   hlow_result **outputs = inputs ? scratch_alloc(&scratch, output_count, sizeof(void *)) : NULL;
-  if (outputs && SUCCEEDED_WITHOUT_GIL(hlow_program_run(handle_pointer(self), inputs, input_count,
-                                                        outputs, output_count)))
+  if (outputs && SUCCEEDED_WITHOUT_GIL(hlow_program_run_with(handle_pointer(self), &options, inputs,
+                                                             input_count, outputs, output_count)))
     list = wrap_results(outputs, output_count);
   scratch_free(scratch);
   return list;
@@ -65,13 +67,6 @@ static PyObject *is_random(PyObject *self, PyObject *Py_UNUSED(unused)) {
   return PyBool_FromLong(hlow_program_is_random(handle_pointer(self)));
 }
 
-static PyObject *seed(PyObject *self, PyObject *args) {
-  unsigned long long number;
-  if (!PyArg_ParseTuple(args, "K", &number)) return NULL;
-  hlow_program_seed(handle_pointer(self), number);
-  Py_RETURN_NONE;
-}
-
 static PyObject *weight(PyObject *self, PyObject *args) {
   Py_ssize_t index;
   hlow_result *result;
@@ -86,7 +81,6 @@ static PyMethodDef program_methods[] = {
     {"run_on_device", run_on_device, METH_VARARGS},
     {"writes", writes, METH_VARARGS},
     {"is_random", is_random, METH_NOARGS},
-    {"seed", seed, METH_VARARGS},
     {"weight", weight, METH_VARARGS},
     {"snapshot", program_snapshot, METH_NOARGS},
     {0},
@@ -171,7 +165,7 @@ static bool handler_raised(void *Py_UNUSED(context)) {
   return raised;
 }
 
-PyObject *engine_open(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *open_engine(PyObject *Py_UNUSED(module), PyObject *args) {
   hlow_engine_options options = {HLOW_ENGINE_OPTIONS_SIZE, .interrupted = handler_raised};
   hlow_engine *engine;
   PyObject *shared;
@@ -184,4 +178,10 @@ PyObject *engine_open(PyObject *Py_UNUSED(module), PyObject *args) {
   bool opened = options.store ? SUCCEEDED_WITHOUT_GIL(hlow_engine_open(&options, &engine))
                               : succeeded(hlow_engine_open(&options, &engine));
   return opened ? handle_new(engine_type, engine, release_engine) : NULL;
+}
+
+PyObject *plugin_takes_store(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *plugin;
+  return PyArg_ParseTuple(args, "y", &plugin) ? PyBool_FromLong(hlow_plugin_takes_store(plugin))
+                                              : NULL;
 }

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, Unpack
@@ -89,7 +88,7 @@ class Program:
 
         self._program = settings.start(graph)
         self._written = {i for i in range(len(self._inputs)) if self._program.writes(i)}
-        self._seed_lock = threading.Lock() if self._program.is_random() else None
+        self._is_random = self._program.is_random()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the program, as `ExportedProgram.module()` would.
@@ -165,11 +164,9 @@ class Program:
         return [results_as.wrap(*each) if type(each) is tuple else each for each in results]
 
     def _run(self, data: list[_core.Datum]) -> list[_core.TensorResult | _core.Scalar]:
-        if self._seed_lock is None or _default_arrays() is _numpy:
+        if not self._is_random or _default_arrays() is _numpy:
             return self._program.run(data, self._output_count)
-        with self._seed_lock:
-            self._program.seed(_default_arrays().draw_seed())
-            return self._program.run(data, self._output_count)
+        return self._program.run(data, self._output_count, _default_arrays().draw_seed())
 
     def state_dict(self, replica: int = 0) -> dict[str, Any]:
         """Copies of the parameters and of all buffers, persistent or not, as they are now."""

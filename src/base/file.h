@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include <string.h>
+
 #include "base/arena.h"
 #include "base/status.h"
 
@@ -10,6 +12,10 @@ typedef struct {
   char *data;
   size_t size;
 } Bytes;
+
+static inline bool bytes_equal(Bytes a, Bytes b) {
+  return a.size == b.size && (!a.size || !memcmp(a.data, b.data, a.size));
+}
 
 // Maps a file until the arena is freed. It is only for libraries, which the loader maps anyway.
 Status *file_map(Arena *arena, const char *path, Bytes *out);

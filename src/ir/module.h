@@ -22,6 +22,7 @@ typedef enum {
                     // `index`.
   PORT_CLOCK,       // int64: the time before the first step of a profile, and after each.
 } PortKind;
+enum { PORT_KIND_COUNT = PORT_CLOCK + 1 };
 
 typedef struct {
   Value value;

@@ -92,16 +92,17 @@ Value effects_all_passed(const Call *c) {
   return ir_eq(c->lowering->failure, ir_int(c->b, HLOW_INT64, 0));
 }
 
-Pending effects_pending(const Call *c) {
+EffectTokens effects_pending(const Call *c) {
   const Lowering *l = c->lowering;
   // Text has no checks, and must not gain a result that reports them.
-  if (!l->request->to_run) return (Pending){{ir_absent(l->b), ir_absent(l->b), l->random_state}};
-  return (Pending){{l->failure, l->failure_detail, l->random_state}};
+  if (!l->request->to_run)
+    return (EffectTokens){{ir_absent(l->b), ir_absent(l->b), l->random_state}};
+  return (EffectTokens){{l->failure, l->failure_detail, l->random_state}};
 }
 
-bool effects_restore(Call *c, Pending pending) {
+bool effects_restore(Call *c, EffectTokens pending) {
   Lowering *l = c->lowering;
-  Pending now = effects_pending(c);
+  EffectTokens now = effects_pending(c);
   bool differed = !ir_same(now.at[0], pending.at[0]) || !ir_same(now.at[2], pending.at[2]);
   if (ir_present(pending.at[0])) l->failure = pending.at[0];
   if (ir_present(pending.at[1])) l->failure_detail = pending.at[1];

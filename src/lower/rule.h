@@ -200,10 +200,10 @@ Value random_uniform(Call *c, DType dtype, Shape shape);  // In [0, 1), for a re
 // The values through which effects are ordered, for rules that carry them through a region.
 typedef struct {
   Value at[3];  // Some may be absent.
-} Pending;
-Pending effects_pending(const Call *c);
-bool effects_restore(Call *c, Pending pending);  // Tells whether they were different.
-Value effects_all_passed(const Call *c);         // Whether no check has failed so far.
+} EffectTokens;
+EffectTokens effects_pending(const Call *c);
+bool effects_restore(Call *c, EffectTokens pending);  // Tells whether they were different.
+Value effects_all_passed(const Call *c);              // Whether no check has failed so far.
 // Fails like a check if the call has been interrupted. `round` counts those of the loop around it.
 void check_not_stopped(Call *c, Value round);
 bool loops_can_stop(const Call *c);  // Whether that does anything.

@@ -1,6 +1,7 @@
 // Rewrites of a whole module. Errors stay on its builder.
 #pragma once
 
+#include "base/file.h"
 #include "ir/module.h"
 
 // Replaces every composite by plain operations.
@@ -53,6 +54,8 @@ typedef struct {
   DType operand_dtype;
   const int64_t *parameters;
   int parameter_count;
+  // The same in every module of the graph that needs this value. Empty if it cannot be told.
+  Bytes identity;
 } Preparation;
 
 typedef struct {

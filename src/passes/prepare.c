@@ -1,5 +1,6 @@
 // Splits off what depends on frozen weights alone, so that it is done once and not in every call.
 #include "base/tensor.h"
+#include "passes/identity.h"
 #include "passes/passes.h"
 #include "size/layout.h"
 
@@ -89,8 +90,12 @@ static Preparation prepared(Splitter *s, Value x) {
   return item;
 }
 
-static Value argument_for(Splitter *s, Preparation item) {
+static Value argument_for(Splitter *s, Value x) {
   Builder *b = s->module->b;
+  Preparation item = ir_is(x, IR_PREPARE) ? prepared(s, x) : computed(s, x);
+  Text identity = {b->arena};
+  if (identity_add_value(&identity, x, &s->weights))
+    item.identity = (Bytes){identity.data, identity.size};
   Value argument = ir_argument(b, item.type->dtype, item.type->shape, false);
   int index = VEC_PUSH(b->arena, s->out->items, item);
   VEC_PUSH(b->arena, s->module->arguments, (Port){argument, PORT_PREPARED, index});
@@ -101,14 +106,14 @@ static Value hoist(Splitter *s, Value x);
 
 static Value hoist_anew(Splitter *s, Value x) {
   Opcode op = ir_node(x)->op;
-  if (op == IR_PREPARE) return argument_for(s, prepared(s, x));
+  if (op == IR_PREPARE) return argument_for(s, x);
   // These fuse into their users for free.
   if (op == IR_RESHAPE || op == IR_TRANSPOSE || op == IR_BROADCAST || op == IR_SLICE ||
       op == IR_CONVERT)
     return ir_with_operands(x, (Value[]){hoist(s, ir_operand(x, 0))});
   bool worthwhile = op != IR_PARAMETER && ir_node(x)->from_weight && ir_rank(x) <= HLOW_MAX_RANK &&
                     ir_numel(x).value <= LARGEST_KEPT;
-  return worthwhile ? argument_for(s, computed(s, x)) : x;
+  return worthwhile ? argument_for(s, x) : x;
 }
 
 static Value hoist(Splitter *s, Value x) {
@@ -142,6 +147,5 @@ Preparations pass_split_preparation(Module *module) {
     VEC_PUSH(arena, out.once.arguments, *port);
   }
   ir_rewrite(module, hoist_operands, &s);
-  pass_prune_arguments(&out.once);
   return out;
 }

@@ -57,13 +57,13 @@ json_t *read_array(Reader *r, json_t *object, const char *key) {
   return NULL;
 }
 
-Variant read_variant(Reader *r, json_t *json) {
+TaggedValue read_variant(Reader *r, json_t *json) {
   if (json_object_size(json) != 1) {
     reader_damaged(r, "an object with one key");
-    return (Variant){"", NULL};
+    return (TaggedValue){"", NULL};
   }
   void *only = json_object_iter(json);
-  return (Variant){json_object_iter_key(only), json_object_iter_value(only)};
+  return (TaggedValue){json_object_iter_key(only), json_object_iter_value(only)};
 }
 
-bool variant_is(Variant variant, const char *tag) { return !strcmp(variant.tag, tag); }
+bool variant_is(TaggedValue variant, const char *tag) { return !strcmp(variant.tag, tag); }

@@ -47,7 +47,7 @@ hlow_value scope_declare(Scope *scope, json_t *argument, const char **name) {
                  {"as_sym_bool", "sym_bool_values", HLOW_KIND_BOOL},
                  {"as_sym_float", "sym_float_values", HLOW_KIND_FLOAT}};
   Reader *r = scope->reader;
-  Variant v = read_variant(r, argument);
+  TaggedValue v = read_variant(r, argument);
   *name = NULL;
   if (variant_is(v, "as_optional_tensor")) v = read_variant(r, v.value);
   if (variant_is(v, "as_tensor"))
@@ -64,7 +64,7 @@ hlow_value scope_declare(Scope *scope, json_t *argument, const char **name) {
 
 // ---- Arguments
 
-static hlow_arg read_tagged(Scope *scope, Variant v);
+static hlow_arg read_tagged(Scope *scope, TaggedValue v);
 
 static hlow_arg reference(Scope *scope, const json_t *name) {
   hlow_value value = scope_find(scope, read_string(scope->reader, name));
@@ -97,7 +97,7 @@ static hlow_arg read_list(Scope *scope, const char *item_tag, const json_t *arra
   size_t count = json_array_size(array);
   hlow_arg *items = NEW_ARRAY(scope->reader->scratch, hlow_arg, count);
   for (size_t i = 0; i < count; i++)
-    items[i] = read_tagged(scope, (Variant){item_tag, json_array_get(array, i)});
+    items[i] = read_tagged(scope, (TaggedValue){item_tag, json_array_get(array, i)});
   return (hlow_arg){HLOW_ARG_LIST, .list = {items, count}};
 }
 
@@ -132,7 +132,7 @@ static hlow_block read_subgraph(const Scope *parent, json_t *json) {
 }
 
 // The tag of a list's items. NULL if `v` is no list.
-static const char *item_tag(Variant v) {
+static const char *item_tag(TaggedValue v) {
   static const char *const lists[][2] = {
       {"as_ints", "as_int"},
       {"as_tensors", "as_tensor"},
@@ -154,12 +154,12 @@ static const char *item_tag(Variant v) {
 
 // The unions within an Argument reuse its tags, adding only as_name, so one function reads them
 // all.
-static bool holds_union(Variant v) {
+static bool holds_union(TaggedValue v) {
   return variant_is(v, "argument") || variant_is(v, "as_sym_int") || variant_is(v, "as_sym_bool") ||
          variant_is(v, "as_sym_float") || variant_is(v, "as_optional_tensor");
 }
 
-static hlow_arg read_tagged(Scope *scope, Variant v) {
+static hlow_arg read_tagged(Scope *scope, TaggedValue v) {
   Reader *r = scope->reader;
   json_t *json = v.value;
   if (variant_is(v, "as_tensor")) return reference(scope, json_object_get(json, "name"));
@@ -209,7 +209,7 @@ static void add_result(Scope *scope, Results *results, hlow_value value, const c
 
 static void read_result(Scope *scope, json_t *output, bool is_token, Results *results) {
   Reader *r = scope->reader;
-  Variant v = read_variant(r, output);
+  TaggedValue v = read_variant(r, output);
   const char *name;
   json_t *item;
   size_t i;

@@ -41,9 +41,9 @@ json_t *read_array(Reader *r, json_t *object, const char *key);
 typedef struct {
   const char *tag;
   json_t *value;
-} Variant;
-Variant read_variant(Reader *r, json_t *json);
-bool variant_is(Variant variant, const char *tag);
+} TaggedValue;
+TaggedValue read_variant(Reader *r, json_t *json);
+bool variant_is(TaggedValue variant, const char *tag);
 
 // ---- types.c
 

@@ -7,7 +7,7 @@ typedef struct {
   const hlow_datum **samples;  // Those of the user's inputs that are still to come.
 } Signature;
 
-static bool is_user_input(Variant spec) {
+static bool is_user_input(TaggedValue spec) {
   return variant_is(spec, "user_input") || variant_is(spec, "constant_input");
 }
 
@@ -68,7 +68,7 @@ static void add_weight(Signature *s, const json_t *spec, const char *name_key, S
   read_weight(r, store, name, role, value, scope_tensor_meta(&s->scope, value_name));
 }
 
-static void read_input(Signature *s, Variant spec) {
+static void read_input(Signature *s, TaggedValue spec) {
   Reader *r = s->scope.reader;
   const json_t *json = spec.value;
   const hlow_datum *sample = is_user_input(spec) ? *s->samples++ : NULL;
@@ -106,7 +106,7 @@ static void read_inputs(Signature *s, const json_t *specs, const json_t *in_spec
 }
 
 // The name of the value that a mutation writes to. NULL if the output is no mutation.
-static const char *mutated_value(Signature *s, Variant spec) {
+static const char *mutated_value(Signature *s, TaggedValue spec) {
   Reader *r = s->scope.reader;
   if (variant_is(spec, "user_input_mutation"))
     return read_string(r, json_object_get(spec.value, "user_input_name"));
@@ -119,7 +119,7 @@ static const char *mutated_value(Signature *s, Variant spec) {
   return name;
 }
 
-static void read_output(Signature *s, Variant spec, json_t *argument) {
+static void read_output(Signature *s, TaggedValue spec, json_t *argument) {
   Reader *r = s->scope.reader;
   if (variant_is(spec, "token")) return;
   hlow_arg output = read_argument(&s->scope, argument);

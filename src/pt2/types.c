@@ -58,7 +58,7 @@ const char *read_memory_format(Reader *r, const json_t *json) {
 
 // A SymInt, SymBool or SymFloat.
 static hlow_size read_size(Reader *r, json_t *json) {
-  Variant size = read_variant(r, json);
+  TaggedValue size = read_variant(r, json);
   if (variant_is(size, "as_expr"))
     return (hlow_size){.formula = read_string(r, json_object_get(size.value, "expr_str"))};
   return (hlow_size){variant_is(size, "as_float") ? 0 : read_int(r, size.value)};

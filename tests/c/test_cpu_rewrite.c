@@ -1,9 +1,9 @@
 // What is left of a program after cpu_rewrite. tests/cpu/test_cpu.py checks the values.
 #include <math.h>
 
-#include "cpu/cpu.h"
-#include "cpu/rewrite/rewrite.h"
 #include "passes/passes.h"
+#include "target/cpu/cpu.h"
+#include "target/cpu/rewrite/rewrite.h"
 
 // This needs setjmp.h, stdarg.h and stddef.h first.
 #include <cmocka.h>

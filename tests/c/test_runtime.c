@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/tensor.h"
-#include "runtime/engine.h"
+#include "pjrt/engine.h"
 
 // This needs setjmp.h, stdarg.h and stddef.h first.
 #include <cmocka.h>
@@ -153,7 +153,8 @@ static void uploads_any_strides(void **state) {
 
 static void reads_a_copy_from_other_devices(void **state) {
   Engine *engine = ((Fixture *)*state)->engine;
-  engine->is_host = false;
+  static const Platform elsewhere = {"elsewhere"};
+  engine->platform = &elsewhere;
   alignas(64) float data[] = {1, 2, 3, 4, 5, 6};
   Buffer *buffer;
   succeeds(buffer_upload(engine, &(hlow_tensor){HLOW_FLOAT32, 2, (int64_t[]){2, 3}, NULL, data},

@@ -1,5 +1,5 @@
 // Convolution, its gradient, and pooling.
-#include "cpu/kernels/window.h"
+#include "target/cpu/kernels/window.h"
 #include "trials.h"
 
 static const WindowAxis UNIT = {.input = 1, .output = 1, .taps = 1, .stride = 1, .dilation = 1};

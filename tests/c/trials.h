@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpu/kernels/kernels.h"
+#include "target/cpu/kernels/kernels.h"
 
 // This needs setjmp.h, stdarg.h and stddef.h first.
 #include <cmocka.h>

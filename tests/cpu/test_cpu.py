@@ -509,7 +509,7 @@ def test_ffi_structs_match_xla():
     for ours, theirs, fields in FFI_STRUCTS:
         for names in (field.split("=") for field in fields.split()):
             claims += [f"offsetof({ours}, {names[0]}) == offsetof(XLA_FFI_{theirs}, {names[-1]})"]
-    source = '#include "cpu/ffi.h"\n#include "xla/ffi/api/c_api.h"\n'
+    source = '#include "pjrt/ffi.h"\n#include "xla/ffi/api/c_api.h"\n'
     source += "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
     includes = [Path(__file__).parents[2] / "src", Path(jaxlib.__file__).parent / "include"]
     command = ["cc", "-fsyntax-only", "-xc", "-"]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
-from hlow import _core, _custom, _fx, _torch
+from hlow import _custom, _fx, _torch
 from hlow._compile import nodes, symbols
 from hlow._compile.boundary import Arguments, Results
 from hlow._compile.freeze import Snapshots
@@ -38,18 +37,12 @@ class _Program:
         self._results = Results(graph, module, converter.convert(module, inputs))
         graph.finish()
         self._program = options.settings.start(graph)
-        self._seed_lock = threading.Lock() if self._program.is_random() else None
+        self._is_random = self._program.is_random()
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
         data, _alive = self._arguments.describe(args)
-        return self._results.wrap(self._run(data))
-
-    def _run(self, data: list[_core.Datum]) -> list[Any]:
-        if self._seed_lock is None:
-            return self._program.run(data, self._results.count)
-        with self._seed_lock:
-            self._program.seed(_torch.draw_seed())
-            return self._program.run(data, self._results.count)
+        seed = [_torch.draw_seed()] if self._is_random else []
+        return self._results.wrap(self._program.run(data, self._results.count, *seed))
 
 
 class Segment:

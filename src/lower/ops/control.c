@@ -53,7 +53,7 @@ static Args run(Call *c, const char *subgraph, Args args) {
 
 static Args trial(Flow *flow, const char *subgraph, Args args) {
   Call *c = flow->c;
-  Pending before = effects_pending(c);
+  EffectTokens before = effects_pending(c);
   int collectives = collective_count(c);
   ir_open(c->b, false);
   Args results = run(c, subgraph, args);
@@ -76,7 +76,7 @@ static Values pack(const Flow *flow, Args args) {
   Call *c = flow->c;
   Values values = {0};
   for (int i = 0; i < args.count; i++) VEC_PUSH(c->b->arena, values, value_of(c, &args.at[i]));
-  Pending pending = effects_pending(c);
+  EffectTokens pending = effects_pending(c);
   for (int i = 0; flow->threaded && i < COUNT_OF(pending.at); i++)
     if (ir_present(pending.at[i])) VEC_PUSH(c->b->arena, values, pending.at[i]);
   return values;
@@ -88,7 +88,7 @@ static Args unpack(const Flow *flow, Args models, const Value *values) {
   Args args = {0};
   for (int i = 0; i < models.count; i++)
     VEC_PUSH(c->b->arena, args, like(&models.at[i], *values++));
-  Pending pending = effects_pending(c);
+  EffectTokens pending = effects_pending(c);
   for (int i = 0; flow->threaded && i < COUNT_OF(pending.at); i++)
     if (ir_present(pending.at[i])) pending.at[i] = *values++;
   effects_restore(c, pending);
@@ -110,7 +110,7 @@ static bool same_types(Call *c, Args a, Args b) {
 }
 
 static Region *branch(const Flow *flow, const char *subgraph, Args operands) {
-  Pending before = effects_pending(flow->c);
+  EffectTokens before = effects_pending(flow->c);
   Region *region = ir_open(flow->c->b, false);
   Values results = pack(flow, run(flow->c, subgraph, operands));
   ir_close(flow->c->b, results.at, results.count);
@@ -285,10 +285,10 @@ static Args scan_rows(Call *c, Args carry, Args xs, Args extra, bool emits_carry
 // What autograd runs: a while_loop that keeps each round's values, or else the first ones. It runs
 // twice with the same random numbers, as their number must be known before they can be stored.
 static Value stacking_while_loop(Call *c) {
-  Pending before = effects_pending(c);
+  EffectTokens before = effects_pending(c);
   Size rounds = size_from(c, run_while(c));
-  Pending after = effects_pending(c);
-  effects_restore(c, (Pending){{after.at[0], after.at[1], before.at[2]}});
+  EffectTokens after = effects_pending(c);
+  effects_restore(c, (EffectTokens){{after.at[0], after.at[1], before.at[2]}});
   Args carried = captured(c, "2");
   Args all = repeat(c, "1", rounds, carried, (Args){0}, captured(c, "3"), true);
   c->results = (Args){0};

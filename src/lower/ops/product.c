@@ -104,29 +104,30 @@ enum { LONGEST_CHAIN = 256 };  // Planning takes cubic time.
 typedef struct {
   double cost;
   int split;
-} Plan;
+} ChainSplit;
 
 static double least_size(Value x, int dim) { return (double)size_range(ir_dim(x, dim)).min; }
 
-static const Plan *plan_chain(Values chain) {
+static const ChainSplit *plan_chain(Values chain) {
   int n = chain.count;
-  Plan *plans = NEW_ARRAY(chain.at[0].b->arena, Plan, (size_t)n * n);
+  ChainSplit *plans = NEW_ARRAY(chain.at[0].b->arena, ChainSplit, (size_t)n * n);
   for (int i = n - 2; i >= 0; i--) {
     for (int j = i + 1; j < n; j++) {
-      Plan *best = &plans[i * n + j];
+      ChainSplit *best = &plans[i * n + j];
       for (int k = i; k < j; k++) {
         double cost =
             plans[i * n + k].cost + plans[(k + 1) * n + j].cost +
             least_size(chain.at[i], 0) * least_size(chain.at[k], 1) * least_size(chain.at[j], 1);
         // PyTorch breaks a tie the other way when there are three matrices.
-        if (k == i || cost < best->cost || (n == 3 && cost == best->cost)) *best = (Plan){cost, k};
+        if (k == i || cost < best->cost || (n == 3 && cost == best->cost))
+          *best = (ChainSplit){cost, k};
       }
     }
   }
   return plans;
 }
 
-static Value chain_product(Call *c, Values chain, const Plan *plans, int i, int j) {
+static Value chain_product(Call *c, Values chain, const ChainSplit *plans, int i, int j) {
   if (i == j) return chain.at[i];
   int k = plans[i * chain.count + j].split;
   Value left = chain_product(c, chain, plans, i, k);

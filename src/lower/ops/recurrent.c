@@ -8,7 +8,7 @@ typedef enum { RNN_TANH, RNN_RELU, LSTM, GRU } Cell;
 // The biases and the LSTM's projection may be absent.
 typedef struct {
   Value input, hidden, input_bias, hidden_bias, projection;
-} Weights;
+} LayerWeights;
 
 typedef struct {
   Value h, c;  // Only an LSTM has `c`.
@@ -62,7 +62,7 @@ static Value gru_step(GruGates gates, Value h) {
 }
 
 // `from_input` is the input's projection.
-static State step(Call *c, const Weights *w, Value from_input, State state) {
+static State step(Call *c, const LayerWeights *w, Value from_input, State state) {
   Cell cell = c->op->variant;
   Value from_hidden = step_linear(c, state.h, w->hidden, w->hidden_bias);
   Value memory = cell == LSTM ? state.c : state.h;
@@ -84,7 +84,7 @@ static State step(Call *c, const Weights *w, Value from_input, State state) {
 static bool is_absent_or_float32(Value x) { return !ir_present(x) || ir_dtype(x) == HLOW_FLOAT32; }
 
 // Whether the loop does just what a RecurrentLayer says.
-static bool is_plain(Call *c, const Weights *w, const RecurrentLayer *r) {
+static bool is_plain(Call *c, const LayerWeights *w, const RecurrentLayer *r) {
   const Value all[] = {r->from_input, r->h, r->cell, r->weights, r->bias};
   for (int i = 0; i < COUNT_OF(all); i++)
     if (!is_absent_or_float32(all[i])) return false;
@@ -94,7 +94,7 @@ static bool is_plain(Call *c, const Weights *w, const RecurrentLayer *r) {
 }
 
 // One direction of one layer over `x`, which is [time, batch, features]. Gives every step's h.
-static Value run_layer(Call *c, const Weights *w, Value x, State *state, bool reverse) {
+static Value run_layer(Call *c, const LayerWeights *w, Value x, State *state, bool reverse) {
   Size steps = ir_dim(x, 0);
   Value from_input = step_linear(c, x, w->input, w->input_bias);
   Value blank = ir_full(c->b, ir_dtype(state->h), shape_insert(ir_shape(state->h), 0, steps), 0);
@@ -126,8 +126,8 @@ static State initial_state(Call *c) {
 }
 
 static Value one_step(Call *c) {
-  Weights w = {arg_tensor(c, "w_ih"), arg_tensor(c, "w_hh"), arg_tensor(c, "b_ih"),
-               arg_tensor(c, "b_hh"), ir_absent(c->b)};
+  LayerWeights w = {arg_tensor(c, "w_ih"), arg_tensor(c, "w_hh"), arg_tensor(c, "b_ih"),
+                    arg_tensor(c, "b_hh"), ir_absent(c->b)};
   Value from_input = step_linear(c, arg_tensor(c, "input"), w.input, w.input_bias);
   State next = step(c, &w, from_input, initial_state(c));
   return results(c, (Value[]){next.h, next.c}, 1 + ir_present(next.c));
@@ -158,8 +158,8 @@ static Value layers(Call *c) {
     Value outputs[2];
     for (int reverse = 0; reverse < directions; reverse++, i++) {
       const Value *p = params.at + i * each;
-      Weights w = {p[0], p[1], biased ? p[2] : none, biased ? p[3] : none,
-                   projects ? p[each - 1] : none};
+      LayerWeights w = {p[0], p[1], biased ? p[2] : none, biased ? p[3] : none,
+                        projects ? p[each - 1] : none};
       State state = {ir_pick(first.h, 0, size_of(i)),
                      has_cell ? ir_pick(first.c, 0, size_of(i)) : none};
       outputs[reverse] = run_layer(c, &w, x, &state, reverse);
@@ -175,19 +175,19 @@ static Value layers(Call *c) {
 }
 
 // oneDNN's operators take an input, four weights, and the two parts of the state.
-static Weights mkldnn_weights(Call *c) {
+static LayerWeights mkldnn_weights(Call *c) {
   enum { MKLDNN_LSTM = 2 };
   if (arg_int(c, "mode") != MKLDNN_LSTM || arg_list(c, "batch_sizes").count)
     unsupported(c, "a oneDNN layer other than an LSTM over sequences of one length");
   Value none = ir_absent(c->b);
   bool biased = arg_bool(c, "has_biases");
-  return (Weights){arg_tensor(c, "1"), arg_tensor(c, "2"), biased ? arg_tensor(c, "3") : none,
-                   biased ? arg_tensor(c, "4") : none, none};
+  return (LayerWeights){arg_tensor(c, "1"), arg_tensor(c, "2"), biased ? arg_tensor(c, "3") : none,
+                        biased ? arg_tensor(c, "4") : none, none};
 }
 
 // One direction of one LSTM layer. Its input is time-major whatever `batch_first` says.
 static Value mkldnn_layer(Call *c) {
-  Weights w = mkldnn_weights(c);
+  LayerWeights w = mkldnn_weights(c);
   Value x = arg_tensor(c, "input"), h = arg_tensor(c, "hx_"), cell = arg_tensor(c, "cx_");
   Shape shape = SHAPE(ir_dim(x, 1), arg_size(c, "hidden_size"));
   State state = {ir_reshape(h, shape), ir_reshape(cell, shape)};
@@ -307,7 +307,7 @@ static Value back_through_time(Value sums, Value cells, Value hidden, Value dy, 
 // The workspace is empty, so the gates are computed again from the outputs. Gradients are float32.
 static Value mkldnn_layer_backward(Call *c) {
   c->dtype = c->compute;
-  Weights w = mkldnn_weights(c);
+  LayerWeights w = mkldnn_weights(c);
   Value x = in_order(c, arg_tensor(c, "input")), y = in_order(c, arg_tensor(c, "output"));
   Value h = arg_tensor(c, "5"), cell = arg_tensor(c, "6");
   Shape shape = SHAPE(ir_dim(y, 1), ir_dim(y, 2));

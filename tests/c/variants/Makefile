@@ -8,19 +8,19 @@
 
 BUILD := build/variants
 PROGRAMS := test_kernels test_product_kernels test_window_kernels
-KERNELS := $(wildcard src/cpu/kernels/*.c)
-HEADERS := $(wildcard src/cpu/*.h src/cpu/kernels/*.h src/cpu/loops/*.h src/cpu/isa/*.h tests/c/*.h tests/c/variants/*.h)
+KERNELS := $(wildcard src/target/cpu/kernels/*.c)
+HEADERS := $(wildcard src/target/cpu/*.h src/target/cpu/kernels/*.h src/target/cpu/loops/*.h src/target/cpu/isa/*.h tests/c/*.h tests/c/variants/*.h)
 FLAGS := -O1 -ffp-contract=off -D_GNU_SOURCE -Isrc -Itests/c/variants -Wno-psabi -pthread
 # Forced inlining would make instrumented code take minutes to compile.
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -g1 \
   '-DINLINE=TARGET static' -fno-inline
 
 sanitized_CC := $(CC) $(SANITIZE)
-sanitized_SOURCES := src/cpu/isa.c $(wildcard src/cpu/isa/*.c)
+sanitized_SOURCES := src/target/cpu/isa.c $(wildcard src/target/cpu/isa/*.c)
 wide_CC := $(sanitized_CC)
 wide_SOURCES := tests/c/variants/wide.c
 neon_CC := aarch64-linux-gnu-gcc -static -fexpensive-optimizations
-neon_SOURCES := src/cpu/isa.c src/cpu/isa/neon.c
+neon_SOURCES := src/target/cpu/isa.c src/target/cpu/isa/neon.c
 
 .PHONY: all sanitized wide neon
 .SECONDARY:

@@ -3,8 +3,8 @@
 // which it does not those of an intrinsic.
 #define TARGET
 enum { LANES = 16, TILE_HEIGHT = 12, BAND = 4 };
-#include "cpu/loops/loops.h"
-#include "cpu/loops/split.h"
+#include "target/cpu/loops/loops.h"
+#include "target/cpu/loops/split.h"
 
 #define BY_LANE(value)                            \
   Vector y;                                       \

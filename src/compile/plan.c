@@ -1,0 +1,160 @@
+// Lowers a graph and runs the passes, of which a target supplies some.
+#include "compile/plan.h"
+
+#include "graph/custom.h"
+
+// ---- Lowering
+
+static Request request_for(const Target *target, Request request) {
+  request.fast_float64 = target->fast_float64;
+  request.fast_loops = target->fast_loops;
+  request.float_sums = target->float_sums;
+  request.data_symbols = !request.known_size_count;
+  return request;
+}
+
+// Sizes that depend on data are padded, so that one executable serves all their values. Where that
+// is impossible or wasteful, a program stops to read each one instead. Text cannot.
+static Status *lower_with_sizes(Arena *arena, const Graph *graph, Request request,
+                                SizeTreatment sizes, Lowered *out) {
+  Status *status = lower(arena, graph, &request, out);
+  if (sizes == SIZES_DYNAMIC) return status;
+  if (out->has_data_symbols) {
+    bool must_pad = sizes == SIZES_PADDED || !request.to_run;
+    bool pads = !status && !out->wants_size && (must_pad || pass_bound_is_affordable(&out->module));
+    if (pads) pass_bound(&out->module);
+    if (!request.to_run || (pads && !out->module.b->status)) return status;
+    hlow_status_free(status);
+    request.data_symbols = false;
+    status = lower(arena, graph, &request, out);
+  }
+  if (!status && sizes == SIZES_PADDED) pass_bound(&out->module);
+  return status;
+}
+
+// ---- A program to run
+
+// An input that is sharded makes the program so, whether or not it has marks of its own.
+static Status *place_on_devices(const PlanRequest *request, Module *module, Grid *grid) {
+  for (int i = 0; request->input_shardings && i < module->arguments.count; i++) {
+    Port *port = &module->arguments.at[i];
+    if (port->kind == PORT_INPUT && request->resident_inputs[port->index])
+      port->sharding = request->input_shardings[port->index];
+  }
+  pass_partition(module);
+  TRY(ir_take_status(module->b));
+  *grid = (Grid){request->replicas, module->meshes.count ? module->meshes.at[0]->device_count : 1};
+  if (grid->replicas > 1 && grid->partitions > 1)
+    return status_new(HLOW_UNSUPPORTED, "a program that is sharded cannot also have replicas");
+  for (int i = 0; grid->partitions > 1 && i < module->arguments.count; i++)
+    if (module->arguments.at[i].kind == PORT_EXCHANGE)
+      return status_new(HLOW_UNSUPPORTED, "one program cannot have both sharding and collectives");
+  if (module->replicas > grid->replicas) *grid = (Grid){module->replicas, 1, true};
+  module->replicas = grid->replicas;
+  return NULL;
+}
+
+static bool calls_handlers(const Graph *graph, const Request *request) {
+  for (const CustomOp *op = graph->custom_ops; op && request->is_handled; op = op->next)
+    if (!op->how.decompose && request->is_handled(op->how.target)) return true;
+  return false;
+}
+
+static bool is_unforeseen_write(const PlanRequest *request, const Port *result) {
+  if (result->kind == PORT_WEIGHT) return !request->lowering.written_weights[result->index];
+  return result->kind == PORT_INPUT && !request->written_inputs[result->index];
+}
+
+static bool stays_on_device(const PlanRequest *request, const Port *result) {
+  const bool *resident = request->resident_inputs;
+  return result->kind == PORT_WEIGHT ||
+         (result->kind == PORT_INPUT && resident && resident[result->index]);
+}
+
+// When a handler fails, the plugin drops whatever it was given. So such programs keep their state.
+static Status *donate_written(const Graph *graph, const PlanRequest *request, Module *module) {
+  bool donates = !calls_handlers(graph, &request->lowering);
+  for (int r = 0; r < module->results.count; r++) {
+    const Port *result = &module->results.at[r];
+    if (is_unforeseen_write(request, result))
+      return status_new(HLOW_UNSUPPORTED,
+                        "the program writes to an input or a weight only at some sizes");
+    if (!donates || !stays_on_device(request, result)) continue;
+    for (int i = 0; i < module->arguments.count; i++) {
+      Port *argument = &module->arguments.at[i];
+      argument->donated |= argument->kind == result->kind && argument->index == result->index;
+    }
+  }
+  return NULL;
+}
+
+static Status *finish_program(const Graph *graph, const PlanRequest *request, const Target *target,
+                              Plan *plan) {
+  Module *module = &plan->lowered.module;
+  // XLA cannot partition work done ahead, and would gather its operands.
+  plan->preparations =
+      module->meshes.count ? (Preparations){{module->b}} : pass_split_preparation(module);
+  if (target->pass_by_address && grid_local_devices(plan->grid) == 1)
+    plan->by_address = target->pass_by_address(module);
+  pass_prune_arguments(module);
+  if (request->profile && !target->profile)
+    return status_new(HLOW_UNSUPPORTED, "only programs on the CPU plugin can be profiled");
+  if (request->profile) plan->steps = target->profile(module);
+  TRY(ir_take_status(module->b));
+  return donate_written(graph, request, module);
+}
+
+// ---- Text
+
+static Status *keep_only_outputs(const Graph *graph, Module *module, bool padded) {
+  int kept = 0;
+  for (int i = 0; i < module->results.count; i++) {
+    const Port *port = &module->results.at[i];
+    if (port->kind == PORT_EXTENT && padded)
+      return status_new(HLOW_UNSUPPORTED,
+                        "%s is padded, as its size varies, so the outputs alone would not tell "
+                        "which elements are real",
+                        graph->outputs.at[port->index].name);
+    if (port->kind == PORT_OUTPUT) module->results.at[kept++] = *port;
+  }
+  module->results.count = kept;
+  return NULL;
+}
+
+static Status *finish_text(const Graph *graph, const PlanRequest *request, Lowered *lowered) {
+  Module *module = &lowered->module;
+  bool dynamic = request->sizes == SIZES_DYNAMIC;
+  if (dynamic) pass_dynamic(module, lowered->has_data_symbols);
+  if (request->outputs_only) TRY(keep_only_outputs(graph, module, !dynamic));
+  if (!request->without_guards) pass_keep_nan(module);
+  pass_narrow(module);
+  pass_partition(module);
+  pass_outline(module);
+  return ir_take_status(module->b);
+}
+
+// ---- Both
+
+static void transform(const PlanRequest *request, const Target *target, Module *module) {
+  // XLA cannot partition a custom call, and would gather its operands.
+  if (target->rewrite && !module->meshes.count) target->rewrite(module);
+  pass_expand(module);
+  if (!request->without_guards) pass_split_long_dots(module);
+  if (target->legalize) target->legalize(module, request->flushes_denormals);
+  if (request->without_guards) return;
+  pass_protect(module, !target->rounds_products);
+  pass_cap_fusions(module);
+}
+
+Status *plan_new(Arena *arena, const Graph *graph, const PlanRequest *request, const Target *target,
+                 Plan *out) {
+  *out = (Plan){0};
+  bool to_run = request->lowering.to_run;
+  Module *module = &out->lowered.module;
+  TRY(lower_with_sizes(arena, graph, request_for(target, request->lowering), request->sizes,
+                       &out->lowered));
+  if (to_run) TRY(place_on_devices(request, module, &out->grid));
+  transform(request, target, module);
+  return to_run ? finish_program(graph, request, target, out)
+                : finish_text(graph, request, &out->lowered);
+}

@@ -1,0 +1,42 @@
+// The one pipeline from a graph to StableHLO, for a program to run and for text to export. It needs
+// a target, but no engine.
+#pragma once
+
+#include "lower/lower.h"
+#include "passes/passes.h"
+#include "target/target.h"
+
+typedef enum {
+  SIZES_FIXED,    // None varies, or `inputs` has fixed them.
+  SIZES_PADDED,   // Those that vary are padded to their upper bounds.
+  SIZES_DYNAMIC,  // They stay unknown in the types, which only text can have.
+} SizeTreatment;
+
+typedef struct {
+  Request lowering;  // The pipeline adds what depends on the target.
+  SizeTreatment sizes;
+
+  // For text, as in hlow_lower_options.
+  bool without_guards, outputs_only;
+
+  // For `lowering.to_run`.
+  int replicas;                            // In this process.
+  const bool *written_inputs;              // From lower_effects.
+  const bool *resident_inputs;             // Those that stay on the device. May be NULL,
+  const Sharding *const *input_shardings;  // as may this and its items.
+  bool flushes_denormals, profile;
+} PlanRequest;
+
+typedef struct {
+  Lowered lowered;  // Its module is ready to print.
+
+  // For a program to run.
+  Grid grid;
+  Preparations preparations;  // What its PORT_PREPARED arguments are.
+  Ports by_address;           // The entries of its PORT_ADDRESSES argument.
+  ProfileSteps steps;         // What its PORT_CLOCK result times.
+} Plan;
+
+// The plan lives in the arena, and refers to the graph.
+Status *plan_new(Arena *arena, const Graph *graph, const PlanRequest *request, const Target *target,
+                 Plan *out);

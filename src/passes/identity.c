@@ -1,0 +1,59 @@
+// Spells out how a frozen value is computed, so that two modules can tell that they mean the same.
+#include "passes/identity.h"
+
+enum { MOST_NODES = 256 };
+
+typedef struct {
+  Text *text;
+  const Map *weights;
+  int written[MOST_NODES], count, depth;  // The ids of the nodes so far.
+} Speller;
+
+#define PUT(text, field) text_append(text, (const char *)&(field), sizeof(field))
+
+static void put_sizes(Text *text, const Size *sizes, int count) {
+  PUT(text, count);
+  for (int i = 0; i < count; i++) PUT(text, sizes[i].value);
+}
+
+static void put_type(Text *text, const Type *type) {
+  PUT(text, type->dtype);
+  put_sizes(text, type->shape.dims, type->shape.rank);
+}
+
+static void put_detail(const Speller *s, Value x) {
+  const Node *node = ir_node(x);
+  if (node->op == IR_CONSTANT) {
+    text_append(s->text, node->detail, ir_numel(x).value * hlow_dtype_size(ir_dtype(x)));
+  } else if (node->op == IR_PARAMETER) {
+    PUT(s->text, ((const Port *)map_get(s->weights, &x.id, sizeof x.id))->index);
+  } else {
+    PUT(s->text, node->detail);  // A monoid, a preparer or a handler's name, all static.
+  }
+}
+
+// Gives the node's number, or -1. A node comes after its operands.
+static int spell(Speller *s, Value x) {
+  for (int i = 0; i < s->count; i++)
+    if (s->written[i] == x.id) return i;
+  const Node *node = ir_node(x);
+  bool has_own_body = node->region_count && !node->detail;
+  if (has_own_body || s->count + ++s->depth > MOST_NODES) return -1;
+  int *operands = NEW_ARRAY(x.b->arena, int, node->operand_count);
+  for (int i = 0; i < node->operand_count; i++)
+    if ((operands[i] = spell(s, node->operands[i])) < 0) return -1;
+  int counts[] = {node->op, node->operand_count, node->attribute_count, node->type_count};
+  PUT(s->text, counts);
+  for (int i = 0; i < node->operand_count; i++) PUT(s->text, operands[i]);
+  for (int i = 0; i < node->type_count; i++) put_type(s->text, node->types[i]);
+  for (int i = 0; i < node->attribute_count; i++)
+    put_sizes(s->text, node->attributes[i].at, node->attributes[i].count);
+  put_detail(s, x);
+  s->depth--;
+  s->written[s->count] = x.id;
+  return s->count++;
+}
+
+bool identity_add_value(Text *text, Value x, const Map *weights) {
+  return spell(&(Speller){text, weights}, x) >= 0;
+}

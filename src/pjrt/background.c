@@ -1,0 +1,116 @@
+// Compiles on another thread, so that the caller can be interrupted. The compilation goes on
+// without it, and the next call for the same text takes it over.
+#include <stdlib.h>
+#include <string.h>
+
+#include "pjrt/executable.h"
+#include "pjrt/interrupt.h"
+
+typedef struct Compilation {
+  struct Compilation *next;
+  pthread_t thread;
+  Executable *executable;
+  Status *status;
+  size_t size;
+  char text[];
+} Compilation;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Compilation *abandoned;
+
+static void *work(void *context) {
+  Compilation *c = context;
+  c->status = executable_build(c->executable, (Bytes){c->text, c->size});
+  return NULL;
+}
+
+static void discard(Compilation *c) {
+  hlow_status_free(c->status);
+  executable_free(c->executable);
+  free(c);
+}
+
+// ---- Those that nobody waits for
+
+// exit() destroys the compiler's static objects, so it has to wait for whatever is using them.
+static void finish_abandoned(void *unused) {
+  (void)unused;
+  if (engine_was_forked()) return;
+  pthread_mutex_lock(&lock);
+  Compilation *all = abandoned;
+  abandoned = NULL;
+  pthread_mutex_unlock(&lock);
+  for (Compilation *next; all; all = next) {
+    next = all->next;
+    pthread_join(all->thread, NULL);
+    discard(all);
+  }
+}
+
+static void finish_at_exit(void) { finish_abandoned(NULL); }
+static void watch_exit(void) { atexit(finish_at_exit); }
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): glibc's, behind C++'s thread_local.
+int __cxa_thread_atexit_impl(void (*run)(void *), void *object, void *address_in_library);
+
+static void abandon(Compilation *c) {
+  pthread_mutex_lock(&lock);
+  c->next = abandoned;
+  abandoned = c;
+  pthread_mutex_unlock(&lock);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_exit);
+  // Objects that the compiler has yet to make are destroyed before that handler runs. Only the
+  // exiting thread's own destructors come before all of them.
+  __cxa_thread_atexit_impl(finish_abandoned, NULL, (void *)&abandoned);
+}
+
+// On the way, it frees the others that have finished.
+static Compilation *take_abandoned(const Engine *engine, Bytes text) {
+  Compilation *found = NULL;
+  pthread_mutex_lock(&lock);
+  for (Compilation **link = &abandoned, *c; !found && (c = *link);) {
+    if (c->executable->engine == engine && c->size == text.size &&
+        !memcmp(c->text, text.data, text.size)) {
+      *link = c->next;
+      found = c;
+    } else if (!pthread_tryjoin_np(c->thread, NULL)) {
+      *link = c->next;
+      discard(c);
+    } else {
+      link = &c->next;
+    }
+  }
+  pthread_mutex_unlock(&lock);
+  return found;
+}
+
+// ---- Compiling
+
+static Compilation *start(Executable *executable, Bytes text) {
+  Compilation *c = malloc(sizeof *c + text.size);
+  if (!c) return NULL;
+  *c = (Compilation){.executable = executable, .size = text.size};
+  memcpy(c->text, text.data, text.size);
+  if (worker_start(&c->thread, work, c)) return c;
+  free(c);
+  return NULL;
+}
+
+Status *executable_build_in_background(Executable **executable, Bytes text) {
+  const Engine *engine = (*executable)->engine;
+  Compilation *c = take_abandoned(engine, text);
+  if (c)
+    executable_free(*executable);
+  else if (!(c = start(*executable, text)))
+    return executable_build(*executable, text);
+  if (!worker_await(engine, c->thread)) {
+    abandon(c);
+    *executable = NULL;
+    return status_interrupted();
+  }
+  *executable = c->executable;
+  Status *status = c->status;
+  free(c);
+  return status;
+}

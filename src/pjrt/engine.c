@@ -1,0 +1,174 @@
+// Opens an engine, which owns a plugin's client, and describes it.
+#include "pjrt/engine.h"
+
+#include <jansson.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "base/json_load.h"
+#include "base/text.h"
+#include "pjrt/memory.h"
+
+// ---- Opening
+
+static Status *inspect_client(Engine *engine) {
+  PJRT_ARGS(Client_PlatformName, name, .client = engine->client);
+  PJRT_ARGS(Client_PlatformVersion, version, .client = engine->client);
+  PJRT_ARGS(Client_AddressableDevices, devices, .client = engine->client);
+  TRY(PJRT_CALL(engine->api, Client_PlatformName, name));
+  TRY(PJRT_CALL(engine->api, Client_PlatformVersion, version));
+  TRY(PJRT_CALL(engine->api, Client_AddressableDevices, devices));
+  engine->client_name = arena_strndup(engine->arena, name.platform_name, name.platform_name_size);
+  engine->platform_version =
+      arena_strndup(engine->arena, version.platform_version, version.platform_version_size);
+  engine->devices = devices.addressable_devices;
+  engine->device_count = devices.num_addressable_devices;
+  return engine->device_count ? NULL : status_new(HLOW_ENGINE, "%s has no device", engine->path);
+}
+
+static void destroy_client(void *object) {
+  const Engine *engine = object;
+  if (engine->owns_client && !engine_was_forked())
+    PJRT_RELEASE(engine->api, Client_Destroy, .client = engine->client);
+}
+
+Status *engine_start(Engine *engine, bool new_client) {
+  arena_defer(engine->arena, destroy_client, engine);
+  int devices = grid_local_devices(engine->grid);
+  if (new_client) TRY(memory_require_to_start(engine->platform, devices));
+  if (new_client) TRY(client_create(engine, devices));
+  TRY(inspect_client(engine));
+  return engine_set_compile_options(engine);
+}
+
+static Status *check_store(const hlow_store *store) {
+  if (store->rank >= 0 && store->rank < store->size && store->device >= 0 && store->put &&
+      store->get)
+    return NULL;
+  return status_new(HLOW_INVALID,
+                    "a store needs a rank below its size, a device and two functions");
+}
+
+static Status *open_in(Arena *arena, const char *path, const Platform *platform,
+                       const struct Target *target, const hlow_engine_options *options,
+                       Engine **out) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  Engine *engine = NEW(arena, Engine);
+  *engine = (Engine){arena,
+                     engine,
+                     .grid = {1, 1},
+                     .references = 1,
+                     .devices_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP,
+                     .path = arena_strdup(arena, path),
+                     .platform = platform,
+                     .target = target,
+                     .interrupted = options->interrupted,
+                     .interrupted_context = options->interrupted_context};
+  if (options->store) {
+    TRY(check_store(options->store));
+    engine->store = *options->store;
+  }
+  TRY(cache_init(arena, options->cache_dir, &engine->cache));
+  TRY(plugin_load(engine->path, platform, &engine->plugin));
+  engine->api = engine->plugin->api;
+  TRY(engine_start(engine, true));
+  *out = engine;
+  return NULL;
+}
+
+Status *engine_open(const char *path, const Platform *platform, const struct Target *target,
+                    const hlow_engine_options *options, Engine **out) {
+  *out = NULL;
+  TRY(engine_check_process());
+  Arena *arena = arena_new();
+  if (!arena) return status_out_of_memory();
+  // One at a time, since loading a plugin changes the environment, and the rest reads it.
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  process_count_user(1);  // The child of a fork() could find the lock taken.
+  pthread_mutex_lock(&lock);
+  Status *status = open_in(arena, path, platform, target, options, out);
+  pthread_mutex_unlock(&lock);
+  process_count_user(-1);
+  if (status) arena_free(arena);
+  return status;
+}
+
+Engine *engine_retain(Engine *engine) {
+  atomic_fetch_add_explicit(&engine->root->references, 1, memory_order_relaxed);
+  return engine;
+}
+
+void hlow_engine_free(hlow_engine *engine) {
+  if (!engine || --engine->root->references > 0) return;
+  Engine *root = engine->root;
+  for (Engine *derived = root->next, *next; derived; derived = next) {
+    next = derived->next;
+    arena_free(derived->arena);
+  }
+  arena_free(root->arena);
+}
+
+// ---- An open engine
+
+const struct Target *engine_target(const Engine *engine) { return engine->root->target; }
+const Platform *engine_platform(const Engine *engine) { return engine->platform; }
+const char *engine_client_name(const Engine *engine) { return engine->client_name; }
+
+bool engine_calls_host(const Engine *engine) {
+  return engine->platform->calls_host && pjrt_ffi_extension(engine->api);
+}
+
+// The newest StableHLO that the plugin reads, or NULL if it does not say.
+static const char *stablehlo_version(Arena *arena, const PJRT_Api *api) {
+  static const char name[] = "stablehlo_current_version";
+  PJRT_ARGS(Plugin_Attributes, plugin);
+  hlow_status_free(PJRT_CALL(api, Plugin_Attributes, plugin));
+  for (size_t i = 0; i < plugin.num_attributes; i++) {
+    const PJRT_NamedValue *at = &plugin.attributes[i];
+    if (at->name_size == strlen(name) && !memcmp(at->name, name, at->name_size) &&
+        at->type == PJRT_NamedValue_kInt64List && at->value_size == 3)
+      return arena_printf(arena, "%d.%d.%d", (int)at->int64_array_value[0],
+                          (int)at->int64_array_value[1], (int)at->int64_array_value[2]);
+  }
+  return NULL;
+}
+
+// Up to the last device that holds anything.
+static json_t *describe_spread_bytes(const Engine *engine) {
+  int count = MOST_DEVICES;
+  while (count && !engine->spread_bytes[count - 1]) count--;
+  json_t *list = json_array();
+  for (int i = 0; i < count; i++) {
+    if (!json_array_append_new(list, json_integer(engine->spread_bytes[i]))) continue;
+    json_decref(list);
+    return NULL;
+  }
+  return list;
+}
+
+static Status *describe(Text *text, const void *context) {
+  const Engine *engine = context;
+  Arena *arena = text->arena;
+  json_t *devices = json_keep(arena, json_array());
+  for (size_t i = 0; i < engine->device_count; i++) {
+    const char *kind;
+    int id;
+    TRY(device_identify(arena, engine, i, &kind, &id));
+    if (json_array_append_new(devices, json_pack("{s:i, s:s}", "id", id, "kind", kind)))
+      return status_out_of_memory();
+  }
+  const PJRT_Api_Version *api = &engine->api->pjrt_api_version;
+  const char *pjrt = arena_printf(arena, "%d.%d", api->major_version, api->minor_version);
+  const char *stablehlo = stablehlo_version(arena, engine->api);
+  return text_json(text, json_pack("{s:o, s:s, s:s, s:s, s:s?, s:O, s:o}", "plugin",
+                                   json_text_or_null(engine->path), "platform", engine->client_name,
+                                   "platform_version", engine->platform_version, "pjrt_version",
+                                   pjrt, "stablehlo_version", stablehlo, "devices", devices,
+                                   "device_bytes", describe_spread_bytes(engine)));
+}
+
+hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out) {
+  *out = NULL;
+  TRY(engine_check_process());
+  return text_produce(describe, engine, out);
+}

@@ -1,0 +1,144 @@
+// Compiles StableHLO, by way of the cache, into an executable.
+#include "pjrt/executable.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pjrt/memory.h"
+
+static bool load_cached(Arena *arena, Executable *executable, CacheKey key) {
+  Engine *engine = executable->engine;
+  Bytes value;
+  if (!cache_load(arena, &engine->cache, key, &value)) return false;
+  PJRT_ARGS(Executable_DeserializeAndLoad, load, .client = engine->client,
+            .serialized_executable = value.data, .serialized_executable_size = value.size);
+  registry_hold();
+  Status *status = PJRT_CALL(engine->api, Executable_DeserializeAndLoad, load);
+  registry_release();
+  if (!status) executable->loaded = load.loaded_executable;
+  hlow_status_free(status);
+  return executable->loaded;
+}
+
+static void store_cached(Arena *arena, const Executable *executable, CacheKey key) {
+  Engine *engine = executable->engine;
+  if (!engine->cache.directory) return;
+  PJRT_ARGS(Executable_Serialize, save, .executable = executable->compiled);
+  Status *status = PJRT_CALL(engine->api, Executable_Serialize, save);
+  if (status) {  // Not every plugin can serialize.
+    hlow_status_free(status);
+    return;
+  }
+  arena_defer(arena, (void (*)(void *))save.serialized_executable_deleter,
+              save.serialized_executable);
+  cache_store(arena, &engine->cache, key,
+              (Bytes){(char *)save.serialized_bytes, save.serialized_bytes_size});
+}
+
+static Status *compile(Executable *executable, Bytes text) {
+  const Engine *engine = executable->engine;
+  PJRT_Program program = {.struct_size = PJRT_Program_STRUCT_SIZE,
+                          .code = text.data,
+                          .code_size = text.size,
+                          .format = "mlir",
+                          .format_size = strlen("mlir")};
+  PJRT_ARGS(Client_Compile, args, .client = engine->client, .program = &program,
+            .compile_options = engine->compile_options.data,
+            .compile_options_size = engine->compile_options.size);
+  registry_hold();
+  Status *status = PJRT_CALL(engine->api, Client_Compile, args);
+  registry_release();
+  TRY(status_prefix(status, "the %s plugin cannot compile the program", engine->client_name));
+  executable->loaded = args.executable;
+  return NULL;
+}
+
+static Status *inspect(Executable *executable) {
+  const PJRT_Api *api = executable->engine->api;
+  PJRT_ARGS(LoadedExecutable_GetExecutable, get, .loaded_executable = executable->loaded);
+  TRY(PJRT_CALL(api, LoadedExecutable_GetExecutable, get));
+  executable->compiled = get.executable;
+  PJRT_ARGS(Executable_NumOutputs, count, .executable = get.executable);
+  TRY(PJRT_CALL(api, Executable_NumOutputs, count));
+  executable->result_count = count.num_outputs;
+  if (!executable->engine->platform->shares_memory) return NULL;
+  PJRT_ARGS(Executable_GetCompiledMemoryStats, needs, .executable = get.executable);
+  hlow_status_free(PJRT_CALL(api, Executable_GetCompiledMemoryStats, needs));
+  executable->run_bytes =
+      needs.temp_size_in_bytes + needs.output_size_in_bytes - needs.alias_size_in_bytes;
+  return NULL;
+}
+
+static Status *build(Arena *arena, Executable *executable, Bytes text) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  int64_t start = clock_nanoseconds();
+  TRY(compile(executable, text));
+  TRY(inspect(executable));
+  store_cached(arena, executable, (CacheKey){executable->engine->fingerprint, text});
+  // The compiler frees tens of megabytes in small pieces, which malloc would keep.
+  malloc_trim(0);
+  engine_account(executable->engine, WORK_COMPILE, executable->counted, start);
+  return NULL;
+}
+
+Status *executable_build(Executable *executable, Bytes text) {
+  Arena *arena = arena_new();
+  Status *status = arena ? build(arena, executable, text) : status_out_of_memory();
+  arena_free(arena);
+  return status;
+}
+
+static Status *load_or_build(Arena *arena, Executable **executable, Bytes text) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  Engine *engine = (*executable)->engine;
+  int64_t start = clock_nanoseconds();
+  TRY(memory_require_to_compile(engine->platform, text.size));
+  if (load_cached(arena, *executable, (CacheKey){engine->fingerprint, text})) {
+    engine_account(engine, WORK_LOAD, (*executable)->counted, start);
+    return inspect(*executable);
+  }
+  // The compiler needs memory, and the next call will want other sizes.
+  platform_release_pool(engine->platform);
+  return engine_is_interruptible(engine) ? executable_build_in_background(executable, text)
+                                         : executable_build(*executable, text);
+}
+
+Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
+                           Executable **out) {
+  *out = NULL;
+  TRY(engine_check_process());
+  Executable *executable = calloc(1, sizeof *executable);
+  if (!executable) return status_out_of_memory();
+  executable->engine = engine_retain(engine);
+  executable->counted = counted;
+
+  Arena *arena = arena_new();
+  Status *status = arena ? load_or_build(arena, &executable, (Bytes){(char *)text, size})
+                         : status_out_of_memory();
+  arena_free(arena);
+
+  if (status)
+    executable_free(executable);
+  else
+    *out = executable;
+  return status;
+}
+
+void executable_free(Executable *executable) {
+  if (!executable) return;
+  const PJRT_Api *api = executable->engine->api;
+  if (executable->loaded && !engine_was_forked()) {
+    if (executable->compiled)
+      PJRT_RELEASE(api, Executable_Destroy, .executable = executable->compiled);
+    PJRT_RELEASE(api, LoadedExecutable_Destroy, .executable = executable->loaded);
+    platform_release_pool(executable->engine->platform);
+  }
+  hlow_engine_free(executable->engine);
+  free(executable);
+}
+
+Status *executable_check_results(const Executable *executable, const hlow_tensor *types,
+                                 int count) {
+  return results_check(executable->engine->api, executable->compiled, types, count);
+}

@@ -1,0 +1,18 @@
+// The inside of an executable, for the files that make one and run it.
+#pragma once
+
+#include "pjrt/engine.h"
+
+struct Executable {
+  Engine *engine;
+  PJRT_LoadedExecutable *loaded;
+  PJRT_Executable *compiled;  // The same program, apart from its device.
+  size_t result_count;
+  int64_t run_bytes;  // Of the host's memory, that a run allocates for one device.
+  bool counted;
+};
+
+// Compiles the text into an executable that has only its engine, and stores it in the cache.
+Status *executable_build(Executable *executable, Bytes text);
+// The same, unless the engine's owner interrupts. It may replace `*executable`, also by NULL.
+Status *executable_build_in_background(Executable **executable, Bytes text);

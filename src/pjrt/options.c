@@ -1,0 +1,93 @@
+// What an engine compiles for: the options it passes, and all else that shapes the machine code.
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "pjrt/engine.h"
+
+// ---- XLA's CompileOptionsProto, in the wire format of protocol buffers
+
+enum { BUILD_OPTIONS = 3, OPTION_OVERRIDES = 7 };                   // CompileOptionsProto
+enum { DEVICE_ORDINAL = 1, NUM_REPLICAS = 4, NUM_PARTITIONS = 5 };  // ExecutableBuildOptionsProto
+enum { USE_SPMD_PARTITIONING = 6, USE_SHARDY_PARTITIONER = 19 };
+enum { MAP_KEY = 1, MAP_VALUE = 2 };
+enum { STRING_FIELD = 1, BOOL_FIELD = 2 };  // OptionOverrideProto
+
+static void put_varint(Text *out, uint64_t number) {
+  for (; number > 127; number >>= 7) *text_extend(out, 1) = (char)(number | 128);
+  *text_extend(out, 1) = (char)number;
+}
+
+static void put_int(Text *out, int field, int64_t number) {
+  put_varint(out, field << 3);
+  put_varint(out, number);
+}
+
+static void put_bytes(Text *out, int field, const char *data, size_t size) {
+  put_varint(out, field << 3 | 2);
+  put_varint(out, size);
+  text_append(out, data, size);
+}
+
+static void put_override(Text *options, const CompileOption *option) {
+  Text value = {.arena = options->arena}, entry = {.arena = options->arena};
+  if (option->value)
+    put_bytes(&value, STRING_FIELD, option->value, strlen(option->value));
+  else
+    put_int(&value, BOOL_FIELD, false);
+  put_bytes(&entry, MAP_KEY, option->name, strlen(option->name));
+  put_bytes(&entry, MAP_VALUE, value.data, value.size);
+  put_bytes(options, OPTION_OVERRIDES, entry.data, entry.size);
+}
+
+static Bytes compile_options(const Engine *engine) {
+  Text build = {.arena = engine->arena}, options = {.arena = engine->arena};
+  put_int(&build, DEVICE_ORDINAL, -1);
+  put_int(&build, NUM_REPLICAS, engine->grid.replicas);
+  put_int(&build, NUM_PARTITIONS, engine->grid.partitions);
+  if (engine->grid.partitions > 1) {
+    put_int(&build, USE_SPMD_PARTITIONING, true);
+    put_int(&build, USE_SHARDY_PARTITIONER, true);
+  }
+  put_bytes(&options, BUILD_OPTIONS, build.data, build.size);
+  // Otherwise a bfloat16 product that is converted to float32 is never rounded.
+  put_override(&options, &(CompileOption){"xla_allow_excess_precision"});
+  for (const CompileOption *own = engine->platform->compile_options; own && own->name; own++)
+    put_override(&options, own);
+  return (Bytes){options.data, options.size};
+}
+
+// ---- The cache's key
+
+static void add_environment(Text *key) {
+  static const char *const names[] = {"XLA_FLAGS", "LIBTPU_INIT_ARGS", "PJRT_NPROC", "NPROC"};
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    const char *value = getenv(names[i]);
+    if (value) text_printf(key, "%s=%s\n", names[i], value);
+  }
+  // Loops are split for the number of threads when they are compiled.
+  cpu_set_t cores;
+  if (!sched_getaffinity(0, sizeof cores, &cores))
+    text_printf(key, "%d cores\n", CPU_COUNT(&cores));
+}
+
+Status *engine_set_compile_options(Engine *engine) {
+  engine->compile_options = compile_options(engine);
+  Text key = {.arena = engine->arena};
+  const char *device;
+  int id;
+  TRY(device_identify(engine->arena, engine, 0, &device, &id));
+  text_printf(&key, "%s\n", device);
+  // An executable remembers its devices, and among processes their numbers differ.
+  const hlow_store *store = &engine->root->store;
+  if (engine->root->is_joined) text_printf(&key, "rank %d of %d\n", store->rank, store->size);
+  text_printf(&key, "%s\n%s %s\n", engine->plugin->identity, engine->client_name,
+              engine->platform_version);
+  if (engine->platform->fingerprint && !engine->platform->fingerprint(&key))
+    engine->cache.directory = NULL;
+  add_environment(&key);
+  text_append(&key, engine->compile_options.data, engine->compile_options.size);
+  engine->fingerprint = (Bytes){key.data, key.size};
+  return NULL;
+}

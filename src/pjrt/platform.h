@@ -1,0 +1,53 @@
+// What the runtime needs to know about one kind of plugin. Each target has one of these.
+#pragma once
+
+#include "base/text.h"
+
+// A value in PJRT_Client_Create's options. A list has this one item.
+typedef struct {
+  const char *name;
+  enum { OPTION_BOOL, OPTION_INT, OPTION_INT_LIST } type;
+  int64_t value;
+} ClientOption;
+enum { MOST_CLIENT_OPTIONS = 8 };
+
+// One of XLA's debug options, to override. Without a value, it is a switch to turn off.
+typedef struct {
+  const char *name, *value;
+} CompileOption;
+
+// A plugin's library, once it is loaded and before it has a client of ours.
+typedef struct {
+  void *handle;  // From dlopen.
+  const char *path;
+  bool is_shared;  // JAX or another copy of hlow had loaded it, and may be running it.
+} PluginLibrary;
+
+// Every pointer but `name` may be NULL.
+typedef struct Platform {
+  const char *name;  // As in --plugin. A plugin's file that has it in its name is taken for one.
+  const char *client_name;  // What PJRT_Client_PlatformName gives. NULL accepts any.
+  const char *file;         // A pattern for the plugin's file below site-packages,
+  const char *package;      // and what `pip install` takes to put it there.
+
+  bool shares_memory;    // Buffers lie in this process's memory.
+  bool calls_host;       // Executables can call FFI handlers that run on the host.
+  bool makes_devices;    // A client has as many devices as it is asked for.
+  bool joins_processes;  // Its clients meet through a store, and carry out collectives themselves.
+
+  // Changes the library as hlow needs it. It is called once for each.
+  Status *(*patch)(const PluginLibrary *library);
+  // For a client of so many devices. `store` has size 0 if there is none. Returns their number.
+  int (*client_options)(int devices, const hlow_store *store, ClientOption *out);
+  const CompileOption *compile_options;  // Up to one without a name.
+  // Adds what the machine code depends on besides the device's model. False turns the cache off.
+  bool (*fingerprint)(Text *text);
+
+  // For a pool of memory that the plugin has freed: its size, and giving it back to the system.
+  int64_t (*pooled_bytes)(void);
+  void (*release_pool)(void);
+} Platform;
+
+static inline void platform_release_pool(const Platform *platform) {
+  if (platform->release_pool) platform->release_pool();
+}

@@ -1,0 +1,135 @@
+// A PJRT plugin with its buffers and executables. Everything here is safe to call from several
+// threads. Buffers and executables keep their engine alive.
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/sharding.h"
+#include "base/status.h"
+#include "pjrt/platform.h"
+#include "pjrt/process.h"
+
+typedef hlow_engine Engine;
+typedef struct Buffer Buffer;
+typedef struct Executable Executable;
+
+// Loads the plugin at `path`, which is absolute, and makes a client. The engine only keeps
+// `target`, for the layers above. It ignores the plugin that `options` names.
+struct Target;
+Status *engine_open(const char *path, const Platform *platform, const struct Target *target,
+                    const hlow_engine_options *options, Engine **out);
+Engine *engine_retain(Engine *engine);  // hlow_engine_free releases it.
+const struct Target *engine_target(const Engine *engine);
+const Platform *engine_platform(const Engine *engine);
+const char *engine_client_name(const Engine *engine);  // What the plugin calls its platform.
+
+// Whether its executables can call FFI handlers that run on the host.
+bool engine_calls_host(const Engine *engine);
+// Makes `custom_call @name` reach an XLA FFI handler. Registering a name again does nothing.
+struct FfiCallFrame;
+struct FfiError;
+Status *engine_register(Engine *engine, const char *name,
+                        struct FfiError *(*handler)(struct FfiCallFrame *frame));
+
+// Whether the engine's owner may interrupt calls, and what they then return.
+bool engine_is_interruptible(const Engine *engine);
+Status *status_interrupted(void);
+// Takes a lock that may be held for long. It fails if it is interrupted, after a fork(), and for a
+// lock that checks errors, if this thread has it already.
+Status *engine_lock(const Engine *engine, pthread_mutex_t *lock);
+
+// The devices that one executable runs on.
+typedef struct {
+  int replicas, partitions;
+  bool spans_processes;  // This process has only one of the replicas.
+} Grid;
+static inline int grid_local_devices(Grid grid) {
+  return grid.spans_processes ? 1 : grid.replicas * grid.partitions;
+}
+// An engine that compiles for the grid and has its devices. It lives as long as `root`, which is
+// also what retaining it retains.
+Status *engine_for_grid(Engine *root, Grid grid, Engine **out);
+
+typedef enum {
+  WORK_LOWER,
+  WORK_COMPILE,
+  WORK_LOAD,  // From the cache.
+  WORK_EXECUTE,
+  WORK_UPLOAD,
+  WORK_DOWNLOAD,
+  WORK_KINDS,
+} Work;
+// Adds `count` pieces of work, and the time since `start`, to the engine's metrics.
+void engine_account(Engine *engine, Work work, int count, int64_t start);
+
+typedef enum {
+  BUFFER_BORROW,  // Shares the memory where it can, so that must outlive the buffer, unchanged.
+  BUFFER_COPY,    // Owns its memory, and so can be donated.
+} BufferMode;
+
+// `tensor` may have any strides, negative ones too.
+Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode, Buffer **out);
+Status *buffer_upload_to(Engine *engine, int device, const hlow_tensor *tensor, BufferMode mode,
+                         Buffer **out);
+// The elements, dense, row-major, aligned and writable, for as long as the buffer lives. They are
+// the buffer's own memory on the host, and a copy if it is elsewhere or split. Never NULL, even
+// when there are none.
+Status *buffer_read(Buffer *buffer, void **data);
+// Whether the plugin has not taken it. After a run that failed, one that was donated may be either.
+bool buffer_is_intact(const Buffer *buffer);
+void buffer_free(Buffer *buffer);
+// Places for buffers. Whatever they hold when the arena is freed is freed with it.
+Buffer **buffers_new(Arena *arena, int count);
+
+// A buffer may consist of a part on each device of a mesh.
+Status *buffer_spread(Engine *engine, const Sharding *sharding, const hlow_tensor *tensor,
+                      BufferMode mode, Buffer **out);
+// Takes over the parts, even on failure. `type` is that of the whole.
+Status *buffer_join(const Sharding *sharding, const hlow_tensor *type, Buffer *const *parts,
+                    Buffer **out);
+const Sharding *buffer_sharding(const Buffer *buffer);  // NULL for one on a single device,
+Buffer *buffer_part(Buffer *buffer, int device);        // which is its own part.
+// Whether it is on the engine's devices as `sharding` says, or if that is NULL, on `device`.
+bool buffer_lies_on(const Buffer *buffer, const Engine *engine, int device,
+                    const Sharding *sharding);
+
+// Compiles StableHLO text for the engine's grid, or loads the result from the cache. One that is
+// not `counted`, as it only serves another, adds to the engine's times but not to its counts.
+Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
+                           Executable **out);
+
+// One run of an executable, from its launch until it has been awaited. It must not move meanwhile.
+typedef struct {
+  Executable *executable;
+  // The caller has checked the arguments' types, and still frees those that were donated. The
+  // counts are those of one device, and the arrays hold those of each of the grid's devices in
+  // turn.
+  Buffer *const *arguments;
+  Buffer **results;
+  int argument_count, result_count;
+  // A flag that the executable watches, and that is set if the engine's owner interrupts. May be
+  // NULL.
+  atomic_bool *stop;
+
+  // The rest is the runtime's.
+  int64_t start;
+  Status *status;
+  bool has_thread;
+  pthread_t thread;
+  struct PJRT_Buffer **handles;  // The arguments, and room for the results after them.
+  struct PJRT_Event *done[MOST_DEVICES];
+} Execution;
+
+// Starts the run, which a plugin may also finish at once. After a success, the same thread must
+// call execution_await. If either fails, there are no results.
+Status *execution_launch(Execution *execution);
+Status *execution_await(Execution *execution);
+// Both steps, for an executable that watches no flag.
+Status *executable_run(Executable *executable, Buffer *const *arguments, int argument_count,
+                       Buffer **results, int result_count);
+
+void executable_free(Executable *executable);
+// Refuses an executable whose results do not have these types.
+Status *executable_check_results(const Executable *executable, const hlow_tensor *types, int count);

@@ -1,0 +1,77 @@
+// Brings each kind of argument to where an executable wants it.
+#include "program/padding.h"
+#include "program/run.h"
+
+typedef struct {
+  Run *run;
+  const BoundPort *port;
+  Buffer **temporary;
+} Supply;
+
+static Status *upload(Supply s, const hlow_tensor *tensor, BufferMode mode, Buffer **out) {
+  Engine *engine = s.run->variant->engine;
+  TRY(s.port->sharding ? buffer_spread(engine, s.port->sharding, tensor, mode, s.temporary)
+                       : buffer_upload_to(engine, s.run->replica, tensor, mode, s.temporary));
+  *out = *s.temporary;
+  return NULL;
+}
+
+// `data` has the port's type, and outlives the execution.
+static Status *lend(Supply s, const void *data, Buffer **out) {
+  hlow_tensor tensor = s.port->type;
+  tensor.data = (void *)data;
+  return upload(s, &tensor, BUFFER_BORROW, out);
+}
+
+// One that is padded or placed otherwise than the executable expects goes by way of the host.
+static Status *supply_resident(Supply s, const hlow_buffer *buffer, Buffer **out) {
+  *out = buffer->held;
+  if (host_same_shape(&buffer->padded, &s.port->type) &&
+      buffer_lies_on(buffer->held, s.run->variant->engine, s.run->replica, s.port->sharding))
+    return NULL;
+  int64_t strides[HLOW_MAX_RANK];
+  hlow_tensor tensor;
+  TRY(resident_view(buffer, strides, &tensor));
+  tensor = padding_add(s.run->arena, &tensor, &s.port->type);
+  return upload(s, &tensor, BUFFER_COPY, out);
+}
+
+static Status *supply_input(Supply s, Buffer **out) {
+  const hlow_buffer *resident = input_buffer(s.run, s.port->index);
+  const hlow_datum *input = &s.run->inputs[s.port->index];
+  if (resident) return supply_resident(s, resident, out);
+  if (input->kind != HLOW_KIND_TENSOR) return lend(s, &input->real, out);
+  hlow_tensor padded = padding_add(s.run->arena, &input->tensor, &s.port->type);
+  return upload(s, &padded, BUFFER_BORROW, out);
+}
+
+static Status *supply_state(Supply s, Buffer **out) {
+  return weights_state(s.run->program->weights, s.port->index, s.run->variant->engine,
+                       s.port->sharding, out);
+}
+
+// The port takes the low half of an int64.
+static Status *supply_extent(Supply s, Buffer **out) {
+  return lend(s, &s.run->inputs[s.port->index].tensor.shape[s.port->dim], out);
+}
+
+static Status *supply_seed(Supply s, Buffer **out) { return lend(s, s.run->seed, out); }
+static Status *supply_stop(Supply s, Buffer **out) { return lend(s, (void *)&s.run->stop, out); }
+
+static Status *supply_exchange(Supply s, Buffer **out) {
+  Run *run = s.run;
+  if (!run->exchange) run->exchange = exchange_new(run->arena, &run->program->graph->world);
+  exchange_rewind(run->exchange, run->variant->wants_size);
+  return lend(s, (void *)&run->exchange, out);
+}
+
+// The variant has bound the other kinds, and frozen weights, to constants.
+static Status *(*const SUPPLIERS[PORT_KIND_COUNT])(Supply s, Buffer **out) = {
+    [PORT_INPUT] = supply_input, [PORT_WEIGHT] = supply_state, [PORT_EXTENT] = supply_extent,
+    [PORT_SEED] = supply_seed,   [PORT_STOP] = supply_stop,    [PORT_EXCHANGE] = supply_exchange,
+};
+
+Status *run_argument(Run *run, const BoundPort *port, Buffer **temporary, Buffer **out) {
+  *out = port->constant;
+  return *out ? NULL : SUPPLIERS[port->kind]((Supply){run, port, temporary}, out);
+}

@@ -1,0 +1,272 @@
+// One call of a program: finds its variant, launches it, and delivers the results.
+#include "program/call.h"
+
+#include "base/denormals.h"
+#include "program/run.h"
+
+struct Pending {
+  Arena *arena;
+  Program *program;
+  Run *runs;  // One for each replica. They all have the same variant.
+  bool flushes_denormals;
+  atomic_bool stop;
+  Execution execution;  // Without an executable if there is nothing to compute.
+};
+
+static Run *end_of(const Pending *p) { return p->runs + p->program->replicas; }
+
+static Status *of_replica(const Run *run, Status *status) {
+  return run->program->replicas > 1 ? status_prefix(status, "replica %d", run->replica) : status;
+}
+
+// ---- Choosing the variant
+
+static VariantKey key_of(const Pending *p, const Run *run) {
+  return (VariantKey){{run->key.data, run->key.size},
+                      {(char *)run->sizes.at, run->sizes.count * sizeof(int64_t)},
+                      p->flushes_denormals};
+}
+
+static Status *require_one_variant(const Pending *p) {
+  VariantKey first = key_of(p, p->runs);
+  for (const Run *run = p->runs + 1; run < end_of(p); run++) {
+    VariantKey key = key_of(p, run);
+    if (bytes_equal(key.inputs, first.inputs) && bytes_equal(key.sizes, first.sizes)) continue;
+    return status_new(HLOW_INVALID,
+                      "replicas run one executable, but replicas 0 and %d differ in %s",
+                      run->replica,
+                      run->sizes.count ? "a size or a condition that depends on data"
+                                       : "their inputs' dtypes, shapes or integers");
+  }
+  return NULL;
+}
+
+static void release_variant(void *variant) { variant_release(variant); }
+
+static Status *choose_variant(Pending *p) {
+  TRY(require_one_variant(p));
+  const Run *first = p->runs;
+  CallKind kind = {key_of(p, first), first->inputs, first->limits, first->buffers};
+  Variant *v;
+  TRY(program_variant(p->program, &kind, &v));
+  arena_defer(p->arena, release_variant, v);
+  for (Run *run = p->runs; run < end_of(p); run++) run->variant = v;
+  return run_check_memory(p->runs);
+}
+
+// ---- Executing. Each array has a row for each device. What has a sharding is one buffer, which
+// belongs to the first row. Without one, each device is a replica that has its own.
+
+static Status *launch_variant(Pending *p) {
+  const Variant *v = p->runs->variant;
+  size_t count = v->arguments.count;
+  Buffer **arguments = NEW_ARRAY(p->arena, Buffer *, v->device_count * count);
+  Buffer **temporaries = buffers_new(p->arena, v->device_count * v->arguments.count);
+  bool can_stop = false;
+  for (size_t i = 0; i < count; i++) {
+    const BoundPort *port = &v->arguments.at[i];
+    Buffer *whole = NULL;
+    can_stop |= port->kind == PORT_STOP;
+    for (int d = 0; d < v->device_count; d++) {
+      if (!d || !port->sharding)
+        TRY(run_argument(&p->runs[d], port, &temporaries[d * count + i], &whole));
+      arguments[d * count + i] = buffer_part(whole, d);
+    }
+  }
+  p->execution = (Execution){v->executable,
+                             arguments,
+                             buffers_new(p->arena, v->device_count * v->results.count),
+                             v->arguments.count,
+                             v->results.count,
+                             can_stop ? &p->stop : NULL};
+  return execution_launch(&p->execution);
+}
+
+static Status *join_results(const Variant *v, Buffer **results) {
+  size_t count = v->results.count;
+  for (size_t i = 0; i < count; i++) {
+    const BoundPort *port = &v->results.at[i];
+    Buffer *parts[MOST_DEVICES];
+    for (int d = 0; port->sharding && d < v->device_count; d++) {
+      parts[d] = results[d * count + i];
+      results[d * count + i] = NULL;
+    }
+    if (port->sharding) TRY(buffer_join(port->sharding, &port->type, parts, &results[i]));
+  }
+  return NULL;
+}
+
+// Nothing may come between the plugin's taking the program's state and our having it back, so this
+// allocates from no arena.
+static Status *keep_state(const Pending *p, Status *status) {
+  const Variant *v = p->runs->variant;
+  Buffer **results = p->execution.results;
+  if (!status && v->device_count > 1) status = join_results(v, results);
+  for (int i = 0; status && i < v->device_count * v->results.count; i++) {
+    buffer_free(results[i]);
+    results[i] = NULL;
+  }
+  for (Run *run = p->runs; run < end_of(p); run++)
+    for (int i = 0; i < v->results.count; i++) run_keep_state(run, &v->results.at[i], results++);
+  return status;
+}
+
+// ---- Delivering results
+
+static void release_status(void *slot) { hlow_status_free(*(Status **)slot); }
+
+// A place for an error while work goes on that may take the arena's jump.
+static Status **status_slot(Arena *arena) {
+  Status **slot = NEW(arena, Status *);
+  arena_defer(arena, release_status, slot);
+  return slot;
+}
+
+// A failed check is the cause of whatever else is wrong, and outputs are delivered in spite of it.
+static Status **deliver_to_replica(Run *run, Buffer **all_results) {
+  const Variant *v = run->variant;
+  Buffer **results = all_results + (size_t)run->replica * v->results.count;
+  Status **status = status_slot(run->arena);
+  for (int i = 0; i < v->results.count; i++) {
+    Status *problem = run_deliver(run, &v->results.at[i], &results[i]);
+    bool replaces = problem && (!*status || v->results.at[i].kind == PORT_FAILURE);
+    hlow_status_free(replaces ? *status : problem);
+    if (replaces) *status = problem;
+  }
+  return status;
+}
+
+// The error is that of the first replica that has one of its own.
+static Status *deliver(const Pending *p) {
+  const Run *blamed = p->runs;
+  Status **first = deliver_to_replica(p->runs, p->execution.results);
+  for (Run *run = p->runs + 1; run < end_of(p); run++) {
+    Status **problem = deliver_to_replica(run, p->execution.results);
+    bool is_nearer_the_cause = !*first || (blamed->peer_failed && !run->peer_failed);
+    if (!*problem || !is_nearer_the_cause) continue;
+    first = problem;
+    blamed = run;
+  }
+  Status *status = *first;
+  *first = NULL;
+  return of_replica(blamed, status);
+}
+
+// ---- One execution
+
+static Status *launch(Pending *p) {
+  p->execution = (Execution){0};
+  TRY(choose_variant(p));
+  if (!p->runs->variant->executable) return NULL;
+  Status *status = launch_variant(p);
+  // The plugin may have taken the state before it refused.
+  return status && p->execution.executable ? keep_state(p, status) : status;
+}
+
+// A call that was told to stop says so, even if its loop had ended.
+static Status *await(Pending *p) {
+  if (!p->execution.executable) return NULL;
+  Status *status = keep_state(p, execution_await(&p->execution));
+  if (!status) status = deliver(p);
+  if (!p->stop) return status;
+  hlow_status_free(status);
+  return status_interrupted();
+}
+
+// ---- The whole call
+
+static void draw_seeds(const Pending *p, const uint64_t *given) {
+  Program *program = p->program;
+  uint64_t seed = given ? *given : 0, draw = 0;
+  if (!given) {
+    pthread_mutex_lock(&program->lock);
+    seed = program->seed;
+    draw = program->draws;
+    program->draws += program->replicas;
+    pthread_mutex_unlock(&program->lock);
+  }
+  for (Run *run = p->runs; run < end_of(p); run++, draw++)
+    run->seed[0] = hash_bytes(seed, &draw, sizeof draw);
+}
+
+static Pending *pending_new(Arena *arena, Program *program, const CallArguments *given) {
+  static const hlow_datum no_inputs;  // NULL would read as inputs that are unknown.
+  const Graph *graph = program->graph;
+  Pending *p = NEW(arena, Pending);
+  p->arena = arena;
+  p->program = program;
+  p->runs = NEW_ARRAY(arena, Run, program->replicas);
+  p->flushes_denormals = denormals_are_flushed();
+  for (int r = 0; r < program->replicas; r++) {
+    size_t input = (size_t)r * graph->inputs.count, output = (size_t)r * graph->outputs.count;
+    p->runs[r] = (Run){arena,
+                       program,
+                       r,
+                       given->input_count ? given->inputs + input : &no_inputs,
+                       .outputs = given->outputs ? given->outputs + output : NULL,
+                       .kept = given->kept ? given->kept + output : NULL,
+                       .key = {arena},
+                       .stop = &p->stop};
+  }
+  return p;
+}
+
+// Lowering cannot get past a size that depends on data and has no bound. The variant then computes
+// only that size, and the next one is lowered with the answer.
+static Status *launch_guarded(Arena *arena, Program *program, const CallArguments *given,
+                              Pending **out) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  TRY(weights_require_state(program->weights));
+  Pending *p = pending_new(arena, program, given);
+  for (Run *run = p->runs; run < end_of(p); run++) TRY(of_replica(run, run_take_inputs(run)));
+  draw_seeds(p, given->seed);
+  TRY(launch(p));
+  while (p->runs->variant->wants_size) {
+    TRY(await(p));
+    TRY(launch(p));
+  }
+  *out = p;
+  return NULL;
+}
+
+static Status *check_counts(const Program *program, size_t input_count, size_t output_count) {
+  const Graph *graph = program->graph;
+  size_t replicas = program->replicas;
+  if (program->implied_ranks > 1)
+    return status_new(HLOW_INVALID,
+                      "the program's collectives need at least %d ranks; say how many replicas "
+                      "there are, as in --replicas %d, or in Python set up torch.distributed",
+                      program->implied_ranks, program->implied_ranks);
+  if (input_count == replicas * graph->inputs.count &&
+      output_count == replicas * graph->outputs.count)
+    return NULL;
+  return status_new(HLOW_INVALID,
+                    "the program has %d input(s) and %d output(s)%s, but the call has %zu and %zu",
+                    graph->inputs.count, graph->outputs.count,
+                    replicas > 1 ? " for each replica" : "", input_count, output_count);
+}
+
+Status *call_launch(Program *program, const CallArguments *arguments, Pending **out) {
+  TRY(check_counts(program, arguments->input_count, arguments->output_count));
+  TRY(program_hold_state(program));
+  Arena *arena = arena_new();
+  Status *status = arena ? launch_guarded(arena, program, arguments, out) : status_out_of_memory();
+  if (!status) return NULL;
+  program_release_state(program);
+  arena_free(arena);
+  return status;
+}
+
+static Status *await_guarded(Pending *p) {
+  if (ARENA_EXHAUSTED(p->arena)) return status_out_of_memory();
+  TRY(await(p));
+  for (Run *run = p->runs; run < end_of(p); run++) TRY(run_deliver_constants(run));
+  return NULL;
+}
+
+Status *call_await(Pending *pending) {
+  Status *status = await_guarded(pending);
+  program_release_state(pending->program);
+  arena_free(pending->arena);
+  return status;
+}

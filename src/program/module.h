@@ -1,0 +1,13 @@
+// From the IR to an executable.
+#pragma once
+
+#include "ir/module.h"
+#include "pjrt/runtime.h"
+
+// `counted` is as for executable_compile.
+static inline Status *compile_module(Engine *engine, const Module *module, bool counted,
+                                     Executable **out) {
+  Text text = {.arena = module->b->arena};
+  TRY(ir_print(module, (PrintOptions){0}, &text));
+  return executable_compile(engine, text_string(&text), text.size, counted, out);
+}

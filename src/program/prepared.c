@@ -1,0 +1,210 @@
+// Does the work that depends on frozen weights alone, and shares its results among variants.
+//
+// What one variant is the first to need forms a group, which lasts until no variant uses any of it.
+// So a folded batch norm is kept once for all sizes, and a table for one length goes with it.
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "pjrt/memory.h"
+#include "program/module.h"
+#include "program/weights.h"
+
+typedef struct PreparedGroup {
+  Arena *arena;
+  struct PreparedGroup *next;
+  atomic_int uses;  // Variants end on any thread, but only the weights' owner frees a group.
+  Map buffers;      // By a preparation's identity.
+} PreparedGroup;
+
+// ---- Groups
+
+static void end_use(void *group) { ((PreparedGroup *)group)->uses--; }
+
+static void use(PreparedGroup *group, Arena *user) {
+  group->uses++;
+  arena_defer(user, end_use, group);
+}
+
+// NULL if no group has it.
+static Buffer *find(const Weights *weights, const Preparation *item, Arena *user) {
+  for (PreparedGroup *group = weights->prepared; group && item->identity.size;
+       group = group->next) {
+    Buffer *buffer = map_get(&group->buffers, item->identity.data, item->identity.size);
+    if (!buffer) continue;
+    use(group, user);
+    return buffer;
+  }
+  return NULL;
+}
+
+void weights_free_unused(Weights *weights) {
+  for (PreparedGroup **link = &weights->prepared, *group; (group = *link);) {
+    if (group->uses) {
+      link = &group->next;
+      continue;
+    }
+    *link = group->next;
+    arena_free(group->arena);
+  }
+}
+
+// ---- Computing, on the engine
+
+// Leaves NULL in `results` for the items that `done` has already.
+static Status *compute(Weights *weights, const Preparations *work, Buffer *const *done,
+                       Buffer **results) {
+  Arena *scratch = work->once.b->arena;
+  Module once = {work->once.b};
+  for (int i = 0; i < work->items.count; i++)
+    if (!done[i] && work->items.at[i].weight < 0)
+      VEC_PUSH(scratch, once.results, work->once.results.at[work->items.at[i].result]);
+  if (!once.results.count) return NULL;
+  for (int i = 0; i < work->once.arguments.count; i++)
+    VEC_PUSH(scratch, once.arguments, work->once.arguments.at[i]);
+  pass_prune_arguments(&once);
+
+  const Port *ports = once.arguments.at;
+  Buffer **arguments = NEW_ARRAY(scratch, Buffer *, once.arguments.count);
+  Buffer **computed = NEW_ARRAY(scratch, Buffer *, once.results.count);
+  for (int i = 0; i < once.arguments.count; i++)
+    TRY(weights_frozen(weights, ports[i].index, weights->engine, NULL, &arguments[i]));
+  Executable *executable;
+  TRY(compile_module(weights->engine, &once, false, &executable));
+  Status *status =
+      executable_run(executable, arguments, once.arguments.count, computed, once.results.count);
+  executable_free(executable);
+  for (int i = 0; i < once.results.count; i++) results[once.results.at[i].index] = computed[i];
+  for (int i = 0; i < once.arguments.count; i++) weights_release_pages(weights, ports[i].index);
+  return status;
+}
+
+// ---- Packing, on the host
+
+static size_t packed_bytes(const Preparation *item) {
+  size_t bytes = (size_t)shape_numel(item->type->shape).value * hlow_dtype_size(item->type->dtype);
+  return (bytes + TENSOR_ALIGNMENT - 1) / TENSOR_ALIGNMENT * TENSOR_ALIGNMENT;
+}
+
+// Packed weights lie side by side. Kernels stream through all of them in every call, so large pages
+// save many misses of the TLB, and most weights alone are too small for one.
+typedef struct {
+  Arena *owner;
+  size_t bytes;
+  char *next;
+} Shelf;
+
+static void *shelf_take(Shelf *shelf, size_t bytes) {
+  enum { LARGE_PAGE = 2 << 20 };
+  if (!shelf->next) {
+    shelf->next = arena_alloc_aligned(shelf->owner, shelf->bytes);
+    size_t skipped = -(uintptr_t)shelf->next % LARGE_PAGE;
+    if (shelf->bytes >= skipped + LARGE_PAGE)
+      madvise(shelf->next + skipped, (shelf->bytes - skipped) / LARGE_PAGE * LARGE_PAGE,
+              MADV_HUGEPAGE);
+  }
+  shelf->next += bytes;
+  return shelf->next - bytes;
+}
+
+static Status *run_preparer(const Preparation *item, const hlow_tensor *source, void *out) {
+  if (source->dtype == item->operand_dtype) {
+    item->preparer->run(source, item->parameters, out);
+    return NULL;
+  }
+  // The narrow elements are gathered at the front, and widened from the back.
+  int64_t count = host_numel(source), size = (int64_t)hlow_dtype_size(source->dtype),
+          strides[HLOW_MAX_RANK];
+  float *wide = malloc(count * sizeof(float));
+  if (!wide) return status_out_of_memory();
+  hlow_tensor dense = {source->dtype, source->rank, source->shape, NULL, wide};
+  host_copy(&dense, source);
+  for (int64_t i = count - 1; i >= 0; i--)
+    wide[i] = (float)float_load(source->dtype, (char *)wide + i * size);
+  host_strides(&dense, strides);
+  dense = (hlow_tensor){HLOW_FLOAT32, source->rank, source->shape, strides, wide};
+  item->preparer->run(&dense, item->parameters, out);
+  free(wide);
+  return NULL;
+}
+
+static Status *pack(Engine *engine, const Preparation *item, const hlow_tensor *source,
+                    Shelf *shelf, Buffer **out) {
+  int64_t shape[SHAPE_CAPACITY];
+  hlow_tensor packed = {item->type->dtype, item->type->shape.rank, shape};
+  for (int d = 0; d < packed.rank; d++) shape[d] = item->type->shape.dims[d].value;
+  TRY(memory_require(engine_platform(engine), (int64_t)packed_bytes(item), "preparing a weight"));
+  packed.data = shelf_take(shelf, packed_bytes(item));
+  TRY(run_preparer(item, source, packed.data));
+  return buffer_upload(engine, &packed, BUFFER_BORROW, out);
+}
+
+// ---- Both
+
+// Takes `computed[item->result]`, if the item has one.
+static Status *make(Weights *weights, const Preparation *item, Buffer **computed, Shelf *shelf,
+                    Buffer **out) {
+  hlow_tensor source = item->source;
+  if (item->weight >= 0) {
+    TRY(pack(weights->engine, item, &source, shelf, out));
+    weights_release_pages(weights, item->weight);
+    return NULL;
+  }
+  Buffer **result = &computed[item->result];
+  if (item->preparer) {
+    TRY(buffer_read(*result, &source.data));
+    TRY(pack(weights->engine, item, &source, shelf, out));
+    buffer_free(*result);
+  } else {
+    *out = *result;
+  }
+  *result = NULL;
+  return NULL;
+}
+
+// Fills in the items of `out` that are NULL.
+static Status *make_missing(Weights *weights, const Preparations *work, PreparedGroup *group,
+                            Buffer **out) {
+  if (ARENA_EXHAUSTED(group->arena)) return status_out_of_memory();
+  Buffer **computed = buffers_new(work->once.b->arena, work->once.results.count);
+  TRY(compute(weights, work, out, computed));
+  Shelf shelf = {group->arena};
+  for (int i = 0; i < work->items.count; i++)
+    if (!out[i] && work->items.at[i].preparer) shelf.bytes += packed_bytes(&work->items.at[i]);
+  Buffer **made = buffers_new(group->arena, work->items.count);
+  for (int i = 0; i < work->items.count; i++) {
+    Bytes identity = work->items.at[i].identity;
+    if (!out[i] && identity.size) out[i] = map_get(&group->buffers, identity.data, identity.size);
+    if (out[i]) continue;
+    TRY(make(weights, &work->items.at[i], computed, &shelf, &made[i]));
+    out[i] = made[i];
+    if (identity.size) *map_slot(&group->buffers, identity.data, identity.size) = made[i];
+  }
+  return NULL;
+}
+
+// NULL when out of memory.
+static PreparedGroup *add_group(Weights *weights, Arena *arena) {
+  if (ARENA_EXHAUSTED(arena)) {
+    arena_free(arena);
+    return NULL;
+  }
+  PreparedGroup *group = NEW(arena, PreparedGroup);
+  *group = (PreparedGroup){arena, weights->prepared, .buffers = {arena}};
+  return weights->prepared = group;
+}
+
+Status *weights_prepare(Weights *weights, const Preparations *work, Arena *user, Buffer **out) {
+  bool has_all = true;
+  for (int i = 0; i < work->items.count; i++) {
+    out[i] = find(weights, &work->items.at[i], user);
+    has_all &= out[i] != NULL;
+  }
+  weights_free_unused(weights);
+  if (has_all) return NULL;
+  Arena *arena = arena_new();
+  PreparedGroup *group = arena ? add_group(weights, arena) : NULL;
+  if (!group) return status_out_of_memory();
+  use(group, user);
+  return make_missing(weights, work, group, out);
+}

@@ -1,0 +1,83 @@
+// Makes and frees programs, and guards their state.
+#include "program/program.h"
+
+#include "program/handlers/handlers.h"
+#include "program/result.h"
+
+static void release_engine(void *engine) { hlow_engine_free(engine); }
+
+static Status *join_world(Program *program) {
+  const hlow_world *world = &program->graph->world;
+  program->replicas = world->size && !world->communicate ? world->size : 1;
+  program->implied_ranks = world->size ? 0 : graph_world_size(program->graph);
+  if (program->replicas > 1 && program->graph->foreign)
+    return status_new(HLOW_UNSUPPORTED,
+                      "a program from torch_xla's directory cannot have replicas");
+  if (program->replicas > MOST_DEVICES)
+    return status_new(HLOW_UNSUPPORTED, "a process can have at most %d replicas", MOST_DEVICES);
+  if (world->communicate && engine_calls_host(program->engine))
+    TRY(exchange_register(program->engine));
+  return NULL;
+}
+
+// The arena releases things latest first, so buffers go before the memory that they borrow.
+Status *program_new(Arena *arena, Engine *engine, const Graph *graph,
+                    const hlow_program_options *options, Program **out) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  arena_defer(arena, graph_release, (Graph *)graph_retain(graph));
+  arena_defer(arena, release_engine, engine_retain(engine));
+  Program *program = NEW(arena, Program);
+  *program = (Program){arena, engine, target_of(engine), graph};
+  program->turn = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+  program->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  TRY(options_read(options, &program->options, HLOW_PROGRAM_OPTIONS_SIZE));
+  hlow_program_options *known = &program->options;
+  known->buckets = COPY_ARRAY(arena, int64_t, known->buckets, known->bucket_count);
+  program->pads = (known->bounded || known->power_of_two_buckets || known->bucket_count) &&
+                  lower_has_varying_sizes(graph);
+  if (program->pads && !known->power_of_two_buckets && !known->bucket_count)
+    TRY(lower_require_bounds(graph));
+  program->weights = weights_new(arena, engine, graph);
+  program->effects = (Effects){NEW_ARRAY(arena, bool, graph->inputs.count),
+                               NEW_ARRAY(arena, bool, graph->weights.count)};
+  TRY(join_world(program));
+  TRY(lower_effects(graph, &program->effects));
+  TRY(graph_require_data(graph));
+  for (int i = 0; i < graph->weights.count; i++)
+    program->has_state |= program->effects.written_weights[i];
+  if (program->target->register_handlers) TRY(program->target->register_handlers(engine));
+  if (stop_is_possible(engine)) TRY(stop_register(engine));
+  *out = program;
+  return NULL;
+}
+
+void program_free(Program *program) {
+  for (Variant *v = program->variants, *next; v; v = next) {
+    next = v->next;
+    variant_release(v);
+  }
+  weights_free_unused(program->weights);
+  pthread_mutex_destroy(&program->turn);
+  pthread_mutex_destroy(&program->lock);
+  arena_free(program->arena);
+}
+
+Status *program_hold_state(Program *program) {
+  return program->has_state ? engine_lock(program->engine, &program->turn) : engine_check_process();
+}
+
+void program_release_state(Program *program) {
+  if (program->has_state) pthread_mutex_unlock(&program->turn);
+}
+
+Status *program_copy_weight(Program *program, int index, int replica, hlow_result **out) {
+  hlow_datum datum = *program->graph->weights.at[index].port.sample;
+  if (program->effects.written_weights[index]) TRY(weights_require_state(program->weights));
+  if (program->effects.written_weights[index] && program->weights->buffers[index]) {
+    datum.tensor.strides = NULL;
+    Buffer *state = program->weights->buffers[index];
+    TRY(buffer_read(program->replicas > 1 ? buffer_part(state, replica) : state,
+                    &datum.tensor.data));
+  }
+  return result_copy(&datum, out);
+}

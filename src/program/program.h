@@ -1,0 +1,70 @@
+// What stands behind hlow_program: a graph, its weights on an engine, and its variants.
+#pragma once
+
+#include <pthread.h>
+
+#include "program/variant.h"
+
+typedef struct hlow_program {
+  Arena *arena;
+  Engine *engine;
+  const Target *target;
+  const Graph *graph;
+  hlow_program_options options;
+  Effects effects;
+  bool has_state;     // It writes to some weight.
+  int replicas;       // In this process.
+  int implied_ranks;  // If the world has no size. With several, the program gives text but never
+                      // runs.
+  bool pads;          // Its inputs' sizes vary, and are padded to their bounds or to buckets.
+
+  // Held to compile, and for all of a call if the program has state. Take it with engine_lock. It
+  // guards the arena and the weights.
+  pthread_mutex_t turn;
+  Weights *weights;
+
+  // Held for a moment, for these and for the variants' clocks.
+  pthread_mutex_t lock;
+  Variant *variants;  // The most recently used first. Adding or dropping one takes `turn` too.
+  uint64_t seed, draws;
+} Program;
+
+// ---- program.c
+
+// The program takes over the arena, unless this fails.
+Status *program_new(Arena *arena, Engine *engine, const Graph *graph,
+                    const hlow_program_options *options, Program **out);
+void program_free(Program *program);
+
+// Between these two, no call changes the program's state. Without any, they do not wait.
+Status *program_hold_state(Program *program);
+void program_release_state(Program *program);
+// Call it with the state held, for a weight that is not tied to an earlier one.
+Status *program_copy_weight(Program *program, int index, int replica, hlow_result **out);
+
+// ---- specialize.c
+
+// One kind of call. The key stands for all the rest.
+typedef struct {
+  VariantKey key;
+  const hlow_datum *inputs;
+  SymbolSizes limits;           // If the program pads.
+  hlow_buffer *const *buffers;  // By input, those that are on the device. NULL if none is.
+} CallKind;
+
+// Finds or builds the variant. Call it with the state held, and release the variant after use. It
+// allocates only from arenas of its own.
+Status *program_variant(Program *program, const CallKind *kind, Variant **out);
+
+// ---- explain.c
+
+// Fills in `v->inputs`, and tells the program's owner how they differ from those of the latest
+// call.
+void explain_variant(Program *program, const Request *request, Variant *v);
+
+// ---- snapshot.c and profile.c
+
+// A graph that `arena` holds. Call it with the state held.
+Status *program_snapshot(Arena *arena, Program *program, Graph **out);
+// The steps of the latest call, as a trace.
+Status *program_profile(Program *program, hlow_text **out);

@@ -1,0 +1,119 @@
+// Finds the variant for a call, or builds it.
+#include "base/denormals.h"
+#include "program/handlers/handlers.h"
+#include "program/program.h"
+#include "program/resident.h"
+
+static void report(const Program *program, const char *step) {
+  if (program->options.progress) program->options.progress(program->options.progress_context, step);
+}
+
+static void describe_residents(Arena *arena, int count, hlow_buffer *const *buffers,
+                               PlanRequest *request) {
+  bool *resident = NEW_ARRAY(arena, bool, count);
+  const Sharding **shardings = NEW_ARRAY(arena, const Sharding *, count);
+  for (int i = 0; i < count; i++) {
+    resident[i] = buffers[i];
+    if (buffers[i]) shardings[i] = buffer_sharding(buffers[i]->held);
+  }
+  request->resident_inputs = resident;
+  request->input_shardings = shardings;
+}
+
+static PlanRequest request_for(Arena *arena, const Program *program, const CallKind *kind) {
+  Request lowering = {
+      .inputs = program->pads ? NULL : kind->inputs,
+      .to_run = true,
+      .written_weights = program->effects.written_weights,
+      .known_sizes = (const int64_t *)kind->key.sizes.data,
+      .known_size_count = (int)(kind->key.sizes.size / sizeof(int64_t)),
+      .limits = kind->limits,
+      .loops_can_stop = stop_is_possible(program->engine),
+      .plugin_communicates = !engine_calls_host(program->engine),
+      .is_handled = handler_exists,
+      // With no outputs to show how far it got, a tracer runs the steps again.
+      .keeps_early_writes = !kind->buffers,
+  };
+  PlanRequest request = {lowering,
+                         program->pads ? SIZES_PADDED : SIZES_FIXED,
+                         .replicas = program->replicas,
+                         .written_inputs = program->effects.written_inputs,
+                         .flushes_denormals = kind->key.flushes_denormals,
+                         .profile = program->options.profile};
+  if (kind->buffers)
+    describe_residents(arena, program->graph->inputs.count, kind->buffers, &request);
+  return request;
+}
+
+static Bytes copy_bytes(Arena *arena, Bytes bytes) {
+  return (Bytes){arena_copy(arena, bytes.data, bytes.size, 1), bytes.size};
+}
+
+static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
+  v->key = (VariantKey){copy_bytes(v->arena, kind->key.inputs),
+                        copy_bytes(v->arena, kind->key.sizes), kind->key.flushes_denormals};
+  PlanRequest request = request_for(scratch, program, kind);
+  explain_variant(program, &request.lowering, v);
+
+  report(program, "lowering");
+  int64_t start = clock_nanoseconds();
+  Plan plan;
+  TRY(plan_new(scratch, program->graph, &request, program->target, &plan));
+  TRY(variant_take_plan(v, program->engine, program->graph, &plan));
+  engine_account(program->engine, WORK_LOWER, 1, start);
+  if (!v->results.count) return NULL;
+
+  // The compiler's memory is given back before the weights take theirs.
+  report(program, "compiling");
+  TRY(variant_compile(v, program->graph, &plan));
+  report(program, "preparing weights");
+  return variant_bind_constants(v, program->weights, program->effects.written_weights, &plan);
+}
+
+static Status *build_guarded(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
+  if (ARENA_EXHAUSTED(program->arena)) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(v->arena)) return status_out_of_memory();
+  return build(program, kind, scratch, v);
+}
+
+static Status *build_new(Program *program, const CallKind *kind, Variant **out) {
+  Arena *scratch = arena_new();
+  Variant *v = variant_new();
+  // Packed weights and the cache's entries outlive this call, and so must not depend on its mode.
+  uint64_t control = denormals_flush(false);
+  Status *status = v && scratch ? build_guarded(program, kind, scratch, v) : status_out_of_memory();
+  set_float_control(control);
+  arena_free(scratch);
+  if (status && v) variant_release(v);
+  if (status) weights_free_unused(program->weights);
+  *out = status ? NULL : v;
+  return status;
+}
+
+static Variant *find(Program *program, const CallKind *kind) {
+  pthread_mutex_lock(&program->lock);
+  Variant *v = recent_find(&program->variants, &kind->key);
+  pthread_mutex_unlock(&program->lock);
+  return v;
+}
+
+static Status *find_or_build(Program *program, const CallKind *kind, Variant **out) {
+  if ((*out = find(program, kind))) return NULL;
+  TRY(build_new(program, kind, out));
+  pthread_mutex_lock(&program->lock);
+  Variant *oldest = recent_add(&program->variants, *out);
+  pthread_mutex_unlock(&program->lock);
+  if (oldest) variant_release(oldest);
+  return NULL;
+}
+
+Status *program_variant(Program *program, const CallKind *kind, Variant **out) {
+  if (program->has_state) return find_or_build(program, kind, out);
+  if ((*out = find(program, kind))) return NULL;
+  // Another thread may build it while this one waits.
+  TRY(engine_lock(program->engine, &program->turn));
+  Status *status = find_or_build(program, kind, out);
+  pthread_mutex_unlock(&program->turn);
+  return status;
+}

@@ -1,0 +1,170 @@
+// Turns a plan into what a call needs: an executable, its ports, and its constant arguments.
+#include "program/variant.h"
+
+#include "program/module.h"
+
+static Variant *variant_in(Arena *arena) {
+  if (ARENA_EXHAUSTED(arena)) {
+    arena_free(arena);
+    return NULL;
+  }
+  Variant *v = NEW(arena, Variant);
+  v->arena = arena;
+  v->references = 1;
+  return v;
+}
+
+Variant *variant_new(void) {
+  Arena *arena = arena_new();
+  return arena ? variant_in(arena) : NULL;
+}
+
+void variant_release(Variant *v) {
+  if (atomic_fetch_sub(&v->references, 1) > 1) return;
+  executable_free(v->executable);
+  arena_free(v->arena);
+}
+
+// ---- What calls need to know once the IR is gone
+
+// Replicas start with the same weights.
+static const Sharding *sharding_of(Variant *v, const Port *port) {
+  if (port->sharding) return COPY_ARRAY(v->arena, Sharding, port->sharding, 1);
+  if (v->device_count == 1 || (port->kind != PORT_WEIGHT && port->kind != PORT_PREPARED))
+    return NULL;
+  Sharding everywhere = sharding_replicated(v->device_count);
+  return COPY_ARRAY(v->arena, Sharding, &everywhere, 1);
+}
+
+static BoundPort bound_port(Variant *v, const Port *port) {
+  int64_t *shape = NEW_ARRAY(v->arena, int64_t, ir_rank(port->value));
+  for (int d = 0; d < ir_rank(port->value); d++) shape[d] = ir_dim(port->value, d).value;
+  return (BoundPort){port->kind,
+                     port->index,
+                     {ir_dtype(port->value), ir_rank(port->value), shape},
+                     port->dim,
+                     .sharding = sharding_of(v, port)};
+}
+
+static const int64_t **input_strides(Arena *arena, const Graph *graph, const Lowered *lowered) {
+  const int64_t **all = NEW_ARRAY(arena, const int64_t *, graph->inputs.count);
+  for (int i = 0; i < graph->inputs.count; i++) {
+    int rank = graph->inputs.at[i].port.rank;
+    int64_t *strides = NEW_ARRAY(arena, int64_t, rank);
+    bool constant = true;
+    for (int d = 0; d < rank; d++) {
+      constant &= size_is_constant(lowered->input_strides[i][d]);
+      strides[d] = lowered->input_strides[i][d].value;
+    }
+    all[i] = constant ? strides : NULL;
+  }
+  return all;
+}
+
+Status *variant_take_plan(Variant *v, Engine *root, const Graph *graph, const Plan *plan) {
+  Arena *arena = v->arena;
+  const Lowered *lowered = &plan->lowered;
+  const Module *module = &lowered->module;
+  v->device_count = grid_local_devices(plan->grid);
+  TRY(engine_for_grid(root, plan->grid, &v->engine));
+  for (int i = 0; i < module->arguments.count; i++)
+    VEC_PUSH(arena, v->arguments, bound_port(v, &module->arguments.at[i]));
+  for (int i = 0; i < module->results.count; i++)
+    VEC_PUSH(arena, v->results, bound_port(v, &module->results.at[i]));
+  for (int i = 0; i < lowered->checks.count; i++) {
+    const Check *check = &lowered->checks.at[i];
+    VEC_PUSH(arena, v->checks, (Check){arena_strdup(arena, check->message), check->origin});
+  }
+  for (int i = 0; i < plan->steps.count; i++) VEC_PUSH(arena, v->steps, plan->steps.at[i]);
+  v->clock = NEW_ARRAY(arena, int64_t, v->steps.count + 1);
+  v->wants_size = lowered->wants_size;
+  if (!v->wants_size)
+    v->outputs = COPY_ARRAY(arena, hlow_datum, lowered->outputs, graph->outputs.count);
+  if (lowered->depends_on_strides) v->input_strides = input_strides(arena, graph, lowered);
+  return NULL;
+}
+
+// ---- Compiling
+
+// Another tool wrote the module, and what its directory says of it is not taken on trust.
+static Status *compile_foreign(Variant *v, const Graph *graph) {
+  hlow_tensor *types = NEW_ARRAY(v->arena, hlow_tensor, graph->outputs.count);
+  for (int i = 0; i < graph->outputs.count; i++) {
+    const hlow_port *port = &graph->outputs.at[i];
+    types[i] = (hlow_tensor){port->dtype, port->rank, port->shape};
+  }
+  Bytes code = graph->foreign->artifact;
+  TRY(executable_compile(v->engine, code.data, code.size, true, &v->executable));
+  return executable_check_results(v->executable, types, graph->outputs.count);
+}
+
+Status *variant_compile(Variant *v, const Graph *graph, const Plan *plan) {
+  return graph->foreign ? compile_foreign(v, graph)
+                        : compile_module(v->engine, &plan->lowered.module, true, &v->executable);
+}
+
+// ---- Constant arguments
+
+typedef struct {
+  Variant *v;
+  Weights *weights;
+  const bool *written;
+  Ports by_address;
+  Buffer **prepared;
+} Binder;
+
+// Gives the port a buffer that the variant owns.
+static Status *upload_constant(const Binder *b, BoundPort *port, void *data, BufferMode mode) {
+  hlow_tensor tensor = port->type;
+  tensor.data = data;
+  Buffer **holder = buffers_new(b->v->arena, 1);
+  TRY(port->sharding ? buffer_spread(b->v->engine, port->sharding, &tensor, mode, holder)
+                     : buffer_upload(b->v->engine, &tensor, mode, holder));
+  port->constant = *holder;
+  return NULL;
+}
+
+static Status *bind_weight(const Binder *b, BoundPort *port) {
+  if (b->written[port->index]) return NULL;
+  return weights_frozen(b->weights, port->index, b->v->engine, port->sharding, &port->constant);
+}
+
+static Status *bind_prepared(const Binder *b, BoundPort *port) {
+  port->constant = b->prepared[port->index];
+  if (!port->sharding) return NULL;
+  void *data;
+  TRY(buffer_read(port->constant, &data));
+  return upload_constant(b, port, data, BUFFER_BORROW);
+}
+
+static Status *bind(const Binder *b, BoundPort *port);
+
+static Status *bind_addresses(const Binder *b, BoundPort *table) {
+  void **addresses = NEW_ARRAY(b->v->arena, void *, b->by_address.count);
+  for (int i = 0; i < b->by_address.count; i++) {
+    BoundPort entry = {b->by_address.at[i].kind, b->by_address.at[i].index};
+    TRY(bind(b, &entry));
+    TRY(buffer_read(entry.constant, &addresses[i]));
+  }
+  return upload_constant(b, table, (void *)addresses, BUFFER_COPY);
+}
+
+// Each call supplies the other kinds.
+static Status *bind(const Binder *b, BoundPort *port) {
+  static Status *(*const binders[PORT_KIND_COUNT])(const Binder *, BoundPort *) = {
+      [PORT_WEIGHT] = bind_weight,
+      [PORT_PREPARED] = bind_prepared,
+      [PORT_ADDRESSES] = bind_addresses,
+  };
+  return binders[port->kind] ? binders[port->kind](b, port) : NULL;
+}
+
+Status *variant_bind_constants(Variant *v, Weights *weights, const bool *written,
+                               const Plan *plan) {
+  const Preparations *work = &plan->preparations;
+  Binder b = {v, weights, written, plan->by_address,
+              NEW_ARRAY(work->once.b->arena, Buffer *, work->items.count)};
+  TRY(weights_prepare(weights, work, v->arena, b.prepared));
+  for (int i = 0; i < v->arguments.count; i++) TRY(bind(&b, &v->arguments.at[i]));
+  return NULL;
+}

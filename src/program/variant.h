@@ -1,0 +1,61 @@
+// A program compiled for one kind of call: given types, sizes and integers.
+#pragma once
+
+#include "compile/plan.h"
+#include "program/weights.h"
+
+// An argument or a result of an executable.
+typedef struct {
+  PortKind kind;
+  int index;
+  hlow_tensor type;  // Without data.
+  int dim;
+  Buffer *constant;          // An argument that is the same in every call.
+  const Sharding *sharding;  // NULL on one device, and for what each replica has its own of.
+} BoundPort;
+
+// What tells one variant from another.
+typedef struct {
+  Bytes inputs;  // All that lowering may depend on in them.
+  Bytes sizes;   // Those that depend on data, as far as the call has read them.
+  bool flushes_denormals;
+} VariantKey;
+
+// It keeps what calls need of its plan. Once it is built, only its `clock` changes.
+typedef struct Variant {
+  Arena *arena;
+  struct Variant *next;
+  atomic_int references;
+  VariantKey key;
+  const char **inputs;  // Each in words, to explain why a later call needs another variant.
+
+  Engine *engine;          // For its grid.
+  int device_count;        // In this process.
+  Executable *executable;  // NULL if there is nothing to compute.
+  VEC(BoundPort) arguments, results;
+  bool wants_size;
+  const hlow_datum *outputs;
+  VEC(Check) checks;
+  // NULL unless the answer depends on them. An input's own entry is NULL if they are row-major but
+  // vary.
+  const int64_t **input_strides;
+
+  ProfileSteps steps;
+  int64_t *clock;  // Nanoseconds of its latest call: before the first step, and after each.
+} Variant;
+
+// ---- variant.c. The steps come in this order, and may take the jump of the variant's arena.
+
+Variant *variant_new(void);  // With one reference, or NULL when out of memory.
+Status *variant_take_plan(Variant *v, Engine *root, const Graph *graph, const Plan *plan);
+Status *variant_compile(Variant *v, const Graph *graph, const Plan *plan);
+// `written` tells the weights that are not frozen.
+Status *variant_bind_constants(Variant *v, Weights *weights, const bool *written, const Plan *plan);
+void variant_release(Variant *v);
+
+// ---- recent.c: a list of variants, the most recently used first. The caller guards it.
+
+Variant *recent_find(Variant **list, const VariantKey *key);  // Gives a new reference, or NULL.
+// The list takes a reference of its own. Gives the variant that has to make room, if any, for the
+// caller to release.
+Variant *recent_add(Variant **list, Variant *v);

@@ -1,0 +1,73 @@
+// Brings weights to the engine as they are stored.
+#include "program/weights.h"
+
+Weights *weights_new(Arena *arena, Engine *engine, const Graph *graph) {
+  Weights *weights = NEW(arena, Weights);
+  *weights = (Weights){arena, engine, graph, buffers_new(arena, graph->weights.count), {arena}};
+  return weights;
+}
+
+// Pages that we have read would otherwise count as ours for as long as the graph lives.
+void weights_release_pages(const Weights *weights, int index) {
+  const Weight *weight = &weights->graph->weights.at[index];
+  if (weight->mapped) private_copy_release(weight->source);
+}
+
+static const hlow_tensor *stored(const Weights *weights, int index) {
+  return &weights->graph->weights.at[index].port.sample->tensor;
+}
+
+static Status *on_first_device(Weights *weights, int index, Buffer **out) {
+  if (!weights->buffers[index]) {
+    TRY(buffer_upload(weights->engine, stored(weights, index), BUFFER_BORROW,
+                      &weights->buffers[index]));
+    weights_release_pages(weights, index);
+  }
+  *out = weights->buffers[index];
+  return NULL;
+}
+
+Status *weights_frozen(Weights *weights, int index, Engine *engine, const Sharding *sharding,
+                       Buffer **out) {
+  if (!sharding) return on_first_device(weights, index, out);
+  struct {
+    int index;
+    Sharding sharding;
+  } key = {index, *sharding};
+  if ((*out = map_get(&weights->spread, &key, sizeof key))) return NULL;
+  Buffer **holder = buffers_new(weights->arena, 1);
+  TRY(buffer_spread(engine, sharding, stored(weights, index), BUFFER_BORROW, holder));
+  weights_release_pages(weights, index);
+  *out = *map_slot(&weights->spread, &key, sizeof key) = *holder;
+  return NULL;
+}
+
+// Variants may want it in different places, as when only some calls have sharded inputs.
+Status *weights_state(Weights *weights, int index, Engine *engine, const Sharding *sharding,
+                      Buffer **out) {
+  Buffer *old = *out = weights->buffers[index];
+  if (old && buffer_lies_on(old, engine, 0, sharding)) return NULL;
+  hlow_tensor tensor = *stored(weights, index);
+  if (old) tensor.strides = NULL;
+  if (old) TRY(buffer_read(old, &tensor.data));
+  TRY(sharding ? buffer_spread(engine, sharding, &tensor, BUFFER_COPY, out)
+               : buffer_upload(engine, &tensor, BUFFER_COPY, out));
+  buffer_free(old);
+  weights->buffers[index] = *out;
+  weights_release_pages(weights, index);
+  return NULL;
+}
+
+// A run may have failed before the plugin took the old buffer.
+void weights_replace_state(Weights *weights, int index, Buffer *written) {
+  if (!written && buffer_is_intact(weights->buffers[index])) return;
+  weights->is_lost |= !written;
+  buffer_free(weights->buffers[index]);
+  weights->buffers[index] = written;
+}
+
+Status *weights_require_state(const Weights *weights) {
+  if (!weights->is_lost) return NULL;
+  return status_new(HLOW_ENGINE,
+                    "the program lost its buffers when the plugin failed; load it again");
+}

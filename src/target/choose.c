@@ -1,0 +1,63 @@
+// Finds the target for a plugin. A client's options depend on the target, but a plugin tells its
+// platform only once it has a client. So the first choice goes by the plugin's name, and the client
+// then confirms it or has it made again.
+#include <stdlib.h>
+#include <string.h>
+
+#include "pjrt/locate.h"
+#include "target/target.h"
+
+static const char *plugin_or_default(const Target *const *targets, const char *plugin) {
+  if (!plugin || !*plugin) plugin = getenv("HLOW_PLUGIN");
+  return plugin && *plugin ? plugin : targets[0]->platform->name;
+}
+
+const Target *target_named(const Target *const *targets, const char *plugin) {
+  const char *file = basename(plugin_or_default(targets, plugin));
+  while (targets[1] && !strstr(file, targets[0]->platform->name)) targets++;
+  return targets[0];
+}
+
+static bool accepts(const Target *target, const char *client_name) {
+  return !target->platform->client_name || !strcmp(target->platform->client_name, client_name);
+}
+
+// The generic target accepts any client, so it is the last resort even where the name chose it.
+static const Target *target_for_client(const Target *const *targets, const Target *named,
+                                       const char *client_name) {
+  if (named->platform->client_name && accepts(named, client_name)) return named;
+  while (!accepts(targets[0], client_name)) targets++;
+  return targets[0];
+}
+
+static Status *open_in(Arena *scratch, const Target *const *targets,
+                       const hlow_engine_options *options, Engine **out) {
+  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
+  const char *plugin = plugin_or_default(targets, options->plugin), *path;
+  const Target *named = target_named(targets, plugin);
+  if (named->platform->file && !strcmp(plugin, named->platform->name)) {
+    TRY(plugin_find_installed(scratch, named->platform, options->search_path, &path));
+  } else {
+    TRY(plugin_resolve(scratch, plugin, &path));
+    named = target_named(targets, path);
+  }
+  TRY(engine_open(path, named->platform, named, options, out));
+  const Target *found = target_for_client(targets, named, engine_client_name(*out));
+  if (found == named) return NULL;
+  hlow_engine_free(*out);
+  return engine_open(path, found->platform, found, options, out);
+}
+
+Status *target_open_engine(const Target *const *targets, const hlow_engine_options *options,
+                           Engine **out) {
+  *out = NULL;
+  Arena *scratch = arena_new();
+  Status *status = scratch ? open_in(scratch, targets, options, out) : status_out_of_memory();
+  arena_free(scratch);
+  return status;
+}
+
+const Target *target_of(const Engine *engine) {
+  const Target *target = engine_target(engine);
+  return target->refine ? target->refine(engine) : target;
+}

@@ -1,0 +1,56 @@
+// The FFI handler, through which a running executable reaches the kernels.
+#include <string.h>
+
+#include "base/denormals.h"
+#include "pjrt/ffi.h"
+#include "target/cpu/call.h"
+#include "target/cpu/cpu.h"
+
+// ---- XLA's thread pool
+
+static bool succeeded(const FfiApi *api, FfiError *error) {
+  if (error) api->error_destroy(&(FfiErrorDestroy){{sizeof(FfiErrorDestroy)}, error});
+  return !error;
+}
+
+static bool schedule(const Pool *pool, void (*task)(void *)) {
+  const FfiCallFrame *frame = pool->context;
+  FfiSchedule args = {{sizeof args}, frame->ctx, task, NULL};
+  return succeeded(frame->api, frame->api->schedule(&args));
+}
+
+// Asking is an error if XLA runs the executable without a pool.
+static Pool pool_of(FfiCallFrame *frame) {
+  int64_t threads = 1;
+  FfiThreadCount args = {{sizeof args}, frame->ctx, &threads};
+  bool has_pool = succeeded(frame->api, frame->api->thread_count(&args));
+  return (Pool){has_pool ? (int)threads : 1, schedule, frame};
+}
+
+// ---- Calls
+
+static FfiError *handle(FfiCallFrame *frame) {
+  if (ffi_answer_metadata(frame)) return NULL;
+  const FfiArray *attribute = frame->attrs.attrs[0];
+  KernelParameters parameters = {0};
+  memcpy(&parameters, attribute->data, attribute->size * sizeof(int64_t));
+
+  const void *operands[SLOT_COUNT];
+  for (int slot = 0, next = 0; slot < SLOT_COUNT; slot++)
+    operands[slot] = parameters.slots >> slot & 1 ? frame->args.buffers[next++]->data : NULL;
+  const void *const *addresses = operands[SLOT_ADDRESSES];
+  for (int64_t left = parameters.by_address, next = parameters.first_address; left;
+       left &= left - 1)
+    operands[__builtin_ctzll(left)] = addresses[next++];
+
+  uint64_t control = denormals_flush(parameters.flushes_denormals);
+  bool ran = call_run(pool_of(frame), &parameters, operands, frame->rets.buffers[0]->data);
+  set_float_control(control);
+  if (ran) return NULL;
+  FfiErrorCreate error = {{sizeof error}, "out of memory in a CPU kernel", FFI_RESOURCE_EXHAUSTED};
+  return frame->api->error_create(&error);
+}
+
+bool cpu_kernels_enabled(void) { return isa_detect() && !is_turned_off("HLOW_CPU_KERNELS"); }
+
+Status *cpu_register(Engine *engine) { return engine_register(engine, CALL_TARGET, handle); }

@@ -1,0 +1,166 @@
+// Attention, for a block of one head's queries at a time, so that scores stay in the cache. A
+// thread packs a head's keys and values once, and keeps them while its tasks stay with that head.
+#include <string.h>
+
+#include "target/cpu/kernels/blocks.h"
+
+enum { BLOCK_SCORES = 48 * 1024, MIN_BLOCK_QUERIES = 24, MAX_BLOCK_QUERIES = 72 };
+enum { MAX_QUERIES_IN_PLACE = 2 };
+
+typedef struct {
+  const Isa *isa;
+  const AttentionSpec *spec;
+  const AttentionInputs *in;
+  float *out;
+  int64_t block_queries, blocks, score_stride;
+  size_t keys, values, scores;  // Offsets in scratch memory.
+} Tiling;
+
+// One task's queries.
+typedef struct {
+  int64_t head, first, count;
+  int64_t keys;  // How many the last of them sees.
+  float *scores;
+} Block;
+
+static void pack_head(const Tiling *plan, int64_t head, Worker *worker) {
+  const AttentionSpec *s = plan->spec;
+  int64_t k = matrix_offset(&s->k, head), v = matrix_offset(&s->v, head);
+  if (worker->held[0] != k)
+    plan->isa->pack((const float *)plan->in->k + k, s->k.column_stride, s->k.row_stride, s->depth,
+                    s->keys, (float *)(worker->scratch + plan->keys));
+  if (worker->held[1] != v)
+    plan->isa->pack((const float *)plan->in->v + v, s->v.row_stride, s->v.column_stride, s->keys,
+                    s->value_depth, (float *)(worker->scratch + plan->values));
+  worker->held[0] = k;
+  worker->held[1] = v;
+}
+
+// Multiplies the strip's rows by `columns` columns of packed panels that are `panel_depth` long.
+static void multiply(const Isa *isa, Strip strip, const float *panels, int64_t panel_depth,
+                     int64_t columns) {
+  int64_t k_block = even_piece(strip.depth, DEPTH_BLOCK, PANEL), offset = strip.out.offset;
+  int64_t width = even_piece(columns, isa->band * PANEL, PANEL);
+  strip.panel_stride = panel_depth * PANEL;
+  for (int64_t k = 0; k == 0 || k < strip.depth; k += k_block) {
+    strip.first = k;
+    strip.count = smaller(k_block, strip.depth - k);
+    for (int64_t c = 0; c < columns; c += width) {
+      strip.panel = panels + c * panel_depth + k * PANEL;
+      strip.upcoming = c + width < columns ? strip.panel + panel_depth * width
+                                           : panels + (k + strip.count) * PANEL;
+      strip.out.offset = offset + c;
+      strip.out.columns = smaller(width, columns - c);
+      isa->combine(&strip);
+    }
+  }
+}
+
+static void compute_scores(const Tiling *plan, const Block *block, const float *keys) {
+  const AttentionSpec *s = plan->spec;
+  const float *rows[MAX_BLOCK_QUERIES], *q = plan->in->q + matrix_offset(&s->q, block->head);
+  for (int64_t r = 0; r < block->count; r++) rows[r] = q + (block->first + r) * s->q.row_stride;
+  Strip strip = {.rows = rows,
+                 .row_count = block->count,
+                 .depth = s->depth,
+                 .out = {block->scores, .row_stride = plan->score_stride}};
+  multiply(plan->isa, strip, keys, s->depth, round_up(block->keys, PANEL));
+}
+
+// Turns a query's scores into weights, and returns the factor that would make their sum 1.
+static float weigh(const Tiling *plan, const Block *block, int64_t r) {
+  const AttentionSpec *s = plan->spec;
+  int64_t query = block->first + r, seen = s->causal ? smaller(query + 1, s->keys) : s->keys;
+  float *scores = block->scores + r * plan->score_stride;
+  const float *bias = plan->in->bias;
+  if (bias) bias += matrix_offset(&s->bias, block->head) + query * s->bias.row_stride;
+  float sum = plan->isa->exponentiate(scores, plan->in->scale, bias, seen, 0, scores);
+  if (s->rounds)
+    plan->isa->finish_rounding(&(Destination){scores, .columns = seen, .epilogue = &(Epilogue){0}},
+                               AFTER_SUM);
+  memset(scores + seen, 0, (size_t)(block->keys - seen) * sizeof(float));
+  return sum == 0 && (s->safe || !seen) ? 0 : 1 / sum;
+}
+
+static void average_values(const Tiling *plan, const Block *block, const float *values) {
+  const AttentionSpec *s = plan->spec;
+  const float *rows[MAX_BLOCK_QUERIES];
+  float factors[MAX_BLOCK_QUERIES];
+  for (int64_t r = 0; r < block->count; r++) {
+    rows[r] = block->scores + r * plan->score_stride;
+    factors[r] = weigh(plan, block, r);
+  }
+  int64_t offset = matrix_offset(&s->out, block->head) + block->first * s->out.row_stride;
+  Strip strip = {.rows = rows,
+                 .row_count = block->count,
+                 .depth = block->keys,
+                 .out = {plan->out, offset, s->out.row_stride}};
+  multiply(plan->isa, strip, values, s->keys, s->value_depth);
+  for (int64_t r = 0; r < block->count; r++)
+    plan->isa->scale(plan->out + offset + r * s->out.row_stride, factors[r], s->value_depth);
+}
+
+// ---- A few queries, as in decoding. Packing would cost more than it saves.
+
+bool attention_reads_in_place(const AttentionSpec *s) {
+  return s->queries <= MAX_QUERIES_IN_PLACE && s->k.column_stride == 1 && s->v.column_stride == 1 &&
+         s->value_depth % PANEL == 0;
+}
+
+static Elements elements_from(const AttentionInputs *in, const void *data, int64_t index) {
+  return (Elements){element_at(data, in->format, index), in->format};
+}
+
+static void attend_in_place(const Tiling *plan, const Block *block, int64_t r) {
+  const AttentionSpec *s = plan->spec;
+  const AttentionInputs *in = plan->in;
+  const float *q = in->q + matrix_offset(&s->q, block->head) + r * s->q.row_stride;
+  int64_t k = matrix_offset(&s->k, block->head), v = matrix_offset(&s->v, block->head);
+  float *scores = block->scores + r * plan->score_stride;
+  for (int64_t c = 0; c < block->keys; c += MOST_DOTS)
+    plan->isa->dots(q, elements_from(in, in->k, k + c * s->k.row_stride), s->k.row_stride, s->depth,
+                    &(Destination){scores, c, .columns = smaller(MOST_DOTS, block->keys - c)});
+  float factor = weigh(plan, block, r);
+  float *out = plan->out + matrix_offset(&s->out, block->head) + r * s->out.row_stride;
+  for (int64_t c = 0; c < s->value_depth;) {
+    Destination destination = {out, c, .columns = s->value_depth - c};
+    Panels panels = {.depth = block->keys, .stride = s->v.row_stride, .spacing = PANEL};
+    for (; panels.count < PANEL_GROUP && c < s->value_depth; c += PANEL)
+      panels.at[panels.count++] = elements_from(in, in->v, v + c);
+    plan->isa->row_times_panels(scores, &panels, &destination);
+  }
+  plan->isa->scale(out, factor, s->value_depth);
+}
+
+// ---- Tasks
+
+static void run_task(const void *context, int64_t task, Worker *worker) {
+  const Tiling *plan = context;
+  const AttentionSpec *s = plan->spec;
+  Block block = {task / plan->blocks, task % plan->blocks * plan->block_queries};
+  block.count = smaller(plan->block_queries, s->queries - block.first);
+  block.keys = s->causal ? smaller(block.first + block.count, s->keys) : s->keys;
+  block.scores = (float *)(worker->scratch + plan->scores);
+  if (attention_reads_in_place(s)) {
+    for (int64_t r = 0; r < block.count; r++) attend_in_place(plan, &block, r);
+    return;
+  }
+  pack_head(plan, block.head, worker);
+  compute_scores(plan, &block, (const float *)(worker->scratch + plan->keys));
+  average_values(plan, &block, (const float *)(worker->scratch + plan->values));
+}
+
+bool kernel_attention(const Machine *machine, const AttentionSpec *spec, const AttentionInputs *in,
+                      float *out) {
+  Tiling plan = {machine->isa, spec, in, out};
+  plan.score_stride = odd_lines(spec->keys);
+  int64_t fitting = larger(BLOCK_SCORES / plan.score_stride, MIN_BLOCK_QUERIES);
+  plan.block_queries = even_piece(spec->queries, smaller(fitting, MAX_BLOCK_QUERIES), TILE_ROWS);
+  plan.blocks = ceil_div(spec->queries, plan.block_queries);
+
+  Job job = {spec->batch * plan.blocks, 0, run_task, &plan};
+  plan.keys = job_reserve(&job, round_up(spec->keys, PANEL) * spec->depth, sizeof(float));
+  plan.values = job_reserve(&job, spec->keys * round_up(spec->value_depth, PANEL), sizeof(float));
+  plan.scores = job_reserve(&job, plan.block_queries * plan.score_stride, sizeof(float));
+  return parallel_run(&machine->pool, &job);
+}

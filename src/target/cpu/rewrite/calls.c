@@ -1,0 +1,93 @@
+// Converts between a kernel's call and its node in the IR.
+#include <string.h>
+
+#include "ir/call.h"
+#include "target/cpu/rewrite/rewrite.h"
+
+static const char target[] = CALL_TARGET;
+
+bool suits_kernels(Value x) {
+  return ir_node(x)->type_count == 1 && ir_dtype(x) == HLOW_FLOAT32 && !ir_is_empty(x) &&
+         shape_is_constant(ir_shape(x));
+}
+
+bool call_has(const KernelCall *call, Slot slot) {
+  return call->operands[slot].b && ir_present(call->operands[slot]);
+}
+
+const char *kernel_name(const KernelCall *call) {
+  static const char *const names[] = {
+      [KERNEL_PRODUCT] = "product",
+      [KERNEL_WINDOW] = "window",
+      [KERNEL_WINDOW_GRADIENT] = "window_gradient",
+      [KERNEL_WINDOW_ARGMAX] = "window_argmax",
+      [KERNEL_PACK] = "pack",
+      [KERNEL_REDUCE] = "reduce",
+      [KERNEL_TRANSPOSE] = "transpose",
+      [KERNEL_CONCAT] = "concat",
+      [KERNEL_RESAMPLE] = "resample",
+      [KERNEL_RECURRENCE] = "recurrence",
+      [KERNEL_WINOGRAD] = "winograd",
+      [KERNEL_WINOGRAD_GRADIENT] = "winograd_gradient",
+      [KERNEL_ATTENTION] = "attention",
+      [KERNEL_NORM] = "norm",
+      [KERNEL_GROUP_NORM] = "group_norm",
+      [KERNEL_SOFTMAX] = "softmax",
+      [KERNEL_ROTARY] = "rotary",
+      [KERNEL_UPDATE] = "update",
+      [KERNEL_ARGMAX] = "argmax",
+      [KERNEL_CLOCK] = "clock",
+  };
+  return names[call->parameters.kernel];
+}
+
+Value call_emit(const KernelCall *call, Shape shape) {
+  return call_emit_typed(call, HLOW_FLOAT32, shape);
+}
+
+Value call_emit_typed(const KernelCall *call, DType dtype, Shape shape) {
+  KernelParameters parameters = call->parameters;
+  Value operands[SLOT_COUNT];
+  int operand_count = 0;
+  parameters.slots = 0;
+  for (Slot slot = 0; slot < SLOT_COUNT; slot++) {
+    if (!call_has(call, slot)) continue;
+    parameters.slots |= INT64_C(1) << slot;
+    operands[operand_count++] = call->operands[slot];
+  }
+  int64_t words[PARAMETER_COUNT];
+  memcpy(words, &parameters, sizeof words);
+  int word_count = PARAMETER_COUNT;
+  while (!words[word_count - 1]) word_count--;
+  return ir_custom_call(target, operands, operand_count, words, word_count, dtype, shape);
+}
+
+Value call_in_place(const KernelCall *call) {
+  Value input = call->operands[SLOT_INPUT];
+  const Node *plain = ir_node(call_emit_typed(call, ir_dtype(input), ir_shape(input)));
+  if (input.b->status) return ir_poison(input.b);
+  Text form = {.arena = input.b->arena};
+  text_add(&form, "stablehlo.custom_call @");
+  ir_form_name(&form, target);
+  text_add(&form, "($*) {api_version = 4 : i32, backend_config = {parameters = array<i64");
+  for (int i = 0; i < plain->attributes[0].count; i++)
+    text_printf(&form, "%s %jd", i ? "," : ":", (intmax_t)plain->attributes[0].at[i].value);
+  text_add(
+      &form,
+      ">}, output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [], "
+      "operand_index = 0, operand_tuple_indices = []>]} : $T");
+  Values operands = {(Value *)plain->operands, plain->operand_count};
+  return ir_call(input.b, text_string(&form), operands, plain->types, 1);
+}
+
+bool call_read(Value x, KernelCall *call) {
+  const Node *node = ir_node(x);
+  if (node->op != IR_CUSTOM_CALL || node->detail != target) return false;
+  int64_t words[PARAMETER_COUNT] = {0};
+  for (int i = 0; i < node->attributes[0].count; i++) words[i] = node->attributes[0].at[i].value;
+  *call = (KernelCall){0};
+  memcpy(&call->parameters, words, sizeof words);
+  for (int slot = 0, next = 0; slot < SLOT_COUNT; slot++)
+    if (call->parameters.slots >> slot & 1) call->operands[slot] = node->operands[next++];
+  return true;
+}

@@ -1,0 +1,190 @@
+// Convolution and the gradient of its weights, to calls of the channels-last kernels.
+#include "target/cpu/kernels/squares.h"
+#include "target/cpu/rewrite/rewrite.h"
+
+enum {
+  MIN_WINOGRAD_CHANNELS = 32,  // With fewer, the transforms take longer than the products.
+  // With fewer squares, reading the weights takes longer than multiplying by them.
+  WINOGRAD_SQUARES_PER_FETCH = 12,
+  WINOGRAD_SQUARES_PER_TRANSFORM = 48,  // What transforming weights in each call costs, amply.
+  WINOGRAD_SQUARES_PER_GRADIENT = 16,   // And what transforming their gradient back does.
+  // A gradient with fewer elements than this gives threads too little to share, so it is summed in
+  // parts.
+  GRADIENT_FLOATS = 256 * 1024,
+  MAX_PARTS = 16,
+  MIN_PART_PIXELS = 1024,
+};
+
+void set_axes(WindowSpec *spec, const WindowAxis *axes, int count) {
+  static const WindowAxis unit = {.input = 1, .output = 1, .taps = 1, .stride = 1, .dilation = 1};
+  spec->z = count > 2 ? axes[count - 3] : unit;
+  spec->y = count > 1 ? axes[count - 2] : unit;
+  spec->x = axes[count - 1];
+}
+
+// The tensors are in PyTorch's order.
+static WindowSpec convolution_spec(Value input, Value weights, Value output, const Convolution *c) {
+  WindowSpec spec = {.combination = COMBINE_PRODUCT,
+                     .batch = ir_dim(input, 0).value,
+                     .channels = ir_dim(input, 1).value,
+                     .features = ir_dim(output, 1).value,
+                     .groups = c->groups};
+  WindowAxis axes[3];
+  for (int i = 0; i < c->strides.rank; i++)
+    axes[i] = (WindowAxis){.input = ir_dim(input, 2 + i).value,
+                           .output = ir_dim(output, 2 + i).value,
+                           .taps = ir_dim(weights, 2 + i).value,
+                           .stride = c->strides.dims[i].value,
+                           .dilation = c->kernel_dilations.dims[i].value,
+                           .padding = c->low.dims[i].value};
+  set_axes(&spec, axes, c->strides.rank);
+  if (spec.groups > 1 && spec.groups == spec.channels && spec.groups == spec.features) {
+    spec.combination = COMBINE_DEPTHWISE;
+    spec.groups = 1;
+  }
+  return spec;
+}
+
+// A tap of an image's three channels is too short a loop. Once the lines are padded, the kernel
+// reads a whole line of the window as one tap.
+static Value channels_last_input(Value input, WindowSpec *spec) {
+  WindowAxis *x = &spec->x;
+  input = to_channels_last(input);
+  if (spec->combination != COMBINE_PRODUCT || spec->groups > 1 || spec->channels >= PANEL ||
+      x->dilation > 1 || x->padding < 0)
+    return input;
+  int64_t before = x->padding;
+  int64_t after = larger((x->output - 1) * x->stride + x->taps - before - x->input, 0);
+  x->input += before + after;
+  x->padding = 0;
+  return with_padded_lines(input, before, after);
+}
+
+// Zeros that were put around the input, as for "same" padding, become the convolution's own.
+Value absorb_padding(Value x) {
+  Value padded = ir_operand(x, 0);
+  Convolution c = ir_convolution_of(x);
+  if (!ir_is(padded, IR_PAD) || !is_number(ir_operand(padded, 1), 0) ||
+      !suits_kernels(ir_operand(padded, 0)) || shape_numel(c.input_dilations).value > 1)
+    return x;
+  for (int d = 0; d < ir_rank(padded); d++) {
+    int dim = c.input_layout.at[d];
+    int64_t low = ir_attribute(padded, 0).dims[dim].value,
+            high = ir_attribute(padded, 1).dims[dim].value;
+    if (low < 0 || high < 0 || ir_attribute(padded, 2).dims[dim].value || (d < 2 && (low || high)))
+      return x;
+    if (d < 2) continue;
+    c.low.dims[d - 2] = size_of(c.low.dims[d - 2].value + low);
+    c.high.dims[d - 2] = size_of(c.high.dims[d - 2].value + high);
+  }
+  return ir_convolution(ir_operand(padded, 0), ir_operand(x, 1), c);
+}
+
+// ---- The forward direction
+
+static bool is_plain_three(const WindowAxis *axis) {
+  return axis->taps == 3 && axis->stride == 1 && axis->dilation == 1;
+}
+
+static bool suits_winograd(const WindowSpec *s) {
+  return s->combination == COMBINE_PRODUCT && s->groups == 1 && is_plain_three(&s->y) &&
+         is_plain_three(&s->x) && passes_through(s->z) && s->z.input == 1 &&
+         smaller(s->channels, s->features) >= MIN_WINOGRAD_CHANNELS;
+}
+
+// Whether it is faster if it has the work of so many squares, to which the transforms add up to
+// half as much again.
+static bool winograd_pays(const WindowSpec *s, int64_t squares) {
+  return suits_winograd(s) &&
+         squares * WINOGRAD_POINTS * 3 / 2 < s->batch * s->y.output * s->x.output * 9;
+}
+
+// Transformed weights that are frozen take memory for good.
+static void try_winograd(KernelCall *call, Value weights, bool frozen, int64_t *spare_bytes) {
+  const WindowSpec *spec = &call->parameters.window;
+  int64_t bytes =
+      frozen ? spec->channels * spec->features * WINOGRAD_POINTS * (int64_t)sizeof(float) : 0;
+  int64_t squares = frozen ? larger(square_count(spec), WINOGRAD_SQUARES_PER_FETCH)
+                           : square_count(spec) + WINOGRAD_SQUARES_PER_TRANSFORM;
+  if (!winograd_pays(spec, squares) || bytes > *spare_bytes) return;
+  *spare_bytes -= bytes;
+  call->parameters.kernel = KERNEL_WINOGRAD;
+  call->operands[SLOT_TRANSFORMED] = winograd_weights(weights, frozen);
+}
+
+// Weights of one tap that are not frozen are read where they lie, as a product's are.
+static void add_weights(KernelCall *call, Value weights, bool frozen, int64_t *spare_bytes) {
+  WindowSpec *spec = &call->parameters.window;
+  spec->packed = frozen || window_lines(spec) * spec->x.taps > 1 || spec->groups > 1;
+  if (!spec->packed) {
+    Roles roles = {.rows = axes_range(1, ir_rank(weights)), .columns = AXES(0)};
+    call->operands[SLOT_WEIGHTS] = read_matrices(weights, roles, ANY_STRIDES, &spec->weights).base;
+    return;
+  }
+  call->operands[SLOT_WEIGHTS] = packed_weights(weights, packed_groups(spec), frozen);
+  try_winograd(call, weights, frozen, spare_bytes);
+}
+
+static Value call_forward(Value x, const Convolution *c, int64_t *spare_bytes) {
+  Value input = ir_transpose(ir_operand(x, 0), c->input_layout);
+  Value weights = ir_transpose(ir_operand(x, 1), c->kernel_layout);
+  Value output = ir_transpose(x, c->output_layout);
+  KernelCall call = {{KERNEL_WINDOW}};
+  call.parameters.window = convolution_spec(input, weights, output, c);
+  call.operands[SLOT_INPUT] = channels_last_input(input, &call.parameters.window);
+  add_weights(&call, to_channels_last(weights), ir_node(weights)->frozen && !ir_node(x)->frozen,
+              spare_bytes);
+  Value out = call_emit(&call, ir_shape(to_channels_last(output)));
+  return ir_transpose(to_channels_first(out), axes_inverse(c->output_layout));
+}
+
+// ---- The gradient of the weights
+
+// It arrives as a convolution in which batch and channels have traded places.
+static bool is_weight_gradient(const Convolution *c) {
+  Axes swapped = axes_join(AXES(1, 0), axes_range(2, c->input_layout.count));
+  return c->groups == 1 && axes_equal(c->input_layout, swapped) &&
+         axes_equal(c->kernel_layout, swapped) && axes_equal(c->output_layout, swapped);
+}
+
+static int64_t gradient_parts(const WindowSpec *spec, int64_t size) {
+  int64_t pixels = output_lines(spec) * spec->x.output;
+  int64_t parts = smaller(smaller(GRADIENT_FLOATS / size, MAX_PARTS), pixels / MIN_PART_PIXELS);
+  while (parts > 1 && pixels % parts) parts--;
+  return larger(parts, 1);
+}
+
+static Value call_weight_gradient(Value x, const Convolution *c) {
+  Value input = ir_operand(x, 0), gradient = ir_operand(x, 1);
+  Convolution forward = {.strides = c->kernel_dilations,
+                         .low = c->low,
+                         .kernel_dilations = c->strides,
+                         .groups = c->batch_groups};
+  KernelCall call = {{KERNEL_WINDOW_GRADIENT}, {[SLOT_OTHER] = to_channels_last(gradient)}};
+  WindowSpec *spec = &call.parameters.window;
+  *spec = convolution_spec(input, x, gradient, &forward);
+  call.operands[SLOT_INPUT] = channels_last_input(input, spec);
+  spec->parts = gradient_parts(spec, ir_numel(x).value);
+  if (winograd_pays(spec, square_count(spec) + spec->parts * WINOGRAD_SQUARES_PER_GRADIENT))
+    call.parameters.kernel = KERNEL_WINOGRAD_GRADIENT;
+  Axes order = axes_range(2, ir_rank(x));
+  order = spec->combination == COMBINE_PRODUCT ? axes_join(AXES(0), axes_join(order, AXES(1)))
+                                               : axes_join(order, AXES(0, 1));
+  Shape shape = shape_pick(ir_shape(x), order);
+  Value parts = call_emit(&call, shape_insert(shape, 0, size_of(spec->parts)));
+  Value sum = spec->parts > 1 ? ir_reduce(parts, AXES(0), &SUM) : ir_reshape(parts, shape);
+  return ir_transpose(sum, axes_inverse(order));
+}
+
+bool suits_convolution_kernels(Value x) {
+  return ir_is(x, IR_CONVOLUTION) && has_spatial_dims(ir_shape(x)) &&
+         suits_kernels(ir_operand(x, 0)) && suits_kernels(ir_operand(x, 1));
+}
+
+Value call_convolution(Value x, int64_t *spare_bytes) {
+  if (!suits_convolution_kernels(x)) return x;
+  Convolution c = ir_convolution_of(x);
+  if (shape_numel(c.input_dilations).value > 1) return x;
+  if (is_weight_gradient(&c)) return call_weight_gradient(x, &c);
+  return c.batch_groups > 1 ? x : call_forward(x, &c, spare_bytes);
+}

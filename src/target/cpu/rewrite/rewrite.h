@@ -1,0 +1,97 @@
+// The steps of cpu_rewrite. Each takes one node, and returns it or its replacement.
+#pragma once
+
+#include "ir/module.h"
+#include "ir/nn.h"
+#include "passes/match.h"
+#include "target/cpu/call.h"
+#include "target/cpu/rewrite/view.h"
+
+// ---- Calls of kernels, as nodes (calls.c)
+
+typedef struct {
+  KernelParameters parameters;
+  Value operands[SLOT_COUNT];  // Zeroed where there is none.
+} KernelCall;
+
+// Whether x is float32 and has elements. Kernels take nothing else.
+bool suits_kernels(Value x);
+bool call_has(const KernelCall *call, Slot slot);
+Value call_emit(const KernelCall *call, Shape shape);  // The result is float32.
+Value call_emit_typed(const KernelCall *call, DType dtype, Shape shape);
+// The result takes the memory of the input. It cannot be read back.
+Value call_in_place(const KernelCall *call);
+const char *kernel_name(const KernelCall *call);
+bool call_read(Value x, KernelCall *call);  // False if x is not one.
+
+// ---- Formulas that arrive spelled out, to composites (recognize.c)
+
+extern const Composite SILU, HARDSIGMOID, HARDSWISH;
+extern const Composite LEAKY;  // Its second operand is the slope, a constant.
+Value recognize_formula(Value x);
+
+// ---- bfloat16 activations (bfloat16.c)
+
+extern const Composite ROUNDING;  // From float32 to the nearest bfloat16, and back.
+Value before_rounding(Value x);   // Absent unless x is that.
+// Moves a conversion to float32 up to meet the one from it.
+Value widen_early(Value x);
+
+// ---- Operations to calls
+
+Value call_attention(Value x);        // attention.c
+Value call_product(Value x);          // product.c
+Value call_rotary(Value x);           // rotary.c
+Value call_rows(Value x);             // rows.c
+Value call_group_norm(Value x);       // rows.c
+Value call_reduce(Value x);           // reduce.c
+Value call_mean(Value quotient);      // reduce.c
+Value call_update(Value scatter);     // update.c
+Value call_row_argmax(Value result);  // reduce.c
+Value call_concat(Value x);           // concat.c
+Value call_resample(Value x);         // resample.c
+Value call_recurrence(Value x);       // recurrence.c
+Value call_transpose(Value x);        // transpose.c
+// For a movement of one kernel's result that another reads, and XLA so has nothing to fuse with.
+Value call_copy(Value x);  // transpose.c
+// Pads the last dimension but one with zeros, in a kernel if x is a transpose.
+Value with_padded_lines(Value x, int64_t before, int64_t after);  // transpose.c
+
+// ---- Windows, of one to three spatial dimensions
+
+static inline bool has_spatial_dims(Shape shape) { return shape.rank >= 3 && shape.rank <= 5; }
+
+// Dimensions that are missing come first, and have size 1.
+void set_axes(WindowSpec *spec, const WindowAxis *axes, int count);  // convolution.c
+bool suits_convolution_kernels(Value x);                             // convolution.c
+Value absorb_padding(Value convolution);                             // convolution.c
+// `spare_bytes` is how much more memory transformed weights may take.
+Value call_convolution(Value x, int64_t *spare_bytes);  // convolution.c
+Value split_into_phases(Value x);                       // phases.c
+Value call_pooling(Value x);                            // pooling.c
+Value call_window_argmax(Value result);                 // pooling.c
+
+// ---- Weights
+
+// `weights` is [features, ..., channels]. Only a frozen matrix may be narrow.
+Value packed_weights(Value weights, int64_t groups, bool frozen);  // packing.c
+Value winograd_weights(Value weights, bool frozen);                // packing.c
+
+ElementFormat format_of(DType dtype);  // narrow.c
+// The narrow elements that x merely widens, in its shape, or absent.
+Value narrow_source(Value x);  // narrow.c
+// What to give a product for its right side. The call gets the format, scales and zero points.
+Value narrow_elements(Value right, Roles roles, KernelCall *call);  // narrow.c
+
+// ---- Layout (layout.c)
+
+// [batch, channels, ...] to [batch, ..., channels], and back.
+Value to_channels_last(Value x);
+Value to_channels_first(Value x);
+bool was_channels_last(Value x);  // Whether the second of those made it.
+// Moves a to_channels_first from x's operands to its result, in the hope of meeting its inverse.
+Value sink_layout(Value x);
+
+// ---- Neighbours into calls (fuse.c)
+
+Value fuse_into_call(Value x);

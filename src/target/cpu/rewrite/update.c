@@ -1,0 +1,24 @@
+// Writes to a bfloat16 tensor by index, as to a cache of keys, to a call that works in place. XLA
+// would widen the whole tensor and narrow it again.
+#include "target/cpu/rewrite/rewrite.h"
+
+enum { MIN_SLICE = 16 };
+
+Value call_update(Value x) {
+  const Region *body = ir_node(x)->regions[0];
+  Axes dims = ir_attribute_axes(x, 0);
+  if (ir_dtype(x) != HLOW_BFLOAT16 || dims.count != 1 ||
+      !ir_same(body->results.at[0], body->parameters.at[1]))
+    return x;
+  int64_t inner = extent(x, axes_range(dims.at[0] + 1, ir_rank(x)));
+  if (inner < MIN_SLICE) return x;
+  Value indices = ir_convert(ir_operand(x, 1), HLOW_INT64);
+  Value slices = widen_early(ir_convert(ir_operand(x, 2), HLOW_FLOAT32));
+  KernelCall call = {
+      {KERNEL_UPDATE},
+      {[SLOT_INPUT] = ir_operand(x, 0), [SLOT_OTHER] = slices, [SLOT_INDICES] = indices}};
+  call.parameters.update =
+      (UpdateSpec){extent(x, axes_range(0, dims.at[0])), ir_dim(x, dims.at[0]).value, inner,
+                   ir_numel(indices).value};
+  return call_in_place(&call);
+}

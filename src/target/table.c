@@ -1,0 +1,6 @@
+// The targets that hlow has.
+#include "target/target.h"
+
+extern const Target CPU_TARGET, CUDA_TARGET, TPU_TARGET;
+
+const Target *const TARGETS[] = {&CPU_TARGET, &CUDA_TARGET, &TPU_TARGET, &GENERIC_TARGET, NULL};

@@ -1,0 +1,57 @@
+// A target is all that hlow knows about one kind of plugin: facts, and optional steps of the
+// pipeline. It is chosen once, when an engine opens, and other code asks it rather than asking
+// which plugin this is. To add one, make a folder beside this file and add a row to table.c.
+#pragma once
+
+#include "ir/module.h"
+#include "pjrt/runtime.h"
+
+// One kernel, or one operation of XLA's with all that is fused into it.
+typedef struct {
+  const Origin *origin;
+  const char *work;
+  bool in_kernel;
+} ProfileStep;
+typedef VEC(ProfileStep) ProfileSteps;
+
+// Every function may be NULL. Errors of those that take a module stay on its builder.
+typedef struct Target {
+  const Platform *platform;
+  // The target that a new program should take instead, as the environment or the engine may rule
+  // some of this one's steps out.
+  const struct Target *(*refine)(const Engine *engine);
+  Status *(*register_handlers)(Engine *engine);  // Those that its steps make calls to.
+
+  // ---- Facts that steer lowering and the passes
+
+  bool fast_float64;  // It has float64, at about the speed of float32.
+  bool fast_loops;    // A round of a small loop takes nanoseconds.
+  bool float_sums;    // It sums the integers of a quantized product faster in float32 than int32.
+  bool rounds_products;  // Its compiler never fuses a product and a sum into a multiply-add.
+
+  // ---- Steps, in their order
+
+  // Sees composites whole. All sizes are constants, and the module is not sharded.
+  void (*rewrite)(Module *module);
+  // Sees plain operations, and mends those that its compiler would get wrong.
+  void (*legalize)(Module *module, bool flushes_denormals);
+  // Has custom calls find their constants through one PORT_ADDRESSES argument, and gives the port
+  // behind each of its entries. Preparations are already split off, and there is one device.
+  Ports (*pass_by_address)(Module *module);
+  // Makes the module time its steps, and adds a PORT_CLOCK result. It comes last.
+  ProfileSteps (*profile)(Module *module);
+} Target;
+
+// Plain StableHLO, for exported text and for any plugin that has no target of its own.
+extern const Target GENERIC_TARGET;
+// All targets, up to a NULL. The first is the default, and the last is the generic one.
+extern const Target *const TARGETS[];
+
+// ---- choose.c. `targets` is a table like TARGETS.
+
+// What the name or the path of a plugin suggests. NULL and "" are as in hlow_engine_options.
+const Target *target_named(const Target *const *targets, const char *plugin);
+Status *target_open_engine(const Target *const *targets, const hlow_engine_options *options,
+                           Engine **out);
+// The target for a new program on an engine that target_open_engine made.
+const Target *target_of(const Engine *engine);
