@@ -51,3 +51,8 @@ def test_hashes():
 
     dtypes = [torch.bool, torch.int8, torch.float16]
     matches_eager(hashes, *(randn(2, 3, dtype=dtype) for dtype in dtypes))
+
+
+def test_summing_to_an_empty_size_promotes():
+    x = torch.tensor([True])
+    matches_eager(lambda x: (x[0].sum_to_size(()), x.sum_to_size(()), x.sum_to_size(1)), x)

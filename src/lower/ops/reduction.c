@@ -65,7 +65,8 @@ static Value sum_to_size(Call *c) {
     else
       REQUIRE_EQ(c, wanted, ir_dim(x, d), "the size does not broadcast to %s", ir_type_text(x));
   }
-  if (!dims.count) return result_alias(c, arg_alias(c, "self"));
+  // An empty size always sums, which promotes integers.
+  if (!dims.count && size.rank) return result_alias(c, arg_alias(c, "self"));
   return ir_reshape(sum_over(cast(x, total_dtype(c, x)), dims), size);
 }
 
