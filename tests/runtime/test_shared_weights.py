@@ -1,0 +1,61 @@
+"""The variants of a program share its folded and packed weights."""
+
+import ctypes
+
+import torch
+from torch import nn
+
+import hlow
+from harness import assert_same, randn
+
+ROWS = {0: torch.export.Dim("rows", min=2, max=200)}
+
+
+def resident_megabytes():
+    ctypes.CDLL(None).malloc_trim(0)
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) / 1024
+
+
+class Merged(nn.Module):
+    """Each layer's weight is computed from others, and then packed."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.weights = nn.ParameterList(torch.randn(width, width) / width**0.5 for _ in range(8))
+        self.table = nn.Parameter(torch.randn(200, 1))
+
+    def forward(self, x):
+        for i, weight in enumerate(self.weights):
+            x = x @ (weight * (1 + i / 8)).tanh()
+        return x * self.table[: x.shape[0]].cumsum(0)  # This differs from size to size.
+
+
+@torch.no_grad()
+def test_further_sizes_add_no_copy():
+    model = Merged(1000)  # 32 MB
+    program = hlow.export(model, (randn(8, 1000),), dynamic_shapes=[ROWS])
+    for rows in range(8, 14):
+        x = randn(rows, 1000)
+        assert_same(program(x), model(x), rtol=1e-4, atol=1e-3)  # Eight layers, and results to 50.
+        if rows == 9:
+            before = resident_megabytes()
+    assert resident_megabytes() - before < 32
+
+
+@torch.no_grad()
+def test_values_that_differ_only_in_a_constant_or_a_weight_stay_apart():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b = nn.Parameter(torch.randn(4)), nn.Parameter(torch.randn(4))
+
+        def forward(self, x):
+            rows = x.shape[0]
+            return x + self.a * rows, x + self.b * rows, x + self.a.roll(rows), x + (self.a + rows)
+
+    model = Scaled()
+    program = hlow.export(model, (randn(2, 4),), dynamic_shapes=[ROWS])
+    for rows in 2, 3, 5, 2:
+        x = randn(rows, 4)
+        assert_same(program(x), model(x))
