@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/arena.h"
-#include "base/text.h"
+#include "base/printable.h"
 
 struct hlow_status {
   hlow_code code;
@@ -19,17 +19,19 @@ Status *status_out_of_memory(void) {
   return &status;
 }
 
+static const char *label(hlow_code code) {
+  if (code == HLOW_UNSUPPORTED) return "unsupported: ";
+  return code == HLOW_INTERNAL ? "internal error (a bug in hlow): " : "";
+}
+
 static const char *compose(Arena *arena, const Status *status) {
   const Origin *at = &status->origin;
-  Text text = {.arena = arena};
-  if (at->file) text_add_visible(&text, arena_printf(arena, "%s:%d: ", at->file, at->line));
-  if (status->code == HLOW_UNSUPPORTED) text_add(&text, "unsupported: ");
-  if (status->code == HLOW_INTERNAL) text_add(&text, "internal error (a bug in hlow): ");
-  text_add_visible(&text, status->reason);
-  if (at->source) text_add_visible(&text, arena_printf(arena, "\n  %s", at->source));
-  if (at->op) text_add_visible(&text, arena_printf(arena, "\nin %s", at->op));
-  if (at->op && at->node) text_add_visible(&text, arena_printf(arena, ", node %s", at->node));
-  return text_string(&text);
+  const char *place = at->file ? arena_printf(arena, "%s:%d: ", at->file, at->line) : "";
+  const char *source = at->source ? arena_printf(arena, "\n  %s", at->source) : "";
+  const char *op = at->op ? arena_printf(arena, "\nin %s", at->op) : "";
+  const char *node = at->op && at->node ? arena_printf(arena, ", node %s", at->node) : "";
+  return printable_copy(arena, arena_printf(arena, "%s%s%s%s%s%s", place, label(status->code),
+                                            status->reason, source, op, node));
 }
 
 static Status *build(Arena *arena, const Origin *origin, hlow_code code, const char *format,

@@ -42,34 +42,6 @@ void text_printf(Text *text, const char *format, ...) {
   va_end(args);
 }
 
-size_t text_visible_length(const char *at, const char *end) {
-  static const uint32_t hidden[][2] = {{0, 0x1f},        {0x7f, 0x9f},          {0x61c, 0x61c},
-                                       {0x200e, 0x200f}, {0x2028, 0x202e},      {0x2066, 0x2069},
-                                       {0xd800, 0xdfff}, {0x110000, UINT32_MAX}};
-  static const uint32_t least[] = {0, UINT32_MAX, 0x80, 0x800, 0x10000};  // By leading ones.
-  int ones = __builtin_clz(~((unsigned)(unsigned char)*at << 24));
-  if (ones > 4 || ones > end - at) return 0;
-  uint32_t code = *at & 0x7f >> ones;
-  for (int i = 1; i < ones; i++) {
-    if ((at[i] & 0xc0) != 0x80) return 0;
-    code = code << 6 | (at[i] & 0x3f);
-  }
-  for (int i = 0; i < COUNT_OF(hidden); i++)
-    if (code >= hidden[i][0] && code <= hidden[i][1]) return 0;
-  return code < least[ones] ? 0 : ones ? ones : 1;
-}
-
-void text_add_visible(Text *text, const char *string) {
-  for (const char *at = string, *end = at + strlen(at); at < end;) {
-    size_t length = text_visible_length(at, end);
-    if (length)
-      text_append(text, at, length);
-    else
-      text_printf(text, *at == '\n' ? "\n  " : "\\x%02x", (unsigned char)*at);
-    at += length ? length : 1;
-  }
-}
-
 const char *text_cut(Arena *arena, const char *string, size_t length) {
   length = strnlen(string, length);
   while (length && (string[length] & 0xc0) == 0x80) length--;

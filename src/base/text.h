@@ -20,13 +20,6 @@ __attribute__((format(printf, 2, 3))) void text_printf(Text *text, const char *f
 char *text_extend(Text *text, size_t size);
 const char *text_string(const Text *text);
 
-// The number of bytes in the character at `at`, which is before `end`. 0 unless it is safe to show:
-// valid UTF-8, and no control, line break or change of direction.
-size_t text_visible_length(const char *at, const char *end);
-// Appends `string` with the bytes of all other characters written as \x1b. Its lines are indented,
-// so that none can pass for the start of another message.
-void text_add_visible(Text *text, const char *string);
-
 // A copy of at most `length` bytes, which does not end within a character.
 const char *text_cut(Arena *arena, const char *string, size_t length);
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/printable.h"
 #include "files/npy.h"
 #include "files/tree.h"
 #include "saved/folder.h"
@@ -182,7 +183,7 @@ static Status *check_artifact(Bytes code) {
 // The text is passed on as it is, perhaps to a terminal.
 static Status *check_text(Bytes text) {
   for (const char *at = text.data, *end = at + text.size; at < end;) {
-    size_t length = *at && strchr("\t\n\r", *at) ? 1 : text_visible_length(at, end);
+    size_t length = *at && strchr("\t\n\r", *at) ? 1 : printable_length(at, end);
     if (!length) return status_new(HLOW_INVALID, XLA_TEXT " is not plain text");
     at += length;
   }

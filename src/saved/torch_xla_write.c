@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/printable.h"
 #include "files/format.h"
 #include "files/npy.h"
 #include "saved/torch_xla.h"
@@ -13,7 +14,7 @@ bool torch_xla_can_name(const char *name) {
   enum { ROOM_FOR_A_DRAFT = 32 };
   const char *end = name + strlen(name);
   for (size_t length, at = 0; name[at]; at += length)
-    if (!(length = text_visible_length(name + at, end))) return false;
+    if (!(length = printable_length(name + at, end))) return false;
   return name[strspn(name, ".")] && !strchr(name, '/') && end - name < NAME_MAX - ROOM_FOR_A_DRAFT;
 }
 
