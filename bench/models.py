@@ -291,8 +291,11 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
         const=list(FURTHER),
         help="take recurrent, segmenting and very small models",
     )
-    parser.add_argument("--exports", type=Path, help="a directory to keep exports in between runs")
     return parser
+
+
+def add_exports_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--exports", type=Path, help="a directory to keep exports in between runs")
 
 
 def print_row(*cells: str, header: bool = False) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import chart
-from models import Model, argument_parser, print_row
+from models import Model, add_exports_option, argument_parser, print_row
 from peers import PEERS, add_torch_xla_option
 from timing import THREADS, summary
 
@@ -137,6 +137,7 @@ def report(results: Results, gflops: dict[str, float]) -> None:
 
 def main() -> None:
     parser = argument_parser(__doc__)
+    add_exports_option(parser)
     usual = [peer for peer in PEERS if peer not in ("hlow", "torch_xla")]
     parser.add_argument("--peers", nargs="*", choices=usual, default=usual)
     add_torch_xla_option(parser)

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from models import Model, argument_parser, print_row
+from models import Model, add_exports_option, argument_parser, print_row
 from peers import add_torch_xla_option
 
 # A child's peak starts from its parent's memory at the fork, so the parent has to be small.
@@ -90,6 +90,7 @@ def report(model: Model, torch_xla: str | None) -> float | None:
 
 def main() -> None:
     parser = argument_parser(__doc__)
+    add_exports_option(parser)
     add_torch_xla_option(parser)
     options = parser.parse_args()
     print("Times are in ms. In brackets is how many times as long as hlow a peer takes.\n")

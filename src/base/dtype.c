@@ -7,7 +7,7 @@
 // How a float format spends its top exponent and its negative zero.
 typedef enum { IEEE, FINITE, FINITE_UNSIGNED_ZERO } Specials;
 
-static const struct Format {
+static const struct DTypeFacts {
   const char *name;
   DTypes class;
   int bytes;
@@ -35,7 +35,7 @@ static const struct Format {
     [HLOW_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", FLOATS, 1, 2, 16, FINITE_UNSIGNED_ZERO},
 };
 
-static const struct Format *format_of(DType dtype) {
+static const struct DTypeFacts *format_of(DType dtype) {
   return &formats[(unsigned)dtype < DTYPE_COUNT ? dtype : HLOW_NO_DTYPE];
 }
 
@@ -72,7 +72,7 @@ double dtype_epsilon(DType dtype) { return ldexp(1, -format_of(dtype)->mantissa)
 double dtype_smallest_normal(DType dtype) { return ldexp(1, 1 - format_of(dtype)->bias); }
 
 double dtype_max(DType dtype) {
-  const struct Format *f = format_of(dtype);
+  const struct DTypeFacts *f = format_of(dtype);
   if (f->specials == FINITE) return ldexp(2 - 2 * dtype_epsilon(dtype), f->bias + 1);
   return ldexp(2 - dtype_epsilon(dtype), f->specials == IEEE ? f->bias : f->bias - 1);
 }
@@ -97,7 +97,7 @@ void int_store(DType dtype, int64_t value, void *element) {
 }
 
 static double narrow_load(DType dtype, uint32_t bits) {
-  const struct Format *f = format_of(dtype);
+  const struct DTypeFacts *f = format_of(dtype);
   uint32_t sign = 1U << (dtype_bits(dtype) - 1), rest = bits & ~sign;
   uint32_t one = 1U << f->mantissa, fraction = rest % one;
   int exponent = (int)(rest >> f->mantissa);
@@ -109,7 +109,7 @@ static double narrow_load(DType dtype, uint32_t bits) {
 }
 
 static uint32_t narrow_store(DType dtype, double value) {
-  const struct Format *f = format_of(dtype);
+  const struct DTypeFacts *f = format_of(dtype);
   uint32_t top = 1U << (dtype_bits(dtype) - 1), sign = signbit(value) ? top : 0;
   uint32_t nan = f->specials == FINITE_UNSIGNED_ZERO ? top : top - 1;
   uint32_t overflow = f->specials == IEEE ? sign | (top - (1U << f->mantissa)) : nan;

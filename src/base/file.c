@@ -13,7 +13,12 @@ Status *file_error(const char *verb, const char *path) {
   return status_new(HLOW_IO, "cannot %s %s: %s", verb, path, strerror(errno));
 }
 
-static void unmap(void *mapping) {
+Status *file_damaged(const char *what) {
+  return status_new(HLOW_INVALID, "the %s is truncated or damaged; copy or download it again",
+                    what);
+}
+
+void file_unmap(void *mapping) {
   Bytes *bytes = mapping;
   if (bytes->size) munmap(bytes->data, bytes->size);
 }
@@ -34,7 +39,7 @@ static Status *map_descriptor(int fd, const char *path, Bytes *out) {
 Status *file_map(Arena *arena, const char *path, Bytes *out) {
   Bytes *mapping = NEW(arena, Bytes);
   mapping->data = arena_strdup(arena, "");
-  arena_defer(arena, unmap, mapping);
+  arena_defer(arena, file_unmap, mapping);
   int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return file_error("read", path);
   Status *status = map_descriptor(fd, path, mapping);

@@ -13,9 +13,13 @@ typedef struct {
 
 // Maps a file until the arena is freed. It is only for libraries, which the loader maps anyway.
 Status *file_map(Arena *arena, const char *path, Bytes *out);
+// For arena_defer. `mapping` points to the Bytes that mmap gave, which may be empty.
+void file_unmap(void *mapping);
 
 // Says that `verb`, such as "read", failed for the reason in errno.
 Status *file_error(const char *verb, const char *path);
+// Says that the contents cannot be read. `what` is a noun, such as "safetensors file".
+Status *file_damaged(const char *what);
 
 typedef Status *FileWriter(FILE *file, const void *context);  // It need not check for errors.
 

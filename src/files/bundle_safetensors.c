@@ -45,10 +45,7 @@ static DType dtype_of(const char *code) {
 
 // ---- Reading
 
-static Status *damaged(void) {
-  return status_new(HLOW_INVALID,
-                    "the safetensors file is truncated or damaged; copy or download it again");
-}
+static Status *damaged(void) { return file_damaged("safetensors file"); }
 
 typedef struct {
   Arena *arena;

@@ -16,11 +16,6 @@ bool pipe_exists(const char *path) {
   return !stat(path, &info) && S_ISFIFO(info.st_mode);
 }
 
-static void release(void *pages) {
-  Bytes *bytes = pages;
-  if (bytes->size) munmap(bytes->data, bytes->size);
-}
-
 static bool grow(Bytes *pages) {
   size_t step = pages->size < LARGEST_STEP ? pages->size : LARGEST_STEP;
   size_t size = step ? pages->size + step : FIRST_SIZE;
@@ -43,7 +38,7 @@ static Status *fill(int fd, const char *path, Bytes *pages, size_t *used) {
 
 Status *pipe_read(Arena *arena, const char *path, Bytes *out) {
   Bytes *pages = NEW(arena, Bytes);
-  arena_defer(arena, release, pages);
+  arena_defer(arena, file_unmap, pages);
   int fd = open(path, O_RDONLY | O_CLOEXEC);
   if (fd < 0) return file_error("read", path);
   size_t used = 0;

@@ -61,15 +61,11 @@ static DType dtype_of(const Pickled *global) {
 // ---- The legacy format: pickles of a magic number, a version, the machine, the object and its
 // storages' keys. Each storage follows, as its number of elements and then those.
 
-static Status *legacy_damaged(void) {
-  return status_new(HLOW_INVALID, "the file is truncated or damaged; copy or download it again");
-}
-
 static Status *take_pickle(Arena *arena, Bytes *rest, Pickle *out) {
   Status *status = pickle_take(arena, rest, out);
   if (hlow_status_code(status) != HLOW_INVALID) return status;
   hlow_status_free(status);
-  return legacy_damaged();
+  return file_damaged("file");
 }
 
 static bool is_big_endian(const Pickled *machine) {
@@ -94,14 +90,14 @@ static Map storage_types(Arena *arena, const Pickle *object) {
 }
 
 static Status *take_storage(const Saved *saved, const Map *types, const Pickled *key, Bytes *rest) {
-  if (!pickled_is(key, PY_STRING)) return legacy_damaged();
+  if (!pickled_is(key, PY_STRING)) return file_damaged("file");
   const char *name = arena_printf(saved->arena, KEY, key->text);
   const Pickled *type = map_get_string(types, name);
   uint64_t count;
-  if (!type || rest->size < sizeof count) return legacy_damaged();
+  if (!type || rest->size < sizeof count) return file_damaged("file");
   memcpy(&count, rest->data, sizeof count);
   size_t element = dtype_of(type) ? hlow_dtype_size(dtype_of(type)) : 1;
-  if (count > (rest->size - sizeof count) / element) return legacy_damaged();
+  if (count > (rest->size - sizeof count) / element) return file_damaged("file");
   Bytes storage = {rest->data + sizeof count, count * element};
   zip_add(saved->zip, name, range_of(storage));
   *rest = (Bytes){storage.data + storage.size, rest->size - sizeof count - storage.size};

@@ -88,10 +88,6 @@ static int stream_succeed(voidpf unused, voidpf stream) {
 
 static void close_handle(void *handle) { unzClose(handle); }
 
-static Status *bad_directory(void) {
-  return status_new(HLOW_INVALID, "the file is truncated or damaged; copy or download it again");
-}
-
 #define DAMAGED "its entry %s is damaged%s; copy or download the file again"
 
 static Status *bad_entry(const ZipEntry *entry) {
@@ -161,14 +157,14 @@ static Status *add_entry(Zip *zip, uint64_t *left) {
   if (!has_signature(zip, record, "PK\1\2") ||
       unzGetCurrentFileInfo64(zip->handle, &info, name, sizeof name, NULL, 0, NULL, 0) ||
       info.size_filename >= sizeof name || !*name)
-    return bad_directory();
+    return file_damaged("file");
   // Windows PowerShell writes these.
   for (char *backslash = name; (backslash = strchr(backslash, '\\'));) *backslash = '/';
   if (!*basename(name) || zip_is_litter(name)) return NULL;
   ZipEntry entry = {name, .crc = info.crc, .method = (int)info.compression_method,
                     .encrypted = info.flag & ENCRYPTED};
   read_extent(zip, record, &info, &entry);
-  if (entry.packed_size > *left) return bad_directory();
+  if (entry.packed_size > *left) return file_damaged("file");
   *left -= entry.packed_size;
   put(zip, entry);
   return NULL;
@@ -191,12 +187,12 @@ static Status *read_directory(Zip *zip) {
   bool lacked_memory = errno == ENOMEM;
   if (zip->handle) arena_defer(zip->arena, close_handle, zip->handle);
   if (lacked_memory) return status_out_of_memory();
-  if (!zip->handle) return bad_directory();
+  if (!zip->handle) return file_damaged("file");
   uint64_t left = zip->bytes.size;
   int step = unzGoToFirstFile(zip->handle);
-  if (!ends_whole(zip)) return bad_directory();
+  if (!ends_whole(zip)) return file_damaged("file");
   for (; !step; step = unzGoToNextFile(zip->handle)) TRY(add_entry(zip, &left));
-  return step == UNZ_END_OF_LIST_OF_FILE ? NULL : bad_directory();
+  return step == UNZ_END_OF_LIST_OF_FILE ? NULL : file_damaged("file");
 }
 
 Status *zip_open(Arena *arena, ByteRange bytes, Zip **out) {

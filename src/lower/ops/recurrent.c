@@ -110,8 +110,9 @@ static Value run_layer(Call *c, const Weights *w, Value x, State *state, bool re
 
   RecurrentLayer whole = {from_input, state->h, state->c, w->hidden, w->hidden_bias, reverse};
   Value out[3] = {loop.state[0], loop.state[1], has_cell ? loop.state[2] : state->c};
-  for (int i = 0; i < 2 + has_cell && is_plain(c, w, &whole); i++)
-    out[i] = ir_recurrence_result(out[i], &whole, (RecurrenceResult)i);
+  if (is_plain(c, w, &whole))
+    for (int i = 0; i < 2 + has_cell; i++)
+      out[i] = ir_recurrence_result(out[i], &whole, (RecurrenceResult)i);
   *state = (State){out[RECURRENCE_H], out[RECURRENCE_CELL]};
   return out[RECURRENCE_OUTPUTS];
 }
