@@ -12,11 +12,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
-from torch._dynamo.comptime import comptime
-from torch._subclasses.functional_tensor import FunctionalTensorMode
-from torch.utils import _pytree
 
 from hlow._error import Error
+from hlow._pytorch import pytree
+from hlow._pytorch.dynamo import comptime, traced_local
+from hlow._pytorch.functionalization import FunctionalTensorMode, same_view, set_value, storage_of
+from hlow._pytorch.tensors import version
 
 Attributes = Mapping[str, Any]
 Marked = TypeVar("Marked", bound=Callable[..., Any])
@@ -38,14 +39,6 @@ _mark_tensor.register_autograd(lambda _, gradient: (gradient, None, None, None, 
 torch.fx.has_side_effect(torch.ops.hlow.mark_tensor.default)
 
 
-def _same_view(view: Any, base: torch.Tensor) -> Any:
-    """Takes of `base` the steps that led to a functional tensor from the root of its storage."""
-    if not hasattr(torch._C, "_functionalization"):  # It came with PyTorch 2.9.
-        return torch._functionalize_apply_view_metas(view.elem, base)
-    steps = torch._C._functionalization.get_view_meta_sequence(view.elem)
-    return torch._C._functionalization.apply_view_meta_sequence(base, steps)
-
-
 @torch.library.register_torch_dispatch("hlow::mark_tensor", FunctionalTensorMode)  # type: ignore[untyped-decorator]
 def _mark_as_alias(mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
     """Decomposing removes writes, and would lose one through a mark that it took for a copy.
@@ -56,12 +49,12 @@ def _mark_as_alias(mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> An
     x, is_input = args[0], args[4]
     marked = mode.__torch_dispatch__(op, types, args, kwargs)
     if is_input:
-        marked.elem.untyped_storage()._hlow_unmarked = x
+        storage_of(marked)._hlow_unmarked = x
         return marked
-    unmarked = getattr(x.elem.untyped_storage(), "_hlow_unmarked", None)
+    unmarked = getattr(storage_of(x), "_hlow_unmarked", None)
     with mode:
-        alias = torch.ops.aten.alias.default(x if unmarked is None else _same_view(x, unmarked))
-    torch._functionalize_replace(alias.elem, torch._from_functional_tensor(marked.elem))
+        alias = torch.ops.aten.alias.default(x if unmarked is None else same_view(x, unmarked))
+    set_value(alias, marked)
     return alias
 
 
@@ -131,7 +124,7 @@ def _replaced(leaves: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[An
 
 
 def _refuse_write(context: Any) -> None:
-    if context.get_local("mark").as_fake()._version:
+    if version(traced_local(context, "mark")):
         raise Error("a composite cannot write to its inputs under strict export or in a branch")
 
 
@@ -140,29 +133,29 @@ def _is_written(mark: torch.Tensor) -> bool:
     if torch.compiler.is_dynamo_compiling():
         comptime(_refuse_write)
         return False
-    return not mark.is_inference() and mark._version > 0
+    return not mark.is_inference() and version(mark) > 0
 
 
 def _call_marked(
     function: Callable[..., Any], name: str, attributes: Attributes | None, call: Any
 ) -> Any:
-    leaves, tree = _pytree.tree_flatten(call)
+    leaves, tree = pytree.tree_flatten(call)
     originals = _tensors(leaves)
     inputs = mark(originals, name, "", True)
-    args, kwargs = _pytree.tree_unflatten(_replaced(leaves, inputs), tree)
-    leaves, tree = _pytree.tree_flatten(function(*args, **kwargs))
+    args, kwargs = pytree.tree_unflatten(_replaced(leaves, inputs), tree)
+    leaves, tree = pytree.tree_flatten(function(*args, **kwargs))
     # The inputs that it writes to are further results.
     written = [i for i, x in enumerate(inputs) if _is_written(x)]
     outputs = mark([*_tensors(leaves), *(inputs[i] for i in written)], name, "", False, attributes)
     for i, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         originals[i].copy_(value.clone())  # Decomposing would skip a copy from an alias.
-    return _pytree.tree_unflatten(_replaced(leaves, outputs), tree)
+    return pytree.tree_unflatten(_replaced(leaves, outputs), tree)
 
 
 def _wrap(function: Callable[..., Any], name: str, attributes: Any) -> Callable[..., Any]:
     @functools.wraps(function)
     def marked(*args: Any, **kwargs: Any) -> Any:
-        if not _is_recorded(_tensors(_pytree.tree_leaves((args, kwargs)))):
+        if not _is_recorded(_tensors(pytree.tree_leaves((args, kwargs)))):
             return function(*args, **kwargs)
         given = attributes(*args, **kwargs) if callable(attributes) else attributes
         return _call_marked(function, name, given, (args, kwargs))

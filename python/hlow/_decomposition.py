@@ -11,6 +11,7 @@ import torch
 
 from hlow import _core, _export, _torch
 from hlow._error import Error
+from hlow._pytorch.operators import parse_schema
 
 if TYPE_CHECKING:
     from hlow._core import Arg, Type
@@ -30,7 +31,7 @@ class _Traced(NamedTuple):
 class Decomposition:
     def __init__(self, schema: str, function: Callable[..., Any]) -> None:
         try:
-            self._parameters = torch._C.parse_schema(schema).arguments
+            self._parameters = parse_schema(schema).arguments
         except RuntimeError as error:
             raise Error(f"{schema!r} is not a schema: {error}") from None
         self._function = function

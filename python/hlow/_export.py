@@ -9,14 +9,15 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from hlow import _core, _custom, _fx, _torch, _tree
 from hlow._error import Error
+from hlow._pytorch.export import guards
+from hlow._pytorch.operators import OpOverload, decomposition_table
+from hlow._pytorch.schemas import schema_of
+from hlow._pytorch.tensors import is_traceable_wrapper_subclass
 
 if TYPE_CHECKING:
     from hlow._core import Arg
@@ -87,7 +88,7 @@ def _decompose(program: ExportedProgram, missing: set[OpOverload]) -> ExportedPr
     available = dict(decomposition_table) | torch.export.default_decompositions().materialize()
     tried: set[OpOverload] = set()
     # An in-place operator has no decomposition, but a round makes it functional.
-    while any(op in available or op._schema.is_mutable for op in missing - tried):
+    while any(op in available or schema_of(op).is_mutable for op in missing - tried):
         tried |= missing
         program = program.run_decompositions({op: available[op] for op in tried if op in available})
         missing = _unsupported(program)
@@ -193,8 +194,7 @@ def _add_outputs(
 
 def to_graph(program: ExportedProgram, default_dtype: torch.dtype | None = None) -> _core.Graph:
     graph = _custom.new_graph()
-    # Guards came with PyTorch 2.9, and decomposing can drop them.
-    for code in getattr(program, "_guards_code", ()):
+    for code in guards(program):  # Decomposing can drop them.
         graph.guard(code)
     program = _with_supported_operators(_with_plain_weights(program))
     nodes = _fx.Converter(graph, default_dtype)

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 import sympy
 import torch
 from torch import fx
-from torch._ops import HigherOrderOperator, OperatorBase, OpOverload
-from torch._subclasses.fake_tensor import is_fake
 
 from hlow import _core, _torch
 from hlow._error import Error
+from hlow._pytorch.operators import HigherOrderOperator, OperatorBase, OpOverload, OpOverloadPacket
+from hlow._pytorch.schemas import schema_of
+from hlow._pytorch.tensors import is_fake
 
 if TYPE_CHECKING:
     from hlow._core import Arg
@@ -29,7 +30,7 @@ _UNTYPED = object()  # In place of meta["val"], where hlow is to infer the type.
 def operator_name(target: Any) -> str:
     if isinstance(target, HigherOrderOperator):
         return f"higher_order.{target.name()}"
-    if isinstance(target, OpOverload | torch._ops.OpOverloadPacket):
+    if isinstance(target, OpOverload | OpOverloadPacket):
         return str(target)
     return f"{target.__module__}.{target.__name__}"
 
@@ -105,7 +106,7 @@ def _unpacked(node: fx.Node, at_least: int = 0) -> Any:
 
 
 def _result_example(node: fx.Node) -> Any:
-    returns = node.target._schema.returns if isinstance(node.target, OpOverload) else None
+    returns = schema_of(node.target).returns if isinstance(node.target, OpOverload) else None
     if returns == []:
         return None
     example = node.meta.get("val")

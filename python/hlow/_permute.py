@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import _resolve_process_group
-from torch.distributed import _functional_collectives as functional
 
 from hlow._error import Error
+from hlow._pytorch.process_groups import group_named
 
 
 @torch.library.custom_op(
     "hlow::permute", mutates_args=(), schema="(Tensor x, int[] targets, str group_name) -> Tensor"
 )
 def _permute(x: Tensor, targets: list[int], group_name: str) -> Tensor:
-    group = _resolve_process_group(group_name)  # type: ignore[arg-type]
+    group = group_named(group_name)
     if len(targets) != group.size():
         raise Error(f"a permutation needs a target for each of the group's {group.size()} ranks")
     sent = [x.nbytes * (rank == targets[group.rank()]) for rank in range(group.size())]
@@ -58,17 +56,3 @@ def permute(
         raise Error("permute needs the name of a group, as torch.distributed is not set up")
     name = group if isinstance(group, str) else (group or dist.group.WORLD).group_name  # type: ignore[union-attr]
     return _permute(tensor, [-1 if each is None else each for each in targets], name)  # type: ignore[no-any-return]
-
-
-@contextlib.contextmanager
-def whole_permutations() -> Iterator[None]:
-    """PyTorch traces permute_tensor as one rank's splits, which say nothing of the others."""
-
-    def whole(tensor: Tensor, src_dst: list[int], group: Any, tag: str = "") -> Tensor:
-        return permute(tensor, src_dst, functional._resolve_group_name(group, tag))
-
-    original, functional.permute_tensor = functional.permute_tensor, whole  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        functional.permute_tensor = original

@@ -324,9 +324,10 @@ def load(
 def _tracing_collectives() -> contextlib.AbstractContextManager[None]:
     if not _world.distributed():
         return contextlib.nullcontext()
-    from hlow import _permute
+    from hlow._permute import permute
+    from hlow._pytorch.collectives import permutations_traced_as
 
-    return _permute.whole_permutations()
+    return permutations_traced_as(permute)
 
 
 def export(

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
 from torch.optim import Optimizer
-from torch.utils import _pytree
 
 from hlow._error import Error
+from hlow._pytorch import pytree
 
 # By the name of a parameter, and then by the optimizer's own key.
 State = dict[str, dict[str, Tensor]]
@@ -112,12 +112,12 @@ class _Update(nn.Module):
 
     def forward(self, optimizer: Optimizer, args: Sequence[Any]) -> Any:
         results = self.function(self.model, *args)
-        loss = next(iter(_pytree.tree_leaves(results)), None)
+        loss = next(iter(pytree.tree_leaves(results)), None)
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise Error("the first result must be a loss: one number that depends on parameters")
         loss.backward()
         optimizer.step()
-        return _pytree.tree_map_only(Tensor, Tensor.detach, results)
+        return pytree.tree_map_only(Tensor, Tensor.detach, results)
 
 
 def _step(
@@ -200,10 +200,10 @@ def training_step(
             name: {key: held[f"optimizer.{name}.{key}"] for key in entries}
             for name, entries in initial.items()
         }
-        leaves, tree = _pytree.tree_flatten(({name: held[name] for name in own}, state, args))
+        leaves, tree = pytree.tree_flatten(({name: held[name] for name in own}, state, args))
 
         def flat(*leaves: Any) -> Any:
-            return _step(module, optimizer, names, *_pytree.tree_unflatten(leaves, tree))
+            return _step(module, optimizer, names, *pytree.tree_unflatten(leaves, tree))
 
         # Export records operators before autograd sees them, and so would miss the backward pass.
         with disable_proxy_modes_tracing():

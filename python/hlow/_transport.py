@@ -20,9 +20,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import Store, _resolve_process_group
 
 from hlow import _torch
+from hlow._pytorch.process_groups import Store, group_named, start_all_gather
 
 PATIENCE = 20.0  # Seconds for which a rank that has failed waits for the others to notice.
 _POLL = timedelta(seconds=0.25)
@@ -56,7 +56,7 @@ class _Collective:
             _finish(self._all_reduce(total := source.clone()), notice)
             target.copy_(total.view(group.size(), len(target))[group.rank()])
         elif self.kind == "all_gather":
-            _finish(group._allgather_base(target, source), notice)
+            _finish(start_all_gather(group, target, source), notice)
         elif self.kind == "all_to_all":
             _finish(group.alltoall_base(target, source, self.received, self.sent), notice)
         else:
@@ -127,7 +127,7 @@ def _tensor(memory: memoryview, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _group(name: str, ranks: tuple[int, ...]) -> Any:
-    group = _resolve_process_group(name)  # type: ignore[arg-type]
+    group = group_named(name)
     if tuple(dist.get_process_group_ranks(group)) != ranks:
         raise RuntimeError("its ranks have changed since the program was made")
     if group in _abandoned:

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hlow._error import Error
+from hlow._pytorch import treespecs
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def _registered(kind: type, context: Any, children: list[Tree]) -> Container:
     def join(items: list[Any]) -> Any:
         return node.unflatten_fn(items, context)
 
-    node = _pytree().SUPPORTED_NODES[kind]
+    node = treespecs.flattener(kind)
     return Container(f"a {kind.__name__} of {context}", range(len(children)), split, join, children)
 
 
@@ -118,21 +119,15 @@ def _container(kind: Any, context: Any, children: list[Tree]) -> Container:
     return _registered(kind, context, children)
 
 
-def _pytree() -> Any:
-    return sys.modules.get("torch.utils._pytree")
-
-
 # ---- Making a tree
-
-
-def _children(spec: Any) -> Any:
-    return spec.children() if hasattr(spec, "children") else spec.children_specs
 
 
 def from_spec(spec: Any) -> Tree:
     if spec.is_leaf():
         return None
-    return _container(spec.type, spec.context, [from_spec(child) for child in _children(spec)])
+    return _container(
+        spec.type, spec.context, [from_spec(child) for child in treespecs.children(spec)]
+    )
 
 
 def flat(count: int) -> Container:
@@ -167,10 +162,10 @@ def _from_node(node: dict[str, Any]) -> Tree:
     if name == "collections.defaultdict":
         return _mapping([_key(key) for key in context["dict_context"]], children, dict)
 
-    registered = _pytree().SUPPORTED_SERIALIZED_TYPES if _pytree() else {}
-    classes = {_serialized_name(kind): kind for kind in registered}
+    registered = treespecs.serializers()
+    classes = {treespecs.serialized_name(kind): kind for kind in registered}
     if name == "collections.namedtuple":
-        known = classes.get(context)
+        known: Any = classes.get(context)
         if not known and len(node.get("fields", ())) == len(children) > 0:
             make: Any = collections.namedtuple
             known = make(context.rpartition(".")[2], node["fields"], rename=True)
@@ -212,20 +207,19 @@ def _stand_in(context: Any, children: list[Tree]) -> Container:
 # ---- Writing a tree
 
 
-def _serialized_name(kind: type) -> str:
-    entry = _pytree().SUPPORTED_SERIALIZED_TYPES.get(kind)
-    if entry and entry.serialized_type_name != _pytree().NO_SERIALIZED_TYPE_NAME_FOUND:
-        return str(entry.serialized_type_name)
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
 def _to_node(spec: Any) -> dict[str, Any]:
     with contextlib.suppress(NotImplementedError, TypeError):
-        return dict(json.loads(_pytree().treespec_dumps(spec))[1])
-    node = {"type": _serialized_name(spec.type), "children_spec": [*map(_to_node, _children(spec))]}
+        return dict(json.loads(treespecs.dumps(spec))[1])
+    node = {
+        "type": treespecs.serialized_name(spec.type),
+        "children_spec": [*map(_to_node, treespecs.children(spec))],
+    }
     if spec.type is collections.namedtuple:
-        return node | {"context": _serialized_name(spec.context), "fields": spec.context._fields}
-    write = _pytree().SUPPORTED_SERIALIZED_TYPES[spec.type].to_dumpable_context
+        return node | {
+            "context": treespecs.serialized_name(spec.context),
+            "fields": spec.context._fields,
+        }
+    write = treespecs.serializers()[spec.type].to_dumpable_context
     context = write(spec.context) if write else json.dumps(spec.context, default=repr)
     return node | {"context": context}
 

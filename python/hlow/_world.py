@@ -24,8 +24,9 @@ def distributed() -> Any:
 
 def _process_groups(dist: Any) -> list[tuple[str, list[int]]]:
     """Those that this rank belongs to, the default one first."""
-    names = dist.distributed_c10d._world.pg_names
-    return [(name, dist.get_process_group_ranks(group)) for group, name in list(names.items())]
+    from hlow._pytorch.process_groups import group_names
+
+    return [(name, dist.get_process_group_ranks(group)) for group, name in group_names()]
 
 
 def _listed(groups: Groups) -> list[tuple[str, list[int]]]:

@@ -1,4 +1,7 @@
-"""Includes and imports follow the table of layers in docs/architecture.md, and form no cycle."""
+"""Includes and imports follow the table of layers in docs/architecture.md, and form no cycle.
+
+PyTorch's private names and patches stay in the layer that is for them.
+"""
 
 import ast
 import graphlib
@@ -7,6 +10,8 @@ import re
 from pathlib import Path
 
 import pytest
+
+from private_names import private_uses
 
 ROOT = Path(__file__).parents[2]
 EXTENSION = "python/ext/module.c"  # What Python knows as hlow._core.
@@ -115,3 +120,37 @@ def test_a_violation_is_found(files, layers, path, text, fault):
     others["python/hlow/_export.py"] = files["python/hlow/_export.py"]
     (found,) = faults(others | {path: text}, layers)
     assert fault in found
+
+
+# ---- PyTorch's private names
+
+
+@pytest.fixture(scope="module")
+def public_python(files):
+    """The modules that may use only what is public."""
+    exempt = "python/hlow/_pytorch/", "python/hlow/_device/"
+    return {p: text for p, text in files.items() if p.endswith(".py") and not p.startswith(exempt)}
+
+
+def test_private_names_of_pytorch_stay_in_their_layer(public_python):
+    assert private_uses(public_python) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("import torch._dynamo", "torch._dynamo"),
+        ("from torch.utils import _pytree as trees", "torch.utils._pytree"),
+        ("from torch._ops import OpOverload", "torch._ops.OpOverload"),
+        ("import torch.distributed as dist\n_world = dist._world", "dist._world"),
+        ("def mutates(op): return op._schema.is_mutable", "op._schema"),
+        ("hasattr(tensor, '_version')", "_version"),
+        ("function.__dict__['_boxed_call'] = True", "_boxed_call"),
+        ("sys.modules.get('torch.utils._pytree')", "torch.utils._pytree"),
+        ("import torch\ntorch.autocast.__init__ = None", "torch.autocast.__init__"),
+        ("from unittest import mock", "unittest.mock"),
+    ],
+)
+def test_a_private_name_or_a_patch_is_found(text, name):
+    (found,) = private_uses({"new.py": text})
+    assert found.endswith(f" uses {name}")

@@ -8,26 +8,28 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest import mock
 
 from torch import fx
-from torch._decomp import decomposition_table
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.utils import get_metrics_context
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._higher_order_ops.flex_attention import flex_attention, sdpa_dense
-from torch._ops import OpOverload
 from torch.utils.checkpoint import CheckpointPolicy
 
 from hlow import _core, _metrics
 from hlow._compile import nodes
 from hlow._compile.norms import correct_norm_dtypes
 from hlow._compile.options import Options
-from hlow._compile.resizing import nearest_left_whole
 from hlow._compile.saved import save_channels_last
 from hlow._compile.split import split
+from hlow._pytorch.aot_autograd import (
+    aot_autograd,
+    boxed,
+    flex_attention,
+    floats_left_symbolic,
+    min_cut_rematerialization_partition,
+    sdpa_dense,
+)
+from hlow._pytorch.dynamo import recompile_reason
+from hlow._pytorch.operators import OpOverload, decomposition_table
+from hlow._pytorch.resizing import nearest_left_whole
 
 
 def _is_on_device(module: fx.GraphModule) -> bool:
@@ -53,16 +55,6 @@ def _expand_flex_attention(module: fx.GraphModule) -> None:
                 each.recompile()
 
 
-def _floats_left_symbolic() -> AbstractContextManager[Any]:
-    """hlow takes a float as an argument wherever an operator does.
-
-    PyTorch's pass turns floats into tensors for a few operators, and otherwise has Dynamo trace
-    again for each value, such as each learning rate. No setting turns it off for one backend.
-    """
-    name = "torch._functorch._aot_autograd.graph_compile.tensorify_python_scalars"
-    return mock.patch(name, lambda *_: None)
-
-
 def _partition(joint: fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
     correct_norm_dtypes(joint)
     # A checkpoint would replay PyTorch's generator to draw the same numbers again, but hlow's come
@@ -80,24 +72,15 @@ def _partition(joint: fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs
 def _compiler(options: Options) -> Callable[..., Any]:
     def compile_graph(module: fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
         correct_norm_dtypes(module)
-        run = split(module, options)
-
-        def boxed(args: list[Any]) -> Any:
-            results = run(*args)
-            args.clear()
-            return results
-
-        boxed.__dict__["_boxed_call"] = True
-        return boxed
+        return boxed(split(module, options))
 
     return compile_graph
 
 
 def _note_retracing() -> None:
     """Passes on which of Dynamo's guards failed, if it has compiled this function before."""
-    context = get_metrics_context()
-    if context.in_progress() and (reason := context._metrics.get("recompile_reason")):
-        guard = str(reason).splitlines()[0]
+    if reason := recompile_reason():
+        guard = reason.splitlines()[0]
         _metrics.note_recompile(f"Dynamo traced the function again: {guard}")
 
 
@@ -121,7 +104,7 @@ def backend(
             decompositions=_decompositions(),
             keep_inference_input_mutations=True,
         )
-        with nearest_left_whole(), _floats_left_symbolic():
+        with nearest_left_whole(), floats_left_symbolic():
             compiled = compile_(module, examples)
     _note_retracing()
     return compiled

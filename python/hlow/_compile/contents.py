@@ -17,20 +17,22 @@ import mmap
 import os
 import threading
 import weakref
-from collections.abc import Callable
 
 import numpy as np
 import torch
 
 from hlow import _core
+from hlow._pytorch.storage import (
+    count_holders,
+    is_copy_on_write,
+    mark_copy_on_write,
+    storage_address,
+)
 
 _SMALL = 1 << 16  # Bytes that are about as quick to read as to ask after.
 
 # The top three bits of an entry in /proc/self/pagemap say: present, swapped, the file's own.
 _PAGE_KIND_SHIFT, _ABSENT, _FROM_FILE = 61, 0b000, 0b101
-
-# data_ptr() would ask for a writable pointer.
-_storage_address: Callable[[torch.Tensor], int] = torch._C._data_address  # type: ignore[attr-defined]
 
 
 @dataclasses.dataclass
@@ -60,7 +62,7 @@ def _read(tensor: torch.Tensor, start: int, size: int) -> int:
     if not tensor.is_cpu:
         copy = tensor.detach().cpu()
         return _read(copy, *_span(copy))
-    return _core.checksum(_storage_address(tensor) + start, size)
+    return _core.checksum(storage_address(tensor) + start, size)
 
 
 def _is_private_file_mapping(address: int, size: int) -> bool:
@@ -91,10 +93,10 @@ def _has_no_copied_page(address: int, size: int) -> bool:
 def _mark(tensor: torch.Tensor, storage: torch.UntypedStorage) -> None:
     """Marks the storage copy-on-write, unless a write could get past the mark."""
     # A NumPy array has its pointer already. It holds a storage, and makes it one that cannot grow.
-    has_other_holders = torch._C._storage_Use_Count(storage._cdata) > 2  # The tensor and `storage`.
+    has_other_holders = count_holders(storage) > 2  # The tensor and `storage`.
     if storage.resizable() or not has_other_holders:
         with contextlib.suppress(RuntimeError):  # PyTorch does not own this memory.
-            torch._lazy_clone(tensor.detach())
+            mark_copy_on_write(tensor)
 
 
 def checksum(tensor: torch.Tensor) -> int:
@@ -102,7 +104,7 @@ def checksum(tensor: torch.Tensor) -> int:
     start, size = span = _span(tensor)
     if size <= _SMALL and tensor.is_cpu:
         return _read(tensor, start, size)
-    storage, address = tensor.untyped_storage(), _storage_address(tensor)
+    storage, address = tensor.untyped_storage(), storage_address(tensor)
     with _lock:
         watch = _watches.get(storage)
         if not watch or watch.address != address:
@@ -112,7 +114,7 @@ def checksum(tensor: torch.Tensor) -> int:
         if watch.is_mapped:
             if not _has_no_copied_page(address + start, size):
                 watch.checksums.pop(span, None)
-        elif not torch._C._is_cow_tensor(tensor):
+        elif not is_copy_on_write(tensor):
             watch.checksums.clear()
             _mark(tensor, storage)
         if span not in watch.checksums:

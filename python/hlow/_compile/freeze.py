@@ -15,6 +15,7 @@ import torch
 
 from hlow import _metrics
 from hlow._compile.contents import checksum
+from hlow._pytorch.dynamo import is_static_input
 
 P = TypeVar("P")
 
@@ -23,7 +24,7 @@ class Weights:
     """The parameters and buffers among the inputs of Dynamo's graph."""
 
     def __init__(self, examples: Sequence[Any]) -> None:
-        marked = [each for each in examples if hasattr(each, "_dynamo_static_input_type")]
+        marked = [each for each in examples if is_static_input(each)]
         self._buffers = weakref.WeakValueDictionary({id(each): each for each in marked})
 
     def positions(self, args: Sequence[Any]) -> list[int]:

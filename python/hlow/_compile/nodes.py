@@ -8,16 +8,17 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OperatorBase, OpOverload
-from torch.utils import _pytree
 
 from hlow import _core, _custom, _fx
+from hlow._pytorch import pytree
+from hlow._pytorch.operators import OperatorBase, OpOverload
+from hlow._pytorch.schemas import schema_of
 
 NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def example(node: fx.Node) -> Any:
@@ -27,7 +28,7 @@ def example(node: fx.Node) -> Any:
 def examples_around(node: fx.Node) -> list[Any]:
     """Those of its results and operands."""
     around = [each for each in (node, *node.all_input_nodes) if each.op != "get_attr"]
-    return _pytree.tree_leaves(list(map(example, around)))
+    return pytree.tree_leaves(list(map(example, around)))
 
 
 def producer(node: fx.Node) -> fx.Node:
@@ -48,7 +49,7 @@ def is_view(node: fx.Node) -> bool:
 
 def is_write(node: fx.Node) -> bool:
     """In a functional graph, it is one of the copies that update the inputs at the end."""
-    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+    return isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable
 
 
 def attribute(module: fx.GraphModule, node: fx.Node) -> Any:

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
-from torch.utils import _pytree
 
 from hlow._compile import nodes
+from hlow._pytorch import pytree
+from hlow._pytorch.operators import OpOverload
 
 aten = torch.ops.aten
 
@@ -51,7 +51,7 @@ def _as_in_eager(node: fx.Node) -> Any:
 
 
 def _traced_again(node: fx.Node) -> Any:
-    args, kwargs = _pytree.tree_map_only(fx.Node, nodes.example, (node.args, node.kwargs))
+    args, kwargs = pytree.tree_map_only(fx.Node, nodes.example, (node.args, node.kwargs))
     assert callable(node.target)
     return node.target(*args, **kwargs)
 

@@ -12,12 +12,13 @@ import torch
 from hlow._compile.freeze import Weights
 from hlow._error import Error
 from hlow._program import _Settings
+from hlow._pytorch.dynamo import inductor_modes, inductor_options
 
 _SETTINGS = ("plugin", "buckets")
 
 
 def _is_inductors(option: str) -> bool:
-    return option.replace("-", "_") in torch._inductor.list_options()
+    return option.replace("-", "_") in inductor_options()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Options:
     @staticmethod
     def read(mode: str | None, options: Mapping[str, Any], examples: Sequence[Any]) -> Options:
         """Code written for Inductor runs unchanged, and a misspelt name is refused."""
-        modes = list(torch._inductor.list_mode_options()) if mode else []
+        modes = inductor_modes() if mode else []
         if mode and mode not in modes:
             raise Error(f"mode must be one of {modes}, not {mode!r}")
         known = ("freeze", *_SETTINGS)

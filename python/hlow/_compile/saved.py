@@ -12,6 +12,7 @@ import torch
 from torch import fx
 
 from hlow._compile import layout, nodes
+from hlow._pytorch.aot_autograd import rename
 
 aten = torch.ops.aten
 
@@ -69,7 +70,7 @@ def save_channels_last(forward: fx.GraphModule, backward: fx.GraphModule, result
         with forward.graph.inserting_before(node.next):
             saved = outputs[index] = _channels_last(forward.graph, node)
         saved.meta = {**node.meta, **saved.meta}
-        saved._rename(f"{node.name}_channels_last")
+        rename(saved, f"{node.name}_channels_last")
         _receive(backward.graph, inputs.pop(node.name), saved)
     output.update_arg(0, tuple(outputs))
     forward.recompile()

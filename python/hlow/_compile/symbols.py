@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
-from torch.utils import _pytree
 
 from hlow import _fx
 from hlow._compile import nodes
+from hlow._pytorch import pytree
+from hlow._pytorch.operators import OpOverload
+from hlow._pytorch.schemas import schema_of
 
 
 def _sizes(module: fx.GraphModule) -> Iterator[torch.SymInt]:
@@ -22,7 +23,7 @@ def _sizes(module: fx.GraphModule) -> Iterator[torch.SymInt]:
 
 def ranges(module: fx.GraphModule) -> dict[Any, Any]:
     """What PyTorch knows of each symbol's bounds."""
-    examples = _pytree.tree_leaves([nodes.example(node) for node in module.graph.nodes])
+    examples = pytree.tree_leaves([nodes.example(node) for node in module.graph.nodes])
     integers = [*_sizes(module), *(each for each in examples if isinstance(each, torch.SymInt))]
     return {
         symbol: environment.var_to_range[symbol]
@@ -38,13 +39,13 @@ def _is_only_an_operand(number: fx.Node) -> bool:
     def takes_as_operand(user: fx.Node) -> bool:
         if not isinstance(user.target, OpOverload):
             return isinstance(nodes.example(user), nodes.NUMBERS) and _is_only_an_operand(user)
-        parameters = user.target._schema.arguments
+        parameters = schema_of(user.target).arguments
         given = {each.name: arg for each, arg in zip(parameters, user.args, strict=False)}
         given |= user.kwargs
         return all(
             _fx.element_type(each) in ("number", "Tensor")
             for each in parameters
-            if any(leaf is number for leaf in _pytree.tree_leaves(given.get(each.name)))
+            if any(leaf is number for leaf in pytree.tree_leaves(given.get(each.name)))
         )
 
     return all(user.op == "output" or takes_as_operand(user) for user in number.users)

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, fx
 from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree
 
 from hlow import _program
 from hlow._error import Error
+from hlow._pytorch import pytree
 from hlow.check._function import Holder, unwrap
 
 # All that a call leaves behind, by name: its results, then its inputs, parameters and buffers.
@@ -29,7 +29,7 @@ class Call(Holder):
         super().__init__()
         fn, args, kwargs = unwrap(fn, args, kwargs)
         self.hold("fn", fn)
-        leaves, self.tree = _pytree.tree_flatten((args, kwargs))
+        leaves, self.tree = pytree.tree_flatten((args, kwargs))
         self.inputs = list({id(x): x for x in leaves if isinstance(x, Tensor)}.values())
         numbers = {id(x): number for number, x in enumerate(self.inputs)}
         self.sources = [numbers.get(id(leaf)) for leaf in leaves]
@@ -42,7 +42,7 @@ class Call(Holder):
             self.held(f"argument{index}") if source is None else inputs[source]
             for index, source in enumerate(self.sources)
         ]
-        return _pytree.tree_unflatten(leaves, self.tree)
+        return pytree.tree_unflatten(leaves, self.tree)
 
     def forward(self, *inputs: Tensor) -> Any:
         args, kwargs = self.arguments(inputs)
@@ -55,7 +55,7 @@ def users_name(path: str) -> str:
 
 
 def _outcome(result: Any, inputs: Sequence[Tensor], state: Iterable[tuple[str, Any]]) -> Outcome:
-    results = _pytree.tree_leaves(result)
+    results = pytree.tree_leaves(result)
     named = {f"result {i}": x for i, x in enumerate(results)}
     named |= {f"input {i}": x for i, x in enumerate(inputs)}
     return named | {f"state {users_name(name)}": x for name, x in state}
@@ -142,7 +142,7 @@ class Graph(torch.nn.Module):
                 vars(graph)["node"] = n
                 return super().run_node(n)
 
-        leaves = _pytree.tree_leaves((args, kwargs))
+        leaves = pytree.tree_leaves((args, kwargs))
         return Interpreter(self.held_fn).run(*leaves, enable_io_processing=False)
 
 

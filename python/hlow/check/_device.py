@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload, OpOverloadPacket
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree
-from torch.utils._device import _device_constructors
 
 from hlow import _metrics
 from hlow._device import device, sync
 from hlow._error import Error
+from hlow._pytorch import modes, pytree
+from hlow._pytorch.operators import OpOverload, OpOverloadPacket
+from hlow._pytorch.schemas import schema_of, schemas_of
 from hlow.check import _origin
 from hlow.check._case import Case, Outcome
 from hlow.check._report import Origin
@@ -21,10 +21,10 @@ from hlow.check._report import Origin
 
 def _is_factory(func: Any, args: Any) -> bool:
     if not isinstance(func, OpOverload | OpOverloadPacket):
-        return func in _device_constructors()
-    schemas = [func._schema] if isinstance(func, OpOverload) else func._schemas.values()
+        return modes.is_factory(func)
+    schemas = [schema_of(func)] if isinstance(func, OpOverload) else schemas_of(func)
     takes_device = any(each.name == "device" for schema in schemas for each in schema.arguments)
-    return takes_device and not _pytree.tree_any(torch.is_tensor, args)
+    return takes_device and not pytree.tree_any(torch.is_tensor, args)
 
 
 class _OnDevice(TorchFunctionMode):
@@ -46,9 +46,7 @@ class _OnDevice(TorchFunctionMode):
         if torch.compiler.is_dynamo_compiling():  # torch.cond traces its branches.
             return func(*args, **kwargs)
         if isinstance(func, OpOverload):  # An exported graph names the device it was traced on.
-            args, kwargs = _pytree.tree_map_only(
-                torch.device, lambda _: self.device, (args, kwargs)
-            )
+            args, kwargs = pytree.tree_map_only(torch.device, lambda _: self.device, (args, kwargs))
         if kwargs.get("device") is None and _is_factory(func, args):
             kwargs = kwargs | {"device": self.device}
         if torch.is_autocast_enabled("cpu"):

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils import _pytree
+
+from hlow._pytorch import pytree
 
 
 class Holder(torch.nn.Module):
@@ -47,7 +48,7 @@ def _references(function: types.FunctionType) -> dict[str, Any]:
 
 
 def _is_state(value: Any) -> bool:
-    return any(isinstance(x, torch.Tensor | torch.nn.Module) for x in _pytree.tree_leaves(value))
+    return any(isinstance(x, torch.Tensor | torch.nn.Module) for x in pytree.tree_leaves(value))
 
 
 class Function(Holder):

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.testing._comparison import default_tolerances
 
+from hlow._pytorch.tensors import default_tolerances
 from hlow.check._case import Outcome
 from hlow.check._oracle import Oracle, as_tensor, changes, widen
 from hlow.check._report import Stage

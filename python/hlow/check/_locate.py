@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, resolve_name
-from torch.utils import _pytree
 
+from hlow._pytorch import pytree
 from hlow.check import _device, _origin
 from hlow.check._case import Call, Case, Graph, Outcome, users_name
 from hlow.check._judge import Tolerance, judge_value
@@ -42,7 +42,7 @@ class _Recorder(TorchFunctionMode):
         name = resolve_name(func) or getattr(func, "__name__", str(func))
         # A call that returns nothing may have written to its arguments.
         writes = result is None and not name.endswith("__get__")
-        for value in _pytree.tree_leaves(args if writes else result):
+        for value in pytree.tree_leaves(args if writes else result):
             if isinstance(value, Tensor):
                 self.origins.append(self._origin(name))
                 self.values.append(value.clone())

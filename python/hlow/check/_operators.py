@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from hlow._error import Error
+from hlow._pytorch.operators import OpOverload, registered_names
+from hlow._pytorch.schemas import schema_of
 from hlow.check._samples import QUERIES, SAMPLES, Maker
 
 
@@ -22,7 +23,7 @@ def overload(name: str) -> Any:
 
 
 def overload_names() -> list[str]:
-    names = (name.replace("::", ".") for name in torch._C._dispatch_get_all_op_names())
+    names = (name.replace("::", ".") for name in registered_names())
     names = (name if name.count(".") == 2 else f"{name}.default" for name in names)
     return sorted(name for name in names if name.startswith("aten."))
 
@@ -54,7 +55,7 @@ def _guess(op: OpOverload, t: Maker) -> tuple[Any, ...]:
         }
         return makers.get(str(argument.type), lambda: None)()
 
-    required = [each for each in op._schema.arguments if not each.has_default_value()]
+    required = [each for each in schema_of(op).arguments if not each.has_default_value()]
     keywords = {each.name: value(each) for each in required if each.kwarg_only}
     return *(value(each) for each in required if not each.kwarg_only), keywords
 
@@ -104,7 +105,7 @@ def _overloads(name: str) -> list[str]:
     return [
         each
         for each in found
-        if suffix or not any(a.is_out for a in overload(each)._schema.arguments)
+        if suffix or not any(a.is_out for a in schema_of(overload(each)).arguments)
     ]
 
 

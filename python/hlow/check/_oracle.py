@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from hlow._pytorch import pytree
+from hlow._pytorch.modes import TorchDispatchMode
 from hlow.check._case import Case, Outcome
 
 aten = torch.ops.aten
@@ -60,8 +60,8 @@ class _InFloat64(_Mode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         func = _stable_topk if func is aten.topk.default else func
-        args, kwargs = _pytree.tree_map_only(Tensor, widen, (args, kwargs or {}))
-        return _pytree.tree_map_only(Tensor, widen, func(*args, **kwargs))
+        args, kwargs = pytree.tree_map_only(Tensor, widen, (args, kwargs or {}))
+        return pytree.tree_map_only(Tensor, widen, func(*args, **kwargs))
 
 
 class _WithGarbage(_Mode):

@@ -13,6 +13,7 @@ from typing import Any
 from torch.export import ExportedProgram
 
 from hlow._error import Error
+from hlow._pytorch.schemas import has_schema
 from hlow.check import _case, _device, _origin
 from hlow.check._judge import Tolerance, judge
 from hlow.check._locate import first_divergence
@@ -105,7 +106,7 @@ class _Check:
 def _name(fn: Any) -> str:
     if isinstance(fn, str | os.PathLike):
         return os.fsdecode(fn)
-    return str(fn) if hasattr(fn, "_schema") else getattr(fn, "__name__", type(fn).__name__)
+    return str(fn) if has_schema(fn) else getattr(fn, "__name__", type(fn).__name__)
 
 
 def run(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tolerance: Tolerance) -> Report:

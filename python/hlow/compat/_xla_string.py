@@ -7,15 +7,15 @@ in. A function mode sees every call that takes a device, `torch.device` among th
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _push_mode
+from torch.overrides import TorchFunctionMode
 
 from hlow import _device
+from hlow._pytorch import modes
 
-_POSITIONAL = frozenset([torch.device, torch.Tensor.to, torch._C._nn._parse_to])
+_POSITIONAL = frozenset([torch.device, torch.Tensor.to, modes.PARSE_TO])
 
 
 def translate(device: Any) -> Any:
@@ -41,17 +41,6 @@ class XlaMeansHlow(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _translating(function: Callable[..., Any], position: int, name: str) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        args = tuple(translate(arg) if i == position else arg for i, arg in enumerate(args))
-        if name in kwargs:
-            kwargs[name] = translate(kwargs[name])
-        return function(*args, **kwargs)
-
-    return call
-
-
 def _restore(storage: Any, location: str) -> Any:
     if translate(location) == location:
         return None
@@ -60,13 +49,11 @@ def _restore(storage: Any, location: str) -> Any:
 
 @functools.cache
 def _cover_what_no_mode_sees() -> None:
-    for owner, name in ((torch.autocast, "device_type"), (torch.amp.GradScaler, "device")):
-        owner.__init__ = _translating(owner.__init__, 1, name)  # type: ignore[method-assign]
+    modes.patch_amp_devices(translate)
     torch.serialization.register_package(0, lambda storage: None, _restore)
 
 
 def install() -> None:
     _device.device()
     _cover_what_no_mode_sees()
-    if not any(isinstance(mode, XlaMeansHlow) for mode in _get_current_function_mode_stack()):
-        _push_mode(XlaMeansHlow())
+    modes.enter_for_good(XlaMeansHlow())

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils import _pytree
 
 from hlow._error import Error
 from hlow._permute import permute
+from hlow._pytorch import pytree
+from hlow._pytorch.collectives import functional_ops
 from hlow.compat import launch, runtime, steps
 from hlow.compat._registry import provide, provide_values
 
 Groups = Sequence[Sequence[int]] | None
 
-_functional = torch.ops._c10d_functional
 _REDUCTIONS = {
     "sum": "sum",
     "mul": "product",
@@ -60,10 +60,10 @@ def _scaled(tensor: Tensor, scale: float) -> Tensor:
 
 def _each(function: Callable[[Tensor], Tensor], value: Any, output: Any) -> Any:
     """For a tensor or a list of them, into `output` if there is one."""
-    results = _pytree.tree_map(lambda each: _functional.wait_tensor(function(each)), value)
+    results = pytree.tree_map(lambda each: functional_ops.wait_tensor(function(each)), value)
     if output is None:
         return results
-    return _pytree.tree_map(lambda target, result: target.copy_(result), output, results)
+    return pytree.tree_map(lambda target, result: target.copy_(result), output, results)
 
 
 @provide("core.xla_model")
@@ -75,11 +75,11 @@ def all_reduce(
     pin_layout: bool = True,
 ) -> Any:
     """One tensor gives a new one. A list is reduced in place."""
-    op, tensors = _reduction(reduce_type), _pytree.tree_leaves(inputs)
+    op, tensors = _reduction(reduce_type), pytree.tree_leaves(inputs)
     totals = tensors
     if tensors and runtime.world_size() > 1:
-        pending = _functional.all_reduce_coalesced(tensors, op, _group(groups).group_name)
-        totals = [_functional.wait_tensor(each) for each in pending]
+        pending = functional_ops.all_reduce_coalesced(tensors, op, _group(groups).group_name)
+        totals = [functional_ops.wait_tensor(each) for each in pending]
     if isinstance(inputs, Tensor):
         return _scaled(totals[0], scale).clone()
     for tensor, total in zip(tensors, totals, strict=True):
@@ -94,8 +94,8 @@ def all_gather(
     group = _group(groups)
 
     def gather(x: Tensor) -> Tensor:
-        rows = _functional.all_gather_into_tensor(x[None], group.size(), group.group_name)
-        rows = _functional.wait_tensor(rows)
+        rows = functional_ops.all_gather_into_tensor(x[None], group.size(), group.group_name)
+        rows = functional_ops.wait_tensor(rows)
         return torch.cat(rows.unbind(), dim) if x.dim() else rows
 
     return _each(gather, value, output)
@@ -116,8 +116,8 @@ def reduce_scatter(
 
     def scatter(x: Tensor) -> Tensor:
         rows = x.movedim(scatter_dim, 0).contiguous()
-        part = _functional.wait_tensor(
-            _functional.reduce_scatter_tensor(rows, op, shard_count, name)
+        part = functional_ops.wait_tensor(
+            functional_ops.reduce_scatter_tensor(rows, op, shard_count, name)
         )
         return _scaled(part, scale).movedim(0, scatter_dim)
 
@@ -138,8 +138,8 @@ def all_to_all(
             f"dimension {split_dimension} of {list(value.shape)} has no {split_count} parts"
         )
     parts, ones = torch.stack(value.chunk(split_count, split_dimension)), [1] * split_count
-    moved = _functional.all_to_all_single(parts, ones, ones, _group(groups).group_name)
-    return torch.cat(_functional.wait_tensor(moved).unbind(), concat_dimension)
+    moved = functional_ops.all_to_all_single(parts, ones, ones, _group(groups).group_name)
+    return torch.cat(functional_ops.wait_tensor(moved).unbind(), concat_dimension)
 
 
 @provide("core.xla_model")
@@ -219,4 +219,4 @@ def rendezvous(tag: str, payload: bytes = b"", replicas: Sequence[int] = ()) -> 
 
 @provide("core.xla_model")
 def mesh_reduce(tag: str, data: Any, reduce_fn: Callable[[list[Any]], Any]) -> Any:
-    return reduce_fn(_from_every_rank(_pytree.tree_map_only(Tensor, Tensor.cpu, data)))
+    return reduce_fn(_from_every_rank(pytree.tree_map_only(Tensor, Tensor.cpu, data)))

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
 from hlow import _device
+from hlow._pytorch import pytree
 from hlow.compat._registry import provide, provide_values
 from hlow.compat.runtime import device_type, is_master_ordinal
 
@@ -83,9 +83,9 @@ def map_tensors(function: Callable[[Tensor], Tensor], data: Any) -> Any:
             for key, value in item.items():
                 mapping[key] = visit(value)
             return mapping
-        if _pytree.tree_is_leaf(item):
+        if pytree.tree_is_leaf(item):
             return item
-        return _pytree.tree_map(visit, item, is_leaf=lambda each: each is not item)
+        return pytree.tree_map(visit, item, is_leaf=lambda each: each is not item)
 
     return visit(data)
 

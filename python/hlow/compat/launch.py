@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import HashStore, Store, TCPStore
 from torch.distributed.rendezvous import register_rendezvous_handler, rendezvous
 from torch.multiprocessing.spawn import start_processes
 
 from hlow._error import Error
+from hlow._pytorch.process_groups import HashStore, Store, TCPStore
 from hlow.compat import install, runtime
 from hlow.compat._registry import module, provide
 

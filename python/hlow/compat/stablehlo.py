@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.utils import _pytree
 
 from hlow import _custom, _device, _export, _portable, _program, _text
 from hlow._engine import StrPath
 from hlow._error import Error
+from hlow._pytorch import pytree
 from hlow._registration import register_custom_call
 from hlow.compat._registry import provide
 
@@ -52,7 +52,7 @@ class StableHLOGraphModule:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         results = self._program(*args, **kwargs)
-        return _pytree.tree_map_only(torch.Tensor, lambda x: x.to(_device.device()), results)
+        return pytree.tree_map_only(torch.Tensor, lambda x: x.to(_device.device()), results)
 
     def evaluate(self, method_name: str, args: Sequence[Any]) -> Any:
         _check_method(method_name)

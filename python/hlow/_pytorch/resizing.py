@@ -11,7 +11,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._decomp.decompositions import upsample_compute_output_size
@@ -43,13 +42,24 @@ def _resize(
 
 
 @contextlib.contextmanager
+def _kernels_restored(op: OpOverload) -> Iterator[None]:
+    """Lets a block edit `py_kernels`. The operator caches what it finds there."""
+    original = dict(op.py_kernels)
+    op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        op.py_kernels.clear()
+        op.py_kernels.update(original)
+        op._dispatch_cache.clear()
+
+
+@contextlib.contextmanager
 def nearest_left_whole() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for packet in _PACKETS:
             for op in packet.default, packet.vec:
-                stack.enter_context(mock.patch.dict(op.py_kernels))
-                stack.callback(op._dispatch_cache.clear)
-                op._dispatch_cache.clear()
+                stack.enter_context(_kernels_restored(op))
             for key in _KEYS:
                 packet.default.py_kernels.pop(key, None)
                 kernels = packet.vec.py_kernels

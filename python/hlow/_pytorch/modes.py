@@ -1,0 +1,51 @@
+"""Modes, which see each call of a function or an operator, and the calls that they miss."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _push_mode
+from torch.utils._device import _device_constructors
+
+# PyTorch's manual on extending it has this class here.
+from torch.utils._python_dispatch import TorchDispatchMode
+
+__all__ = ["PARSE_TO", "TorchDispatchMode", "enter_for_good", "is_factory", "patch_amp_devices"]
+
+# Module.to hands its arguments to this, which is all that a function mode sees of the call.
+PARSE_TO = torch._C._nn._parse_to
+
+
+def is_factory(function: Any) -> bool:
+    """Whether `with torch.device(...)` would give it a device, as it does torch.zeros."""
+    return function in _device_constructors()
+
+
+def enter_for_good(mode: TorchFunctionMode) -> None:
+    """In this thread, unless one of its class is on. Publicly, a mode lasts for a `with` block."""
+    if not any(isinstance(each, type(mode)) for each in _get_current_function_mode_stack()):
+        _push_mode(mode)
+
+
+def _translating(
+    init: Callable[..., None], name: str, translate: Callable[[Any], Any]
+) -> Callable[..., None]:
+    """Translates the first argument after `self`, whose keyword is `name`."""
+
+    @functools.wraps(init)
+    def call(*args: Any, **kwargs: Any) -> None:
+        args = tuple(translate(arg) if i == 1 else arg for i, arg in enumerate(args))
+        if name in kwargs:
+            kwargs[name] = translate(kwargs[name])
+        init(*args, **kwargs)
+
+    return call
+
+
+def patch_amp_devices(translate: Callable[[Any], Any]) -> None:
+    """autocast and GradScaler take a device's name in plain Python, where no mode sees it."""
+    for owner, name in ((torch.autocast, "device_type"), (torch.amp.GradScaler, "device")):
+        owner.__init__ = _translating(owner.__init__, name, translate)  # type: ignore[method-assign]

@@ -1,0 +1,21 @@
+"""Questions about tensors that PyTorch has no public way to ask."""
+
+from __future__ import annotations
+
+import torch
+
+# A fake tensor claims a real device, and may be wrapped in others.
+from torch._subclasses.fake_tensor import is_fake
+
+# Those of torch.testing.assert_close, which says only whether all elements meet them.
+from torch.testing._comparison import default_tolerances
+
+# Whether a subclass holds other tensors, which decomposing would take out of it.
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+__all__ = ["default_tolerances", "is_fake", "is_traceable_wrapper_subclass", "version"]
+
+
+def version(tensor: torch.Tensor) -> int:
+    """How often it has been written. Only raising the count is public."""
+    return tensor._version
