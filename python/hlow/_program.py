@@ -56,12 +56,13 @@ class _Settings:
         return _world.place(graph, self.replicas, self.groups)
 
     def start(self, graph: _core.Graph) -> _core.Program:
+        """`graph` is what `place` gave."""
         bounded = choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})
         if isinstance(self.buckets, str):
             powers, sizes = choose("buckets", self.buckets, {"powers_of_two": 1}), []
         else:
             powers, sizes = 0, list(self.buckets or ())
-        return engine(self.plugin).program(self.place(graph), bool(bounded), bool(powers), sizes)
+        return engine(self.plugin).program(graph, bool(bounded), bool(powers), sizes)
 
 
 class Program:
@@ -75,7 +76,7 @@ class Program:
     def __init__(
         self, graph: _core.Graph, inputs: _tree.Tree, outputs: _tree.Tree, settings: _Settings
     ) -> None:
-        self._graph = settings.place(graph)
+        self._graph = graph = settings.place(graph)
         self._replicas = settings.replicas or 1
         self._inputs = graph.ports(_core.INPUTS)
         outputs_each = len(graph.ports(_core.OUTPUTS))

@@ -37,6 +37,7 @@ class _Program:
         inputs = self._arguments.define(graph, converter, weights)
         self._results = Results(graph, module, converter.convert(module, inputs))
         graph.finish()
+        graph = options.settings.place(graph)
         self._program = options.settings.start(graph)
         self._seed_lock = threading.Lock() if self._program.is_random() else None
 
