@@ -18,7 +18,7 @@ from torch.distributed.rendezvous import register_rendezvous_handler, rendezvous
 from torch.multiprocessing.spawn import start_processes
 
 from hlow._error import Error
-from hlow._pytorch.process_groups import HashStore, Store, TCPStore
+from hlow._pytorch.process_groups import HashStore, Store, TCPStore, forgive_next_init
 from hlow.compat import install, runtime
 from hlow.compat._registry import module, provide
 
@@ -43,14 +43,7 @@ def join() -> Any:
     """The default group. torch_xla's collectives need none to have been set up."""
     if not dist.is_initialized():
         dist.init_process_group("gloo", init_method="xla://")
-        original = dist.init_process_group
-
-        def already_done(*args: Any, **kwargs: Any) -> None:
-            dist.init_process_group = original
-            if not dist.is_initialized():
-                original(*args, **kwargs)
-
-        dist.init_process_group = already_done  # The script may yet set one up itself.
+        forgive_next_init()  # The script may yet set one up itself.
     return dist.group.WORLD
 
 
