@@ -140,3 +140,8 @@ def test_a_layout_that_would_change_the_pixels_is_refused():
 def test_16_bit_weights_of_channels_last_images():
     x = randn(1, 4, 9, 100, dtype=torch.bfloat16).to(memory_format=torch.channels_last)
     matches_eager(lambda x: F.interpolate(x, (13, 131), mode="bilinear"), x)
+
+
+def test_inter_area_has_float32_weights_in_float64():
+    x = torch.eye(10, dtype=torch.float64)[None, :, None]
+    matches_eager(lambda x: F.interpolate(x, (1, 3), mode="inter-area"), x, rtol=0, atol=0)

@@ -43,6 +43,7 @@ static Resize resize_along(Call *c, Shape from, Shape to, int dim) {
   bool fixed_point = c->dtype == HLOW_UINT8 && r.filter >= FILTER_LINEAR;
   bool precise = c->dtype == HLOW_FLOAT64 || fixed_point || r.filter == FILTER_AREA;
   r.coordinates = r.weights = precise ? HLOW_FLOAT64 : HLOW_FLOAT32;
+  if (r.filter == FILTER_AREA && !fixed_point) r.weights = HLOW_FLOAT32;  // Even for float64.
   for (int d = 2; d < from.rank && r.filter == FILTER_AREA; d++)
     if (size_lt(from.dims[d], to.dims[d]) == YES || given_scale(c, d, from.rank) > 1)
       r.filter = FILTER_AREA_GROWING;
