@@ -16,7 +16,7 @@ _engines: dict[tuple[bytes, str | None, bool], _core.Engine] = {}
 
 
 def engine(plugin: StrPath | None) -> _core.Engine:
-    name = os.fsencode(plugin or os.environ.get("HLOW_PLUGIN") or "")
+    name = os.fsencode(plugin or os.environ.get("HLOW_PLUGIN") or "cpu")
     store = _world.store() if _core.plugin_takes_store(name) else None
     key = (name, os.environ.get("HLOW_CACHE_DIR"), store is not None)
     if key not in _engines:

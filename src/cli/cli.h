@@ -112,6 +112,7 @@ bool ends_name(const char *input, const char *name, size_t length);
 // Whether a file is named as the input is, as in mask.npy; or after it, as in masks_01.npy.
 bool file_is_named(const char *path, const char *input);
 bool file_mentions(const char *path, const char *input);
+bool folder_is_named(const char *path, const char *input);
 
 // ---- replicas.c
 

@@ -30,6 +30,16 @@ bool file_is_named(const char *path, const char *input) {
   return is_spelled(input, name, stem_length(name));
 }
 
+// As a data set keeps masks/0.npy beside images/0.npy.
+bool folder_is_named(const char *path, const char *input) {
+  const char *end = strrchr(path, '/'), *start = end;
+  if (!end) return false;
+  while (start > path && start[-1] != '/') start--;
+  size_t length = (size_t)(end - start);
+  return is_spelled(input, start, length) ||
+         (length && end[-1] == 's' && is_spelled(input, start, length - 1));
+}
+
 static bool parts_words(unsigned char before, unsigned char after) {
   return !isalnum(before) || !isalnum(after) || !isdigit(before) != !isdigit(after) ||
          (islower(before) && isupper(after));

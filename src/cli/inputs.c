@@ -251,13 +251,9 @@ static bool is_misplaced(const Binding *b, const Entry *const *placed, size_t in
   const char *name = port(b, index)->name, *others_name = port(b, other)->name;
   if (b->filled[other] || index == other || namesake(b, placed[other]) == other) return false;
   if (namesake(b, placed[index]) == other) return true;
-  if (file_mentions(file, name) || !file_mentions(file, others_name) ||
-      file_mentions(others_file, others_name))
-    return false;
-  // One word may be chance, as in input_lengths.npy, so the other file must point elsewhere too.
-  for (size_t i = 0; i < b->inputs.count; i++)
-    if (file_mentions(others_file, port(b, i)->name)) return true;
-  return false;
+  if (file_mentions(file, name) || file_mentions(others_file, others_name)) return false;
+  return file_mentions(file, others_name) ||
+         (folder_is_named(file, others_name) && !folder_is_named(others_file, others_name));
 }
 
 static void refuse_misplaced(const Binding *b, const Entry *const *placed) {

@@ -40,7 +40,8 @@ static bool is_part_of_model(const char *path, const struct FTW *place) {
                                            "data.pkl",
                                            NULL};
   const char *name = path + place->base;
-  if (place->level > 1) return !is_among(strrchr(name, '.'), (const char *[]){".npz", NULL});
+  static const char *const results[] = {".npz", ".npy", ".safetensors", NULL};
+  if (place->level > 1) return !is_among(strrchr(name, '.'), results);
   return is_among(name, at_the_top) || !strncmp(name, "serialized_", strlen("serialized_"));
 }
 

@@ -9,10 +9,11 @@
 
 // FORMAT_UNKNOWN for one that hlow does not write. Names such as mktemp's ask for none.
 static Format format_asked(const char *path) {
-  static const char *const others[] = {
-      ".arrow", ".bmp",   ".csv", ".gguf", ".gz",   ".h5",      ".hdf5", ".jpeg",   ".jpg",
-      ".json",  ".jsonl", ".mat", ".mlir", ".onnx", ".parquet", ".pb",   ".pickle", ".pkl",
-      ".png",   ".pt2",   ".tif", ".tiff", ".tsv",  ".txt",     ".wav",  ".xlsx",   ".yaml"};
+  static const char *const others[] = {".arrow",  ".bin", ".bmp",  ".ckpt", ".csv",     ".gguf",
+                                       ".gz",     ".h5",  ".hdf5", ".jpeg", ".jpg",     ".json",
+                                       ".jsonl",  ".mat", ".mlir", ".onnx", ".parquet", ".pb",
+                                       ".pickle", ".pkl", ".png",  ".pt2",  ".tif",     ".tiff",
+                                       ".tsv",    ".txt", ".wav",  ".xlsx", ".yaml"};
   const char *suffix = strrchr(path, '.');
   if (!suffix) return FORMAT_NPZ;
   if (!strcasecmp(suffix, ".npy")) return FORMAT_NPY;

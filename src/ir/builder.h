@@ -37,7 +37,8 @@ typedef struct Region {
   struct Region *parent;
   bool isolated;  // It may not use values from outside. True unless it is a loop or a branch.
   Values parameters, results;
-  Values captures;  // The outer values that it uses, in nested regions too.
+  const Value *initial;  // In a loop, what the parameters are in the first round.
+  Values captures;       // The outer values that it uses, in nested regions too.
 } Region;
 
 typedef struct {

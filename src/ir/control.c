@@ -17,6 +17,7 @@ static void require_same_types(const Value *a, const Value *b, int count, const 
 static Region *open_with_state(Loop *loop) {
   Builder *b = loop->initial[0].b;
   Region *region = ir_open(b, false);
+  region->initial = loop->initial;
   loop->state = NEW_ARRAY(b->arena, Value, loop->count);
   for (int i = 0; i < loop->count; i++)
     loop->state[i] = ir_parameter(b, ir_dtype(loop->initial[i]), ir_shape(loop->initial[i]));

@@ -87,6 +87,7 @@ static void translate_node(const Translator *t, Value old) {
     const Region *region = node.regions[r];
     if (region->isolated) continue;
     node.regions[r] = ir_open(t->b, false);
+    if (node.op == IR_WHILE) node.regions[r]->initial = operands;
     for (int i = 0; i < region->parameters.count; i++) translate_node(t, region->parameters.at[i]);
     Values results = translate_nodes(t, region, region->results);
     ir_close(t->b, results.at, results.count);

@@ -1,7 +1,10 @@
-// XLA fuses a chain of elementwise operations of any length, as an unrolled loop makes. Past some
-// 4,000 operations its CPU code stops sharing their results, and takes exponential time. So when a
-// fusion has grown large, a new segment of the program begins, and values from earlier segments
+// XLA fuses a chain of elementwise operations of any length, as an unrolled loop makes. Its CPU
+// code stops sharing their results past some 4,000 operations, or much sooner if they are read at
+// several indices, and then takes time in proportion to the number of paths through the chain. It
+// also repeats the chain before each costly operation that two fusions use. So when a fusion has
+// grown large or tangled, a new segment of the program begins, and values from earlier segments
 // reach it through something that XLA cannot fuse.
+#include "ir/nn.h"
 #include "passes/passes.h"
 
 enum {
@@ -9,11 +12,16 @@ enum {
   LARGEST_REPEATED = 32,  // A value that takes no more is just computed again in each segment.
 };
 
+// A recurrence reaches these in 10 to 20 steps. Networks and random generators stay below them.
+#define MOST_PATHS 0x1p24
+#define MOST_REINDEXED_PATHS 0x1p18
+
 // A fusible value. Others have zeros.
 typedef struct {
   int bound;  // At least the size of its fusion, which has all that it fusibly depends on.
   int segment, visit;
-  Value later;  // What later segments use in its place, once one has.
+  double paths;  // From the inputs of its fusion to it.
+  Value later;   // What later segments use in its place, once one has.
 } Entry;
 
 typedef struct {
@@ -61,14 +69,39 @@ static Value materialized(Value x) {
 static Value in_this_segment(Segments *s, Value x) {
   Entry entry = *entry_of(s, x);
   if (!entry.bound || entry.segment == s->segment || ir_node(x)->scope != x.b->scope) return x;
-  if (!entry.later.b) entry.later = fusion_size(s, x) > LARGEST_REPEATED ? materialized(x) : x;
+  if (!entry.later.b) {
+    bool is_cheap = entry.paths <= MOST_REINDEXED_PATHS && fusion_size(s, x) <= LARGEST_REPEATED;
+    entry.later = is_cheap ? x : materialized(x);
+  }
   return entry_of(s, x)->later = entry.later;
+}
+
+// A guard adds none, and a reduction that is used twice is computed once.
+static double count_paths(Segments *s, Value x) {
+  const Node *node = ir_node(x);
+  if (ir_is_rounded(x)) return entry_of(s, node->operands[1])->paths;
+  double paths = 0;
+  for (int i = 0; node->op != IR_REDUCE && i < node->operand_count; i++)
+    if (!i || !ir_same(node->operands[i], node->operands[i - 1]))
+      paths += entry_of(s, node->operands[i])->paths;
+  return paths < 1 ? 1 : paths;
+}
+
+static bool reindexes_tangle(Segments *s, Value x) {
+  const Node *node = ir_node(x);
+  for (int i = 0; node->op >= IR_TRANSPOSE && node->op <= IR_GATHER && i < node->operand_count;
+       i++) {
+    Entry entry = *entry_of(s, node->operands[i]);
+    if (entry.segment == s->segment && entry.paths > MOST_REINDEXED_PATHS) return true;
+  }
+  return false;
 }
 
 static Value cap(Value x, void *segments) {
   Segments *s = segments;
   const Node *node = ir_node(x);
   if (!is_fusible(x) && node->op != IR_MARK && node->op != IR_RESULT) return x;
+  if (reindexes_tangle(s, x)) s->segment++;
   if (s->segment && is_fusible(x)) {
     Value *operands = NEW_ARRAY(x.b->arena, Value, node->operand_count);
     for (int i = 0; i < node->operand_count; i++)
@@ -81,8 +114,9 @@ static Value cap(Value x, void *segments) {
   for (int i = 0; i < node->operand_count && bound <= LARGEST_FUSION; i++)
     bound += entry_of(s, node->operands[i])->bound;
   if (bound > LARGEST_FUSION) bound = fusion_size(s, x);
-  *entry_of(s, x) = (Entry){bound, s->segment};
-  if (bound > LARGEST_FUSION) s->segment++;
+  double paths = count_paths(s, x);
+  *entry_of(s, x) = (Entry){bound, s->segment, .paths = paths};
+  if (bound > LARGEST_FUSION || paths > MOST_PATHS) s->segment++;
   return x;
 }
 

@@ -51,7 +51,28 @@ static Forms forms_of_select(Map *known, Value x) {
 static Forms forms_of_reduction(Map *known, Value x) {
   Forms terms = forms_of(known, ir_operand(x, 0));
   Forms kept = size_eq(ir_numel(x), ir_numel(ir_operand(x, 0))) == NO ? 0 : terms;
-  return kept | (terms & FORM_BROADCAST ? terms | FORM_PRODUCT | FORM_SCALED : 0);
+  return kept | FORM_REDUCED | (ir_node(x)->detail == &PRODUCT ? FORM_PRODUCT : 0) |
+         (terms & FORM_BROADCAST ? terms | FORM_PRODUCT | FORM_SCALED : 0);
+}
+
+// A dot or a convolution in which each result has one term is a product.
+static Forms forms_of_contraction(Value x) {
+  Value a = ir_operand(x, 0), kernel = ir_operand(x, 1);
+  if (ir_is(x, IR_DOT)) {
+    Size terms = shape_numel(shape_pick(ir_shape(a), ir_dot_dims_of(x).lhs_contract));
+    return size_eq(terms, 1) == NO ? 0 : FORM_PRODUCT;
+  }
+  for (int d = 0; d < ir_rank(kernel); d++)  // One dimension is that of the features.
+    if (size_eq(ir_numel(kernel), ir_dim(kernel, d)) != NO) return FORM_PRODUCT;
+  return 0;
+}
+
+// XLA puts the initial value in place of state that never changes, and inlines a single round.
+static Forms forms_of_parameter(Map *known, Value x) {
+  const Region *region = ir_node(x)->scope;
+  for (int i = 0; region->initial && i < region->parameters.count; i++)
+    if (ir_same(region->parameters.at[i], x)) return forms_of(known, region->initial[i]);
+  return 0;
 }
 
 static Forms own_forms(Map *known, Value x) {
@@ -72,10 +93,11 @@ static Forms own_forms(Map *known, Value x) {
       return FORM_POWER | FORM_NONNEGATIVE;
     case IR_LOGISTIC:
       return FORM_QUOTIENT;
-    case IR_DOT:  // One of a single term is a product.
-      return size_eq(shape_numel(shape_pick(ir_shape(a), ir_dot_dims_of(x).lhs_contract)), 1) == NO
-                 ? 0
-                 : FORM_PRODUCT;
+    case IR_DOT:
+    case IR_CONVOLUTION:
+      return forms_of_contraction(x);
+    case IR_PARAMETER:
+      return forms_of_parameter(known, x);
     case IR_SELECT:
       return forms_of_select(known, x);
     case IR_REDUCE:
@@ -127,12 +149,22 @@ static bool is_on_broadcasts(Map *known, const Node *node) {
   return all && any;
 }
 
+// Outside loops, such a node is frozen.
+static bool is_on_constant_state(Map *known, Value x) {
+  const Node *node = ir_node(x);
+  bool all = node->scope != x.b->top && ir_is_elementwise(node->op);
+  for (int i = 0; all && i < node->operand_count; i++)
+    all = forms_of(known, node->operands[i]) & FORM_CONSTANT;
+  return all;
+}
+
 Forms forms_of(Map *known, Value x) {
   const Forms *found = map_get(known, &x.id, sizeof x.id);
   if (found) return *found;
   const Node *node = ir_node(x);
   Forms forms = own_forms(known, x);
-  if (node->frozen && node->op != IR_BARRIER) forms |= FORM_CONSTANT;
+  if ((node->frozen && node->op != IR_BARRIER) || is_on_constant_state(known, x))
+    forms |= FORM_CONSTANT;
   if (is_on_broadcasts(known, node)) forms |= FORM_BROADCAST;
   *map_slot(known, &x.id, sizeof x.id) = COPY_ARRAY(x.b->arena, Forms, &forms, 1);
   return forms;

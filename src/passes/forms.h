@@ -14,6 +14,7 @@ enum {
   FORM_QUOTIENT = 1 << 6,
   FORM_POWER = 1 << 7,        // An exponential, a power or a root.
   FORM_NONNEGATIVE = 1 << 8,  // Or NaN, which XLA forgets.
+  FORM_REDUCED = 1 << 9,
 };
 typedef unsigned Forms;
 

@@ -78,9 +78,12 @@ static bool exposes(Protector *p, Value x, Value a, Value b, bool is_first) {
              (is_first && may_be(p, a, FORM_SCALED) && may_be(p, b, FORM_SCALED));
     case IR_COMPLEX:  // Complex sums cannot have guards of their own.
       return p->fuses_products && may_be(p, a, FORM_PRODUCT);
-    case IR_REDUCE:
+    case IR_REDUCE:  // Two sums in a row become one, in which large terms may no longer cancel.
     case IR_REDUCE_WINDOW:
-      return is_first && ir_node(x)->detail == &SUM && skips_rounding(p, x, a, b);
+      return is_first && ir_node(x)->detail == &SUM &&
+             (may_be(p, a, FORM_REDUCED) || skips_rounding(p, x, a, b));
+    case IR_ABS:  // |max(a, 0)| loses its bars, though the maximum may be -0.
+      return may_be(p, a, FORM_NONNEGATIVE);
     case IR_MUL:  // A product with a mask is a select, which forgets that NaN * 0 is NaN.
       return may_be(p, a, FORM_MASK) ||
              (is_first && may_be(p, a, FORM_POWER) && may_be(p, b, FORM_POWER)) ||

@@ -5,7 +5,8 @@
 #include "ir/nn.h"
 #include "target/target.h"
 
-// ---- The toy target. It runs on the CPU plugin, but keeps its memory apart, as an accelerator does.
+// ---- The toy target. It runs on the CPU plugin, but keeps its memory apart, as an accelerator
+// does.
 
 static int devices_asked;
 
@@ -57,7 +58,8 @@ static float gelu_of_100(Engine *engine) {
 
 static void a_row_makes_a_target(void **state) {
   (void)state;
-  Engine *engine = open_among((const Target *[]){TARGETS[0], &TOY_TARGET, &GENERIC_TARGET, NULL}, "toy");
+  Engine *engine =
+      open_among((const Target *[]){TARGETS[0], &TOY_TARGET, &GENERIC_TARGET, NULL}, "toy");
   assert_ptr_equal(target_of(engine), &TOY_TARGET);
   assert_int_equal(devices_asked, 1);
   assert_true(gelu_of_100(engine) == -100);
@@ -71,7 +73,8 @@ static void a_row_makes_a_target(void **state) {
 static void the_client_has_the_last_word(void **state) {
   (void)state;
   const Target mistaken = {&(Platform){"xla", "abacus"}};
-  Engine *engine = open_among((const Target *[]){&mistaken, &TOY_TARGET, &GENERIC_TARGET, NULL}, NULL);
+  Engine *engine =
+      open_among((const Target *[]){&mistaken, &TOY_TARGET, &GENERIC_TARGET, NULL}, NULL);
   assert_ptr_equal(target_of(engine), &TOY_TARGET);
   hlow_engine_free(engine);
   engine = open_among((const Target *[]){&mistaken, &GENERIC_TARGET, NULL}, NULL);

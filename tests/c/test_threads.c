@@ -298,6 +298,33 @@ static void threads_deal_out_one_random_sequence(void **state) {
   hlow_program_free(alone.program);
 }
 
+static void draw_from_own_seed(void *shared, int thread) {
+  Numbers *numbers = shared;
+  for (int i = thread * CALLS; i < (thread + 1) * CALLS; i++) {
+    hlow_result *result;
+    hlow_run_options options = {HLOW_RUN_OPTIONS_SIZE, .has_seed = true, .seed = (uint64_t)i};
+    succeeds(hlow_program_run_with(numbers->program, &options, NULL, 0, &result, 1));
+    numbers->at[i] = *(const int64_t *)data_of(result);
+    hlow_result_free(result);
+  }
+}
+
+static void a_seed_belongs_to_its_call(void **state) {
+  (void)state;
+  Numbers numbers = {program_of(engine, make_random, NULL)};
+  hlow_program_seed(numbers.program, 3);
+  together(draw_from_own_seed, &numbers);
+  int64_t number;
+  succeeds(take_number(numbers.program, &number));
+  assert_int_equal(number, numbers.at[3]);  // The program's own stream has not moved.
+  for (int i = 0; i < COUNT_OF(numbers.at); i++) {
+    hlow_program_seed(numbers.program, (uint64_t)i);
+    succeeds(take_number(numbers.program, &number));
+    assert_int_equal(number, numbers.at[i]);
+  }
+  hlow_program_free(numbers.program);
+}
+
 // ---- Buffers, replicas and lifetimes
 
 typedef struct {
@@ -393,6 +420,7 @@ int main(void) {
       cmocka_unit_test(a_profile_is_of_one_call),
       cmocka_unit_test(calls_with_state_take_turns),
       cmocka_unit_test(threads_deal_out_one_random_sequence),
+      cmocka_unit_test(a_seed_belongs_to_its_call),
       cmocka_unit_test(objects_are_shared_and_freed_in_any_order),
       cmocka_unit_test(programs_with_replicas_share_the_devices),
   };

@@ -5,6 +5,7 @@ import os
 import pty
 import resource
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,6 +126,8 @@ def masked(tmp_path_factory):
 
 
 def save_files(image, mask):
+    for file in image, mask:
+        Path(file).parent.mkdir(exist_ok=True)
     np.save(image, X) if image.endswith(".npy") else torch.save(torch.from_numpy(X), image)
     np.save(mask, 3 * X)
 
@@ -136,7 +139,7 @@ def save_files(image, mask):
         ("Image.pt", "MASK.npy", True),
         ("in_0.npy", "in_1.npy", True),
         ("image.npy", "other.npy", False),
-        ("other.npy", "image_lengths.npy", False),
+        ("other.npy", "image_mask.npy", False),
         ("image_01.npy", "image_01_mask.npy", False),
     ],
 )
@@ -148,7 +151,14 @@ def test_files_go_by_their_names(folder, masked, image, mask, swapped):
 
 @pytest.mark.parametrize(
     "image, mask",
-    [("photo.npy", "mask.npy"), ("image.npy", "holes.npy"), ("myImages.npy", "mask01.npy")],
+    [
+        ("photo.npy", "mask.npy"),
+        ("image.npy", "holes.npy"),
+        ("myImages.npy", "mask01.npy"),
+        ("test_img.npy", "test_mask.npy"),
+        ("photo.npy", "masks.npy"),
+        ("image/0.npy", "masks/0.npy"),
+    ],
 )
 def test_a_file_that_is_named_after_another_input_is_refused(folder, masked, image, mask):
     save_files(image, mask)

@@ -255,6 +255,14 @@ def test_winograd_keeps_an_outlier_to_its_windows(channels):
         assert not got[..., 21:, 19:].any()
 
 
+def test_winograd_judges_each_feature_by_itself():
+    conv, x = nn.Conv2d(32, 32, 3, padding=1, bias=False), torch.randn(1, 32, 30, 30)
+    conv.weight.data[::2, 3] = 0  # The other features are huge everywhere, and so accurate.
+    x[0, 3] = x[0, 5, 10, 10] = 1e6
+    got, expected = hlow.export(conv, (x,))(x), conv(x).detach()
+    torch.testing.assert_close(got[:, ::2], expected[:, ::2], rtol=1e-5, atol=3e-5)
+
+
 AFTER_CONVOLUTION = {
     "max_pool": lambda y: F.max_pool2d(y, 3, 2, 1),
     "ceil_max_pool": lambda y: F.max_pool2d(y, (2, 3), 2, dilation=2, ceil_mode=True),

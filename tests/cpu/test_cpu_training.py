@@ -87,6 +87,17 @@ def test_winograd_keeps_an_outlier_from_the_taps_that_miss_it(pixel):
     torch.testing.assert_close(hlow.export(function, (x, gradient))(x, gradient), expected)
 
 
+def test_winograd_lets_no_outlier_hide_another():
+    def function(x, gradient):
+        return torch.nn.grad.conv2d_weight(x, (70, 40, 3, 3), gradient, padding=1)
+
+    x, gradient = torch.randn(5, 40, 22, 19), torch.randn(5, 70, 22, 19) / 46
+    x[1, 2, 0, 0] = x[1, 3, 7, 9] = 1e9
+    expected = function(x.double(), gradient.double()).float()
+    got = hlow.export(function, (x, gradient))(x, gradient)
+    torch.testing.assert_close(got[:, 2], expected[:, 2])
+
+
 POOLINGS = {
     "overlapping": (F.max_pool2d, (2, 20, 9, 10), {"kernel_size": 3, "stride": 2, "padding": 1}),
     "overhanging": (

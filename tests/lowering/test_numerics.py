@@ -6,7 +6,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import hlow
 from consumer import run_text, to_numpy, to_torch
 from harness import assert_same, lowered, matches_eager, randn
 
@@ -34,6 +33,28 @@ def test_division_by_a_broadcast_is_not_a_product():
         return x / s, x / x.amax(), x[:, None] / x, (x > 0) / s, [each / s for each in repeated]
 
     is_guarded(quotients, torch.arange(300.0) * 41, torch.tensor(41.0), **EXACTLY)
+
+
+def test_constants_that_a_loop_carries():
+    def looped(x, rounds):
+        def step(i, quotient, moved, c, big):
+            return i + 1, quotient / c, moved + big * 2 - big * 2, c.clone(), big.clone()
+
+        start = torch.tensor(0), x, x.clone(), torch.full((64,), 41.0), torch.full((64,), 1e9)
+        return list(torch.while_loop(lambda i, *_: i < rounds, step, start)[1:3])
+
+    is_guarded(looped, torch.arange(64.0) * 41, torch.tensor(1), **EXACTLY)
+
+
+def test_reductions_and_convolutions_round_their_results():
+    def differences(x, same, z):
+        scaled = F.conv1d(x[None, None, :, 0], torch.full((1, 1, 1), 0.3))
+        return x.prod(1) - same.prod(1), scaled - z
+
+    x = randn(64, 2)
+    is_guarded(differences, x, x.clone(), x[:, 0] * 0.3, **EXACTLY)
+    is_guarded(lambda x: [x.sum(0).sum()], torch.tensor([[1e8, 1], [-1e8, 1]]), **EXACTLY)
+    is_guarded(lambda x: [1 / x.relu().abs()], torch.tensor([-0.0, 2.0]), **EXACTLY)
 
 
 def test_inline_weights_are_constants_too():
@@ -172,20 +193,29 @@ def test_gelu_vanishes_far_to_the_left():
 # ---- Long programs and long sums
 
 
-def test_an_unrolled_loop_returns():
+@pytest.mark.parametrize(  # As one fusion, each took longer than anyone waited.
+    "steps, end",
+    [(320, sum), (60, torch.stack), (60, lambda v: v[0][1:] * v[1][:-1] - v[2].flip(0)[1:])],
+    ids=["sum", "stack", "slices"],
+)
+def test_an_unrolled_loop_returns(steps, end):
     def lorenz(a, b, c):
-        for _ in range(320):  # As one fusion, 300 steps took longer than anyone waited.
+        for _ in range(steps):
             a, b, c = (
                 a + 0.01 * (b - a),
                 b + 1e-3 * (a * (28 - c) - b),
                 c + 1e-3 * (a * b - 2.6 * c),
             )
-        return a + b + c
+        return [end([a, b, c])]
 
-    args = [randn(64) for _ in range(3)]
-    expected, program = lorenz(*args), hlow.export(lorenz, tuple(args))
-    assert_same(program(*args), expected, **EXACTLY)
-    assert_same(to_torch(run_text(program.stablehlo(), *args)[0]), expected, **EXACTLY)
+    is_guarded(lorenz, *[randn(64) for _ in range(3)], **EXACTLY)
+
+
+def test_networks_and_random_numbers_stay_in_one_piece():
+    layers = [torch.nn.TransformerEncoderLayer(16, 2, 16) for _ in range(6)]
+    x = randn(4, 2, 16)
+    for function in torch.nn.Sequential(*layers).train(), torch.randn_like, torch.digamma:
+        assert "stablehlo.while" not in lowered(function, x).stablehlo()
 
 
 @pytest.mark.parametrize("kernels", ["1", "0"])

@@ -18,7 +18,7 @@ ASKS_ANYWHERE = [
     r"\bstr\w+\(.*(client_name|platform->name)",
     r"""\[["']platform["']\]\s*(==|!=|in\b)""",
 ]
-ASKS_BY_NAME = r'"(cpu|cuda|tpu)"'
+ASKS_BY_NAME = r'(?<! or )"(cpu|cuda|tpu)"'  # A default asks nothing.
 
 
 @pytest.fixture(scope="module")

@@ -110,3 +110,12 @@ def test_the_other_routes_follow_the_mode():
         results = compiled(x), (x.to(hlow.device()) * 2**30).cpu(), x * 2**30
         torch.set_flush_denormal(False)
         assert_same(results[:2], [results[2]] * 2, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_complex_functions_take_and_give_them(dtype):
+    def functions(x, low):
+        return torch.complex(x, x * 0).log(), torch.complex(low, low * 0 + 0.5).exp()
+
+    x = torch.finfo(dtype).tiny * torch.tensor([1 / 64, 0.75, 1, 1e30], dtype=dtype)
+    matches_eager(functions, x, x.log(), **within_a_denormal(dtype))

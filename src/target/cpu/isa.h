@@ -16,6 +16,7 @@ enum {
   WINOGRAD_OUTPUTS = 4,
   WINOGRAD_INPUTS = 6,
   WINOGRAD_POINTS = WINOGRAD_INPUTS * WINOGRAD_INPUTS,
+  WINOGRAD_SIDE = 64,  // The most features, and channels, in a task of the weights' gradient.
 };
 
 static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -241,7 +242,8 @@ typedef struct {
   // Transforms a patch, given as a pointer to each pixel. Point p goes to out + p * stride.
   void (*winograd_input)(const float *const *pixels, int64_t channels, float *out, int64_t stride);
   // Transforms PANEL columns of points back, to `height` lines of `width` rows of the destination.
-  // False unless each pixel reaches winograd_least_result in some column.
+  // False unless each pixel reaches winograd_least_result in some column, and no column has
+  // several results far below that.
   bool (*winograd_output)(const float *points, int64_t stride, const Destination *out,
                           int64_t height, int64_t width, int64_t line_stride);
   // Transforms one channel's [3, 3, PANEL] weights.
@@ -249,9 +251,11 @@ typedef struct {
   // Transforms a square of the output's gradient, and writes whole vectors.
   void (*winograd_spread)(const float *const *pixels, int64_t features, float *out, int64_t stride);
   // Transforms one feature's points to the gradient of its nine taps, and gives each tap's largest
-  // magnitude. Returns the sum of the points' magnitudes in an average panel.
+  // magnitude. Returns the sum of the points' magnitudes in an average panel. `by_channel` has
+  // ten rows of WINOGRAD_SIDE, which rise to each channel's nine magnitudes and to that of its
+  // points.
   float (*winograd_taps)(const float *points, int64_t stride, int64_t channels, float *out,
-                         int64_t tap_stride, float *largest);
+                         int64_t tap_stride, float *largest, float *by_channel);
 } Isa;
 
 extern const Isa AVX2, AVX512, NEON;  // Each exists only on its own architecture.

@@ -1,6 +1,7 @@
 // The gradient of a 3x3 convolution's weights by Winograd's algorithm. At each of the 36 points it
 // is a product: the transformed squares of the output's gradient times the transformed patches,
 // summed over the squares. A task does that for some features and channels, and transforms back.
+#include <math.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -8,7 +9,7 @@
 #include "target/cpu/kernels/squares.h"
 
 // A task's features and channels, and the squares that it takes at once.
-enum { MAX_SIDE = 64, BLOCK_SQUARES = 32, TAPS = 9 };
+enum { MAX_SIDE = WINOGRAD_SIDE, BLOCK_SQUARES = 32, TAPS = 9 };
 
 typedef struct {
   const Isa *isa;
@@ -80,19 +81,43 @@ static void multiply_points(const Tiling *plan, const Task *task, int64_t done, 
   }
 }
 
+// The largest magnitudes of each feature, or of each channel: those of its taps, and of its points.
+typedef struct {
+  float taps[TAPS][MAX_SIDE], points[MAX_SIDE];
+} Magnitudes;
+
+// Whether one of `count` is far larger than is typical, and has a tap that is lost in its rounding.
+// A sparse one often has a tap of zeros, which alone is no sign of an outlier.
+static bool has_outlier(const Magnitudes *m, int64_t count, float to_panel) {
+  int exponents = 0, nonzero = 0;
+  for (int64_t i = 0; i < count; i++) {
+    if (!isnormal(m->points[i])) continue;
+    exponents += ilogbf(m->points[i]);
+    nonzero++;
+  }
+  float huge = nonzero ? ldexpf(32, exponents / nonzero) : INFINITY;
+  for (int64_t i = 0; i < count; i++)
+    for (int t = 0; m->points[i] > huge && t < TAPS; t++)
+      if (m->taps[t][i] < winograd_least_result(m->points[i] * to_panel)) return true;
+  return false;
+}
+
 // False unless each feature reaches winograd_least_result in some tap, and each tap in some
-// feature. A feature whose gradient is sparse often has a tap of zeros, which alone is no sign of
-// an outlier.
+// feature, and no feature or channel is an outlier.
 static bool transform_taps(const Tiling *plan, const Task *task, float *out) {
   int64_t stride = plan->spec->channels;
+  Magnitudes features, channels = {0};
   float tap_maxima[TAPS] = {0}, least_for_taps = 0;
   for (int64_t r = 0; r < task->features; r++, out += TAPS * stride) {
     if (r + 1 < task->features) fetch_rows(out + TAPS * stride, stride, TAPS, task->channels);
     float largest[TAPS];
-    float least = winograd_least_result(plan->isa->winograd_taps(
-        task->sums + r * plan->width, plan->sum_stride, task->channels, out, stride, largest));
+    features.points[r] =
+        plan->isa->winograd_taps(task->sums + r * plan->width, plan->sum_stride, task->channels,
+                                 out, stride, largest, (float *)&channels);
+    float least = winograd_least_result(features.points[r]);
     bool reaches = false;
     for (int t = 0; t < TAPS; t++) {
+      features.taps[t][r] = largest[t];
       reaches |= largest[t] >= least;
       if (largest[t] > tap_maxima[t]) tap_maxima[t] = largest[t];
     }
@@ -101,7 +126,8 @@ static bool transform_taps(const Tiling *plan, const Task *task, float *out) {
   }
   for (int t = 0; t < TAPS; t++)
     if (tap_maxima[t] < least_for_taps) return false;
-  return true;
+  return !has_outlier(&features, task->features, 1) &&
+         !has_outlier(&channels, task->channels, PANEL);
 }
 
 static void run_task(const void *context, int64_t number, Worker *worker) {

@@ -77,15 +77,20 @@ TARGET static void winograd_input(const float *const *pixels, int64_t channels, 
 TARGET static bool winograd_output(const float *points, int64_t stride, const Destination *out,
                                    int64_t height, int64_t width, int64_t line_stride) {
   Vector columns[TILE_VECTORS][IN][OUT], x[IN], y[OUT], magnitudes = splat(0);
+  Vector tiny[TILE_VECTORS];  // A sixteenth of the least result, as judged by one column's points.
   for (int64_t v = 0; v < TILE_VECTORS; v++) {
+    Vector own = splat(0);
     for (int j = 0; j < IN; j++) {
       UNROLLED for (int i = 0; i < IN; i++) x[i] = load(points + (i * IN + j) * stride + v * LANES);
       from_points(x, columns[v][j]);
-      magnitudes += total_magnitude(x);
+      own += total_magnitude(x);
     }
+    magnitudes += own;
+    tiny[v] = own * winograd_least_result(1);
   }
   Vector least = splat(winograd_least_result(sum_of_lanes(magnitudes)));
-  Bits accurate = {0};  // A bit for each pixel.
+  Bits accurate = {0};                 // A bit for each pixel.
+  Bits cancelled[TILE_VECTORS] = {0};  // How many of a column's pixels are tiny.
   int32_t wanted = 0;
   for (int64_t i = 0; i < height; i++) {
     TileRow tile[OUT];
@@ -95,6 +100,8 @@ TARGET static bool winograd_output(const float *points, int64_t stride, const De
       from_points(x, y);
       UNROLLED for (int j = 0; j < OUT; j++) tile[j][v] = y[j];
       UNROLLED for (int j = 0; j < OUT; j++) line |= (magnitude(y[j]) >= least) & (1 << j);
+      UNROLLED for (int j = 0; j < OUT; j++) cancelled[v] +=
+          (magnitude(y[j]) < tiny[v]) & (j < width);
     }
     accurate = accurate << OUT | line;
     wanted = wanted << OUT | ((1 << width) - 1);
@@ -104,7 +111,9 @@ TARGET static bool winograd_output(const float *points, int64_t stride, const De
       write_rows(tile, width, out, out->offset + i * line_stride, false);
     }
   }
-  return has_bits(accurate, wanted);
+  Bits spoiled = {0};  // By chance, a column of one square in 10,000 has as many.
+  EACH(TILE_VECTORS) spoiled |= cancelled[i] >= 4;
+  return has_bits(accurate, wanted) && !has_bits(spoiled, 1);
 }
 
 // ---- The weights
@@ -184,21 +193,26 @@ TARGET static void winograd_spread(const float *const *pixels, int64_t features,
   }
 }
 
+INLINE void raise_to(float *largest, Vector x) { store(largest, at_least(load(largest), x)); }
+
 TARGET static float winograd_taps(const float *points, int64_t stride, int64_t channels, float *out,
-                                  int64_t tap_stride, float *largest_taps) {
+                                  int64_t tap_stride, float *largest_taps, float *by_channel) {
   Vector magnitudes = splat(0), largest[TAPS * TAPS] = {0};
   for (int64_t c = 0; c < channels; c += LANES) {
-    Vector columns[IN][TAPS], x[IN], y[TAPS];
+    Vector columns[IN][TAPS], x[IN], y[TAPS], own = splat(0);
     for (int j = 0; j < IN; j++) {
       EACH(IN) x[i] = load_some(points + (i * IN + j) * stride + c, channels - c);
       to_taps(x, columns[j]);
-      magnitudes += total_magnitude(x);
+      own += total_magnitude(x);
     }
+    magnitudes += own;
+    raise_to(by_channel + TAPS * TAPS * WINOGRAD_SIDE + c, own);
     for (int line = 0; line < TAPS; line++) {
       EACH(IN) x[i] = columns[i][line];
       to_taps(x, y);
       EACH(TAPS) store_some(out + (line * TAPS + i) * tap_stride + c, y[i], channels - c);
       EACH(TAPS) largest[line * TAPS + i] = at_least(largest[line * TAPS + i], magnitude(y[i]));
+      EACH(TAPS) raise_to(by_channel + (line * TAPS + i) * WINOGRAD_SIDE + c, magnitude(y[i]));
     }
   }
   EACH(TAPS * TAPS) largest_taps[i] = largest_lane(largest[i]);

@@ -1,4 +1,4 @@
-// Denormals as eager PyTorch has them. XLA's threads keep them (runtime/unflush.c), but its inline
+// Denormals as eager PyTorch has them. XLA's threads keep them (unflush.c), but its inline
 // approximations were written for a processor that does not.
 #include <float.h>
 
@@ -33,10 +33,32 @@ static Value log_of_denormal(Value x) {
                 ir_select(is_tiny(x), ir_like(x, log(NORMALIZER)), ir_like(x, 0)));
 }
 
+static Value scaled_parts(Value z, Value k) {
+  return ir_complex(ir_mul(ir_real(z), k), ir_mul(ir_imag(z), k));
+}
+
+static Value complex_exp_to_denormal(Value z) {
+  enum { SHIFT = 32 };
+  Value x = ir_real(z), low = ir_lt(x, ir_like(x, log(least_normal(x)) + 1));
+  Value y = ir_exp(ir_complex(ir_select(low, ir_add(x, ir_like(x, SHIFT)), x), ir_imag(z)));
+  return scaled_parts(y, ir_select(low, ir_like(x, exp(-SHIFT)), ir_like(x, 1)));
+}
+
+static Value complex_log_of_denormal(Value z) {
+  Value x = ir_real(z), tiny = ir_and(is_tiny(x), is_tiny(ir_imag(z)));
+  Value y = ir_log(scaled_parts(z, ir_select(tiny, ir_like(x, NORMALIZER), ir_like(x, 1))));
+  return ir_complex(ir_sub(ir_real(y), ir_select(tiny, ir_like(x, log(NORMALIZER)), ir_like(x, 0))),
+                    ir_imag(y));
+}
+
 static Value keep(Value y, void *context) {
   (void)context;
-  if (!ir_dtype_in(y, FLOATS) || !has_denormals(y)) return y;
+  if (!ir_dtype_in(y, INEXACT) || !has_denormals(y)) return y;
   Value x = ir_operand(y, 0);
+  if (ir_dtype_in(y, COMPLEXES)) {
+    if (ir_is(y, IR_EXP)) return complex_exp_to_denormal(x);
+    return ir_is(y, IR_LOG) ? complex_log_of_denormal(x) : y;
+  }
   if (ir_is(y, IR_EXP)) return exp_to_denormal(x);
   if (ir_is(y, IR_LOG)) return log_of_denormal(x);
   return ir_is(y, IR_RSQRT) ? ir_reciprocal(ir_sqrt(x)) : y;
