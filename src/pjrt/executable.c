@@ -1,11 +1,9 @@
-// Compiles StableHLO, by way of the cache, into an executable.
+// An executable: what the plugin compiles, or loads from the cache.
 #include "pjrt/executable.h"
 
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "pjrt/memory.h"
 
 static bool load_cached(Arena *arena, Executable *executable, CacheKey key) {
   Engine *engine = executable->engine;
@@ -89,40 +87,12 @@ Status *executable_build(Executable *executable, Bytes text) {
   return status;
 }
 
-static Status *load_or_build(Arena *arena, Executable **executable, Bytes text) {
-  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
-  Engine *engine = (*executable)->engine;
+Status *executable_load(Arena *arena, Executable *executable, Bytes text) {
+  Engine *engine = executable->engine;
   int64_t start = clock_nanoseconds();
-  TRY(memory_require_to_compile(engine->platform, text.size));
-  if (load_cached(arena, *executable, (CacheKey){engine->fingerprint, text})) {
-    engine_account(engine, WORK_LOAD, (*executable)->counted, start);
-    return inspect(*executable);
-  }
-  // The compiler needs memory, and the next call will want other sizes.
-  platform_release_pool(engine->platform);
-  return engine_is_interruptible(engine) ? executable_build_in_background(executable, text)
-                                         : executable_build(*executable, text);
-}
-
-Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
-                           Executable **out) {
-  *out = NULL;
-  TRY(engine_check_process());
-  Executable *executable = calloc(1, sizeof *executable);
-  if (!executable) return status_out_of_memory();
-  executable->engine = engine_retain(engine);
-  executable->counted = counted;
-
-  Arena *arena = arena_new();
-  Status *status = arena ? load_or_build(arena, &executable, (Bytes){(char *)text, size})
-                         : status_out_of_memory();
-  arena_free(arena);
-
-  if (status)
-    executable_free(executable);
-  else
-    *out = executable;
-  return status;
+  if (!load_cached(arena, executable, (CacheKey){engine->fingerprint, text})) return NULL;
+  engine_account(engine, WORK_LOAD, executable->counted, start);
+  return inspect(executable);
 }
 
 void executable_free(Executable *executable) {

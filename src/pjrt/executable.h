@@ -14,5 +14,5 @@ struct Executable {
 
 // Compiles the text into an executable that has only its engine, and stores it in the cache.
 Status *executable_build(Executable *executable, Bytes text);
-// The same, unless the engine's owner interrupts. It may replace `*executable`, also by NULL.
-Status *executable_build_in_background(Executable **executable, Bytes text);
+// Loads it from the cache instead. If it is not there, `loaded` stays NULL.
+Status *executable_load(Arena *arena, Executable *executable, Bytes text);

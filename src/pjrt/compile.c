@@ -1,10 +1,11 @@
-// Compiles on another thread, so that the caller can be interrupted. The compilation goes on
-// without it, and the next call for the same text takes it over.
+// Turns StableHLO into an executable. If the caller can be interrupted, another thread compiles.
+// The compilation then goes on without it, and the next call for the same text takes it over.
 #include <stdlib.h>
 #include <string.h>
 
 #include "pjrt/executable.h"
 #include "pjrt/interrupt.h"
+#include "pjrt/memory.h"
 
 typedef struct Compilation {
   struct Compilation *next;
@@ -97,7 +98,8 @@ static Compilation *start(Executable *executable, Bytes text) {
   return NULL;
 }
 
-Status *executable_build_in_background(Executable **executable, Bytes text) {
+// It may replace `*executable`, also by NULL.
+static Status *build_in_background(Executable **executable, Bytes text) {
   const Engine *engine = (*executable)->engine;
   Compilation *c = take_abandoned(engine, text);
   if (c)
@@ -112,5 +114,38 @@ Status *executable_build_in_background(Executable **executable, Bytes text) {
   *executable = c->executable;
   Status *status = c->status;
   free(c);
+  return status;
+}
+
+static Status *load_or_build(Arena *arena, Executable **executable, Bytes text) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  Engine *engine = (*executable)->engine;
+  TRY(memory_require_to_compile(engine->platform, text.size));
+  TRY(executable_load(arena, *executable, text));
+  if ((*executable)->loaded) return NULL;
+  // The compiler needs memory, and the next call will want other sizes.
+  platform_release_pool(engine->platform);
+  return engine_is_interruptible(engine) ? build_in_background(executable, text)
+                                         : executable_build(*executable, text);
+}
+
+Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
+                           Executable **out) {
+  *out = NULL;
+  TRY(engine_check_process());
+  Executable *executable = calloc(1, sizeof *executable);
+  if (!executable) return status_out_of_memory();
+  executable->engine = engine_retain(engine);
+  executable->counted = counted;
+
+  Arena *arena = arena_new();
+  Status *status = arena ? load_or_build(arena, &executable, (Bytes){(char *)text, size})
+                         : status_out_of_memory();
+  arena_free(arena);
+
+  if (status)
+    executable_free(executable);
+  else
+    *out = executable;
   return status;
 }
