@@ -4,7 +4,7 @@
 // ---- Narrow formats
 
 // Stores a number, and returns its value.
-static float random_narrow(Format format, void *element) {
+static float random_narrow(ElementFormat format, void *element) {
   if (format == FORMAT_INT8) return *(int8_t *)element = (int8_t)between(-128, 127);
   int fraction_bits = format == FORMAT_BFLOAT16 ? 7 : 10,
       bias = format == FORMAT_BFLOAT16 ? 127 : 15;
@@ -16,7 +16,7 @@ static float random_narrow(Format format, void *element) {
 }
 
 // Replaces `values` with ones that the format holds, and returns them in that format.
-static const void *narrowed(Format format, float *values, int64_t count) {
+static const void *narrowed(ElementFormat format, float *values, int64_t count) {
   if (format == FORMAT_FLOAT32) return values;
   char *narrow = allocate(count * format_size(format));
   for (int64_t i = 0; i < count; i++)
@@ -40,7 +40,7 @@ static Elements packed(const ProductSpec *s, Elements right) {
 
 // ---- Products
 
-static void check_product(ProductSpec s, Format format) {
+static void check_product(ProductSpec s, ElementFormat format) {
   float *left = random_matrices(s.batch, s.m, s.k, true, &s.left);
   float *right = random_matrices(s.batch, s.k, s.n, true, &s.right);
   if (format != FORMAT_FLOAT32 && coin())  // As in a bfloat16 model.
@@ -63,7 +63,7 @@ static void check_product(ProductSpec s, Format format) {
   }
 }
 
-static void check_any_product(Format format) {
+static void check_any_product(ElementFormat format) {
   ProductSpec s = {.packed = coin()};
   s.batch = s.packed ? 1 : any_size(3);
   s.m = any_size(between(0, 2) ? 320 : 6);
@@ -74,7 +74,7 @@ static void check_any_product(Format format) {
 
 static void product_trial(void) { check_any_product(FORMAT_FLOAT32); }
 static void narrow_product_trial(void) {
-  check_any_product((Format)between(FORMAT_BFLOAT16, FORMAT_INT8));
+  check_any_product((ElementFormat)between(FORMAT_BFLOAT16, FORMAT_INT8));
 }
 
 // Large enough for a matrix unit, with several blocks of rows or of k.
@@ -94,7 +94,7 @@ static void wide_product_trial(void) {
   s.m = between(73, 80);
   s.k = between(1025, 1100);
   s.n = between(256, 280);
-  check_product(s, (Format)between(FORMAT_FLOAT32, FORMAT_BFLOAT16));
+  check_product(s, (ElementFormat)between(FORMAT_FLOAT32, FORMAT_BFLOAT16));
 }
 
 // One running float32 sum of these is off by 1%.
