@@ -38,6 +38,8 @@ EXPECTED = set().union(
     # ---- At any sizes
     # It reads memory outside its input; complex32; a sparse layout.
     expect("refused", SHAPES, DTYPES, "as_strided.partial_views chalf to_sparse"),
+    # They give complex32.
+    expect("refused", SHAPES, "float16", "complex polar view_as_complex"),
     # Export records a bound or a rank that is not eager's.
     expect("refused", SHAPES, DTYPES, "masked_select unique_consecutive"),
     # Eager's results are NaN or far off.
