@@ -35,6 +35,18 @@ list(REMOVE_ITEM sources ${cli_sources})
 set_source_files_properties(${kernel_sources} PROPERTIES
   COMPILE_OPTIONS "-O3;$<$<CONFIG:RelWithDebInfo>:-g1>")
 
+# Any change to the kernels gives their handler a new name. See src/target/cpu/call.h.
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS src/target/cpu/*.[ch])
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
+set(digest "")
+foreach(file ${kernel_files})
+  file(SHA256 ${file} file_digest)
+  string(SHA256 digest "${digest}${file_digest}")
+endforeach()
+string(SUBSTRING ${digest} 0 16 digest)
+set_source_files_properties(src/target/cpu/handler.c PROPERTIES
+  COMPILE_DEFINITIONS KERNELS_DIGEST="${digest}")
+
 add_library(hlow_objects OBJECT ${sources})
 target_include_directories(hlow_objects PUBLIC include src)
 

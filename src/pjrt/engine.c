@@ -79,16 +79,9 @@ static Status *open_in(Arena *arena, const char *path, const Platform *platform,
 Status *engine_open(const char *path, const Platform *platform, const struct Target *target,
                     const hlow_engine_options *options, Engine **out) {
   *out = NULL;
-  TRY(engine_check_process());
   Arena *arena = arena_new();
   if (!arena) return status_out_of_memory();
-  // One at a time, since loading a plugin changes the environment, and the rest reads it.
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-  process_count_user(1);  // The child of a fork() could find the lock taken.
-  pthread_mutex_lock(&lock);
   Status *status = open_in(arena, path, platform, target, options, out);
-  pthread_mutex_unlock(&lock);
-  process_count_user(-1);
   if (status) arena_free(arena);
   return status;
 }

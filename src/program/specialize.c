@@ -104,7 +104,9 @@ static Status *find_or_build(Program *program, const CallKind *kind, Variant **o
   pthread_mutex_lock(&program->lock);
   Variant *oldest = recent_add(&program->variants, *out);
   pthread_mutex_unlock(&program->lock);
-  if (oldest) variant_release(oldest);
+  if (!oldest) return NULL;
+  variant_release(oldest);
+  weights_free_unused(program->weights);
   return NULL;
 }
 

@@ -1,21 +1,44 @@
 // Finds the target for a plugin. A client's options depend on the target, but a plugin tells its
 // platform only once it has a client. So the first choice goes by the plugin's name, and the client
 // then confirms it or has it made again.
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "pjrt/locate.h"
+#include "pjrt/process.h"
 #include "target/target.h"
+
+// Loading a plugin changes the environment, and choosing one reads it.
+static pthread_mutex_t environment = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_environment(void) {
+  process_count_user(1);  // The child of a fork() could find the lock taken.
+  pthread_mutex_lock(&environment);
+}
+
+static void unlock_environment(void) {
+  pthread_mutex_unlock(&environment);
+  process_count_user(-1);
+}
 
 static const char *plugin_or_default(const Target *const *targets, const char *plugin) {
   if (!plugin || !*plugin) plugin = getenv("HLOW_PLUGIN");
   return plugin && *plugin ? plugin : targets[0]->platform->name;
 }
 
-const Target *target_named(const Target *const *targets, const char *plugin) {
+static const Target *by_name(const Target *const *targets, const char *plugin) {
   const char *file = basename(plugin_or_default(targets, plugin));
   while (targets[1] && !strstr(file, targets[0]->platform->name)) targets++;
   return targets[0];
+}
+
+const Target *target_named(const Target *const *targets, const char *plugin) {
+  if (engine_was_forked()) return by_name(targets, plugin);  // It loads no plugins.
+  lock_environment();
+  const Target *target = by_name(targets, plugin);
+  unlock_environment();
+  return target;
 }
 
 static bool accepts(const Target *target, const char *client_name) {
@@ -34,12 +57,12 @@ static Status *open_in(Arena *scratch, const Target *const *targets,
                        const hlow_engine_options *options, Engine **out) {
   if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
   const char *plugin = plugin_or_default(targets, options->plugin), *path;
-  const Target *named = target_named(targets, plugin);
+  const Target *named = by_name(targets, plugin);
   if (named->platform->file && !strcmp(plugin, named->platform->name)) {
     TRY(plugin_find_installed(scratch, named->platform, options->search_path, &path));
   } else {
     TRY(plugin_resolve(scratch, plugin, &path));
-    named = target_named(targets, path);
+    named = by_name(targets, path);
   }
   TRY(engine_open(path, named->platform, named, options, out));
   const Target *found = target_for_client(targets, named, engine_client_name(*out));
@@ -51,8 +74,11 @@ static Status *open_in(Arena *scratch, const Target *const *targets,
 Status *target_open_engine(const Target *const *targets, const hlow_engine_options *options,
                            Engine **out) {
   *out = NULL;
+  TRY(engine_check_process());
   Arena *scratch = arena_new();
+  lock_environment();
   Status *status = scratch ? open_in(scratch, targets, options, out) : status_out_of_memory();
+  unlock_environment();
   arena_free(scratch);
   return status;
 }

@@ -1,13 +1,11 @@
 // What a custom call tells the handler. The rewrite writes it, and the handler reads it.
 #pragma once
 
-#include "hlow.h"
 #include "target/cpu/kernels/kernels.h"
 
 // The first handler registered under a name serves the whole process, and cached executables call
-// it by that name. So raise the number whenever KernelParameters, a spec or a packed layout
-// changes.
-#define CALL_TARGET "hlow_" HLOW_VERSION "_kernels_11"
+// it by that name. So the name holds a digest of this folder's source.
+extern const char CALL_TARGET[];
 
 typedef enum {
   KERNEL_PRODUCT,

@@ -53,4 +53,6 @@ static FfiError *handle(FfiCallFrame *frame) {
 
 bool cpu_kernels_enabled(void) { return isa_detect() && !is_turned_off("HLOW_CPU_KERNELS"); }
 
+const char CALL_TARGET[] = "hlow_kernels_" KERNELS_DIGEST;
+
 Status *cpu_register(Engine *engine) { return engine_register(engine, CALL_TARGET, handle); }

@@ -50,7 +50,7 @@ static const Platform PLATFORM = {
   .rounds_products = ROUNDS_PRODUCTS, .legalize = cpu_denormals
 
 // A profile reads the clock in a kernel, even if no other is used.
-static const Target WITHOUT_HANDLERS = {XLA_ON_A_CPU};
+static const Target WITHOUT_HANDLERS = {XLA_ON_A_CPU, .float_sums = true};
 static const Target WITHOUT_KERNELS = {XLA_ON_A_CPU, .register_handlers = cpu_register,
                                        .profile = cpu_profile};
 

@@ -4,8 +4,6 @@
 #include "ir/call.h"
 #include "target/cpu/rewrite/rewrite.h"
 
-static const char target[] = CALL_TARGET;
-
 bool suits_kernels(Value x) {
   return ir_node(x)->type_count == 1 && ir_dtype(x) == HLOW_FLOAT32 && !ir_is_empty(x) &&
          shape_is_constant(ir_shape(x));
@@ -59,7 +57,7 @@ Value call_emit_typed(const KernelCall *call, DType dtype, Shape shape) {
   memcpy(words, &parameters, sizeof words);
   int word_count = PARAMETER_COUNT;
   while (!words[word_count - 1]) word_count--;
-  return ir_custom_call(target, operands, operand_count, words, word_count, dtype, shape);
+  return ir_custom_call(CALL_TARGET, operands, operand_count, words, word_count, dtype, shape);
 }
 
 Value call_in_place(const KernelCall *call) {
@@ -68,7 +66,7 @@ Value call_in_place(const KernelCall *call) {
   if (input.b->status) return ir_poison(input.b);
   Text form = {.arena = input.b->arena};
   text_add(&form, "stablehlo.custom_call @");
-  ir_form_name(&form, target);
+  ir_form_name(&form, CALL_TARGET);
   text_add(&form, "($*) {api_version = 4 : i32, backend_config = {parameters = array<i64");
   for (int i = 0; i < plain->attributes[0].count; i++)
     text_printf(&form, "%s %jd", i ? "," : ":", (intmax_t)plain->attributes[0].at[i].value);
@@ -82,7 +80,7 @@ Value call_in_place(const KernelCall *call) {
 
 bool call_read(Value x, KernelCall *call) {
   const Node *node = ir_node(x);
-  if (node->op != IR_CUSTOM_CALL || node->detail != target) return false;
+  if (node->op != IR_CUSTOM_CALL || node->detail != CALL_TARGET) return false;
   int64_t words[PARAMETER_COUNT] = {0};
   for (int i = 0; i < node->attributes[0].count; i++) words[i] = node->attributes[0].at[i].value;
   *call = (KernelCall){0};
