@@ -6,8 +6,8 @@ string(APPEND CMAKE_C_FLAGS " -fsanitize=${sanitizers_${HLOW_SANITIZER}} -fno-sa
   " -Og -g1 -fno-omit-frame-pointer")
 
 # Forced inlining would make instrumented kernels take minutes to compile.
-set_source_files_properties(${kernel_sources} PROPERTIES
-  COMPILE_OPTIONS "-O1;-fno-inline" COMPILE_DEFINITIONS "INLINE=TARGET static")
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS "-O1;-fno-inline")
+set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_DEFINITIONS "INLINE=TARGET static")
 
 if(HLOW_SANITIZER STREQUAL thread)
   target_sources(hlow_objects PRIVATE tests/sanitizers/hand_offs.c)

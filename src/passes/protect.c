@@ -116,9 +116,27 @@ static Value guarded(Protector *p, Value x) {
   return ir_select(ir_eq(x, ir_like(x, 0)), ir_like(x, 0), x);
 }
 
+// XLA may widen 16-bit arithmetic and skip its rounding, but keeps a conversion that is written
+// out.
+static bool is_narrow_arithmetic(Value x) {
+  return (ir_is(x, IR_ADD) || ir_is(x, IR_SUB) || ir_is(x, IR_MUL) || ir_is(x, IR_DIV)) &&
+         (ir_dtype(x) == HLOW_BFLOAT16 || ir_dtype(x) == HLOW_FLOAT16) && !x.b->scope->isolated;
+}
+
+static Value widened(Value x) {
+  Value a = ir_convert(ir_operand(x, 0), HLOW_FLOAT32);
+  Value b = ir_convert(ir_operand(x, 1), HLOW_FLOAT32);
+  if (ir_is(x, IR_ADD)) return ir_add(a, b);
+  if (ir_is(x, IR_SUB)) return ir_sub(a, b);
+  return ir_is(x, IR_MUL) ? ir_mul(a, b) : ir_div(a, b);
+}
+
 static Value protect(Value x, void *context) {
   Protector *p = context;
-  x = guarded(p, x);
+  if (p->fuses_products && is_narrow_arithmetic(x))
+    x = ir_convert(guarded(p, widened(x)), ir_dtype(x));
+  else
+    x = guarded(p, x);
   forms_of(&p->forms, x);
   return x;
 }

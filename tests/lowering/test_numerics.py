@@ -57,6 +57,14 @@ def test_reductions_and_convolutions_round_their_results():
     is_guarded(lambda x: [1 / x.relu().abs()], torch.tensor([-0.0, 2.0]), **EXACTLY)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_arithmetic_rounds_its_results(dtype):
+    def differences(x):
+        return x.diff() * x.diff().flip(0), x.diff(n=3)
+
+    is_guarded(differences, randn(8, 9).to(dtype), **EXACTLY)
+
+
 def test_inline_weights_are_constants_too():
     class Scaled(torch.nn.Module):
         def __init__(self):
