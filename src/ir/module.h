@@ -52,6 +52,8 @@ Values ir_results(const Module *module);
 Values ir_schedule(const Region *region, const Value *roots, int count);
 // The same for the module's results, at its top level.
 Values ir_live_nodes(const Module *module);
+// False if no node has this opcode. A rewrite copies every loop, so a pass may ask first.
+bool ir_may_have(const Module *module, Opcode op);
 
 // Rebuilds the module from the bottom up, loops and branches included. `rewrite` gets each live
 // node with its operands already rewritten, and returns it or a replacement of the same type. A

@@ -64,6 +64,12 @@ Values ir_live_nodes(const Module *module) {
   return ir_schedule(module->b->top, results.at, results.count);
 }
 
+bool ir_may_have(const Module *module, Opcode op) {
+  for (int id = 0; id < module->b->nodes.count; id++)
+    if (module->b->nodes.at[id]->op == op) return true;
+  return false;
+}
+
 // ---- Translating
 
 typedef struct {

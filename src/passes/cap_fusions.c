@@ -4,7 +4,8 @@
 // also repeats the chain before each costly operation that two fusions use. So when a fusion has
 // grown large or tangled, a new segment of the program begins, and values from earlier segments
 // reach it through something that XLA cannot fuse.
-#include "ir/nn.h"
+#include <math.h>
+
 #include "passes/passes.h"
 
 enum {
@@ -20,11 +21,13 @@ enum {
 typedef struct {
   int bound;  // At least the size of its fusion, which has all that it fusibly depends on.
   int segment, visit;
-  double paths;  // From the inputs of its fusion to it.
-  Value later;   // What later segments use in its place, once one has.
+  double paths;        // From the inputs of its fusion to it.
+  const Origin *user;  // The last operator that took it.
+  Value later;         // What later segments use in its place, once one has.
 } Entry;
 
 typedef struct {
+  Map operators;       // From an origin to a number of paths.
   VEC(Entry) entries;  // By id.
   Values stack;
   int segment, visits;
@@ -40,6 +43,12 @@ static bool is_fusible(Value x) {
   return ir_is_elementwise(op) || (op >= IR_BITCAST && op <= IR_GATHER) || op == IR_REDUCE;
 }
 
+// Nothing fuses into the body of a loop or a branch.
+static Entry fused_operand(Segments *s, const Node *node, int index) {
+  Value operand = node->operands[index];
+  return ir_node(operand)->scope == node->scope ? *entry_of(s, operand) : (Entry){0};
+}
+
 static int fusion_size(Segments *s, Value root) {
   int size = 0, visit = ++s->visits;
   VEC_PUSH(root.b->arena, s->stack, root);
@@ -47,7 +56,7 @@ static int fusion_size(Segments *s, Value root) {
     const Node *node = ir_node(s->stack.at[--s->stack.count]);
     for (int i = 0; i < node->operand_count; i++) {
       Entry *entry = entry_of(s, node->operands[i]);
-      if (!entry->bound || entry->visit == visit) continue;
+      if (!fused_operand(s, node, i).bound || entry->visit == visit) continue;
       entry->visit = visit;
       VEC_PUSH(root.b->arena, s->stack, node->operands[i]);
     }
@@ -65,7 +74,6 @@ static Value materialized(Value x) {
   return loop.state[0];
 }
 
-// Nothing fuses into the body of a loop or a branch.
 static Value in_this_segment(Segments *s, Value x) {
   Entry entry = *entry_of(s, x);
   if (!entry.bound || entry.segment == s->segment || ir_node(x)->scope != x.b->scope) return x;
@@ -76,22 +84,38 @@ static Value in_this_segment(Segments *s, Value x) {
   return entry_of(s, x)->later = entry.later;
 }
 
-// A guard adds none, and a reduction that is used twice is computed once.
+// The paths to the inputs of the PyTorch operator that `x` is a part of, as far as it has been
+// seen.
+static double paths_to_operator(Segments *s, Value x) {
+  const Node *node = ir_node(x);
+  void **slot = map_slot(&s->operators, &node->origin, sizeof(const Origin *));
+  if (!*slot) *slot = NEW_ARRAY(x.b->arena, double, 1);
+  double *paths = *slot;
+  for (int i = 0; i < node->operand_count; i++) {
+    Value operand = node->operands[i];
+    if (ir_node(operand)->origin == node->origin || entry_of(s, operand)->user == node->origin)
+      continue;
+    entry_of(s, operand)->user = node->origin;
+    *paths += fused_operand(s, node, i).paths;
+  }
+  return *paths;
+}
+
+// Those within one operator do not multiply without end, so they are not counted. A reduction that
+// is used twice is computed once.
 static double count_paths(Segments *s, Value x) {
   const Node *node = ir_node(x);
-  if (ir_is_rounded(x)) return entry_of(s, node->operands[1])->paths;
   double paths = 0;
   for (int i = 0; node->op != IR_REDUCE && i < node->operand_count; i++)
-    if (!i || !ir_same(node->operands[i], node->operands[i - 1]))
-      paths += entry_of(s, node->operands[i])->paths;
-  return paths < 1 ? 1 : paths;
+    paths += fused_operand(s, node, i).paths;
+  return fmax(1, fmin(paths, paths_to_operator(s, x)));
 }
 
 static bool reindexes_tangle(Segments *s, Value x) {
   const Node *node = ir_node(x);
   for (int i = 0; node->op >= IR_TRANSPOSE && node->op <= IR_GATHER && i < node->operand_count;
        i++) {
-    Entry entry = *entry_of(s, node->operands[i]);
+    Entry entry = fused_operand(s, node, i);
     if (entry.segment == s->segment && entry.paths > MOST_REINDEXED_PATHS) return true;
   }
   return false;
@@ -112,7 +136,7 @@ static Value cap(Value x, void *segments) {
   // The sum counts shared operands many times, but spares most values the walk.
   int bound = 1;
   for (int i = 0; i < node->operand_count && bound <= LARGEST_FUSION; i++)
-    bound += entry_of(s, node->operands[i])->bound;
+    bound += fused_operand(s, node, i).bound;
   if (bound > LARGEST_FUSION) bound = fusion_size(s, x);
   double paths = count_paths(s, x);
   *entry_of(s, x) = (Entry){bound, s->segment, .paths = paths};
@@ -120,4 +144,4 @@ static Value cap(Value x, void *segments) {
   return x;
 }
 
-void pass_cap_fusions(Module *module) { ir_rewrite(module, cap, &(Segments){0}); }
+void pass_cap_fusions(Module *module) { ir_rewrite(module, cap, &(Segments){{module->b->arena}}); }

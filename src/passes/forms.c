@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "ir/call.h"
 #include "ir/nn.h"
 
 enum { UNIFORM = FORM_CONSTANT | FORM_BROADCAST };
@@ -127,8 +128,10 @@ static Forms own_forms(Map *known, Value x) {
     case IR_PAD:
     case IR_DYNAMIC_UPDATE:
     case IR_SCATTER:
-    case IR_MARK:
       return forms_of_any(known, node->operands, node->operand_count);
+    case IR_MARK:  // A composite's body gets the same guards at each call, so that calls share it.
+      return forms_of_any(known, node->operands, node->operand_count) |
+             (ir_is_input_mark(x) ? ~(Forms)UNIFORM : 0);
     case IR_WHILE:  // A loop of one round and a branch on a constant are inlined.
     case IR_IF:
       return forms_of_any(known, node->operands, node->operand_count) |
@@ -158,6 +161,18 @@ static bool is_on_constant_state(Map *known, Value x) {
   return all;
 }
 
+// An integer is no NaN, and neither is a branch that a comparison chose.
+static bool is_number(Map *known, Value x) {
+  const Node *node = ir_node(x);
+  if (node->frozen || node->op == IR_IOTA) return true;
+  if (node->op == IR_SELECT) return !ir_is_rounded(x);
+  bool all = ir_is_elementwise(node->op);
+  for (int i = 0; all && i < node->operand_count; i++)
+    all = !ir_dtype_in(node->operands[i], INEXACT) ||
+          forms_of(known, node->operands[i]) & FORM_NUMBER;
+  return all;
+}
+
 Forms forms_of(Map *known, Value x) {
   const Forms *found = map_get(known, &x.id, sizeof x.id);
   if (found) return *found;
@@ -166,6 +181,7 @@ Forms forms_of(Map *known, Value x) {
   if ((node->frozen && node->op != IR_BARRIER) || is_on_constant_state(known, x))
     forms |= FORM_CONSTANT;
   if (is_on_broadcasts(known, node)) forms |= FORM_BROADCAST;
+  if (is_number(known, x)) forms |= FORM_NUMBER;
   *map_slot(known, &x.id, sizeof x.id) = COPY_ARRAY(x.b->arena, Forms, &forms, 1);
   return forms;
 }

@@ -15,6 +15,7 @@ enum {
   FORM_POWER = 1 << 7,        // An exponential, a power or a root.
   FORM_NONNEGATIVE = 1 << 8,  // Or NaN, which XLA forgets.
   FORM_REDUCED = 1 << 9,
+  FORM_NUMBER = 1 << 10,  // LLVM can tell that it is not NaN.
 };
 typedef unsigned Forms;
 

@@ -58,4 +58,6 @@ static Value split(Value x, void *context) {
   return rest ? ir_add(sum, dot_of_blocks(sides, dim, terms.value - rest, 1, rest)) : sum;
 }
 
-void pass_split_long_dots(Module *module) { ir_rewrite(module, split, NULL); }
+void pass_split_long_dots(Module *module) {
+  if (ir_may_have(module, IR_DOT)) ir_rewrite(module, split, NULL);
+}

@@ -279,6 +279,7 @@ static Value unmark(Value x, void *context) {
 }
 
 void pass_outline(Module *module) {
+  if (!ir_may_have(module, IR_MARK)) return;
   Arena *arena = module->b->arena;
   Outliner o = {module, {arena}, {arena}, {arena}, {.arena = arena}};
   for (int i = 0; i < module->arguments.count; i++)

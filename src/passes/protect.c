@@ -17,9 +17,14 @@ static bool may_be(Protector *p, Value x, Forms forms) { return forms_of(&p->for
 
 // Hides a broadcast's operand, which costs nothing, rather than the whole. A barrier can stop
 // fusion, but a select would lose the other part of a complex NaN.
-static Value hide(Value x) {
-  if (ir_is(x, IR_BROADCAST)) return ir_with_operands(x, (Value[]){hide(ir_operand(x, 0))});
-  return ir_dtype_in(x, COMPLEXES) ? ir_barrier(x) : ir_rounded(x);
+static Value hide(Protector *p, Value x) {
+  if (ir_is(x, IR_BROADCAST)) return ir_with_operands(x, (Value[]){hide(p, ir_operand(x, 0))});
+  if (ir_dtype_in(x, COMPLEXES)) return ir_barrier(x);
+  // LLVM drops a test for NaN where it knows the answer, and would fuse the product after all.
+  if (p->fuses_products && may_be(p, x, FORM_PRODUCT) && may_be(p, x, FORM_NUMBER) &&
+      !ir_node(x)->frozen)
+    x = ir_select(ir_eq(x, ir_like(x, 0)), ir_add(x, x), x);
+  return ir_rounded(x);
 }
 
 // ---- Sums
@@ -108,8 +113,8 @@ static bool exposes(Protector *p, Value x, Value a, Value b, bool is_first) {
 static Value guarded(Protector *p, Value x) {
   Value a = ir_operand(x, 0), b = ir_operand(x, 1);
   if (!ir_present(a) || !ir_dtype_in(a, INEXACT) || x.b->scope->isolated) return x;
-  Value first = exposes(p, x, a, b, true) ? hide(a) : a;
-  Value second = ir_present(b) && exposes(p, x, b, a, false) ? hide(b) : b;
+  Value first = exposes(p, x, a, b, true) ? hide(p, a) : a;
+  Value second = ir_present(b) && exposes(p, x, b, a, false) ? hide(p, b) : b;
   if (ir_is(x, IR_DIV)) second = hide_divisor(p, a, second);
   if (!ir_same(first, a) || !ir_same(second, b)) x = ir_with_operands(x, (Value[]){first, second});
   if (!ir_dtype_in(x, FLOATS) || !adds_zero(x)) return x;

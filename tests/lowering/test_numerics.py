@@ -65,6 +65,14 @@ def test_narrow_arithmetic_rounds_its_results(dtype):
     is_guarded(differences, randn(8, 9).to(dtype), **EXACTLY)
 
 
+def test_products_that_cannot_be_nan_are_rounded_too():
+    def sums(x):
+        factors = (x * 9).long(), x.where(x > 0, 1.0), x.nan_to_num(), torch.arange(200)
+        return [factor * 0.3 + x for factor in factors]
+
+    is_guarded(sums, randn(200), **EXACTLY)
+
+
 def test_inline_weights_are_constants_too():
     class Scaled(torch.nn.Module):
         def __init__(self):
@@ -222,7 +230,12 @@ def test_an_unrolled_loop_returns(steps, end):
 def test_networks_and_random_numbers_stay_in_one_piece():
     layers = [torch.nn.TransformerEncoderLayer(16, 2, 16) for _ in range(6)]
     x = randn(4, 2, 16)
-    for function in torch.nn.Sequential(*layers).train(), torch.randn_like, torch.digamma:
+    for function in (
+        torch.nn.Sequential(*layers).train(),
+        torch.randn_like,
+        torch.digamma,
+        lambda x: x.var(-1),
+    ):
         assert "stablehlo.while" not in lowered(function, x).stablehlo()
 
 
