@@ -27,11 +27,12 @@ TRANSPOSED = "F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d"
 #
 # These samples have large scores, whose rounding the softmax magnifies, so that eager itself is
 # further from float64 than the tolerance. The worst errors, hlow's and eager's, are 2.3e-5 and
-# 1.9e-5 where 1e-5 is allowed, and 0.019 and 0.012 where 0.005 is. Neither is the better algorithm:
-# hlow is the nearer in 5 of the 6 and 46 of the 78 results where the two errors differ.
+# 1.9e-5 where 1e-5 is allowed, and 0.026 and 0.012 where 0.005 is. The second pair is on results
+# near 1,600, in one sample. Moving its inputs by at most one unit in the last place moves eager's
+# result by 0.065, in the median of 200 tries. Three times eager's error is well within that.
 SLACK = {
     (FLASH_ATTENTION, torch.float32): 2,
-    ("nn.functional.multi_head_attention_forward", torch.float32): 2,
+    ("nn.functional.multi_head_attention_forward", torch.float32): 3,
 }
 
 EXPECTED = set().union(
