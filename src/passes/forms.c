@@ -165,7 +165,8 @@ static bool is_on_constant_state(Map *known, Value x) {
 static bool is_number(Map *known, Value x) {
   const Node *node = ir_node(x);
   if (node->frozen || node->op == IR_IOTA) return true;
-  if (node->op == IR_SELECT) return !ir_is_rounded(x);
+  if (node->op == IR_SELECT)
+    return !ir_is_rounded(x) || forms_of(known, node->operands[1]) & FORM_NUMBER;
   bool all = ir_is_elementwise(node->op);
   for (int i = 0; all && i < node->operand_count; i++)
     all = !ir_dtype_in(node->operands[i], INEXACT) ||

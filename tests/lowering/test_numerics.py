@@ -68,7 +68,7 @@ def test_narrow_arithmetic_rounds_its_results(dtype):
 def test_products_that_cannot_be_nan_are_rounded_too():
     def sums(x):
         factors = (x * 9).long(), x.where(x > 0, 1.0), x.nan_to_num(), torch.arange(200)
-        return [factor * 0.3 + x for factor in factors]
+        return [y + x for factor in factors for y in (factor * 0.3, factor * 0.3 * 41)]
 
     is_guarded(sums, randn(200), **EXACTLY)
 
