@@ -56,6 +56,8 @@ EXPECTED = set().union(
     expect("nearer", SHAPES, "bfloat16 float16", "F.adaptive_avg_pool3d F.interpolate.area"),
     expect("nearer", SHAPES, "bfloat16 float16", "native_layer_norm"),
     expect("nearer", SHAPES, "float16", "F.mse_loss"),
+    # The recurrence cancels, so that the last digits of each step show.
+    expect("nearer", SHAPES, "float32", "special.hermite_polynomial_he"),
     # ---- At other sizes than the export's
     # Rounding.
     expect("nearer", RESIZED, "float32", "linalg.cond linalg.matrix_power linalg.tensorinv"),
