@@ -53,7 +53,7 @@ static void close_original(Original *original) {
 static void release_original(void *pointer) {
   Original *original = pointer;
   close_original(original);
-  if (original->pages.data) munmap(original->pages.data, original->pages.size);
+  file_unmap(&original->pages);
 }
 
 // With a descriptor of its own, the file can be renamed or deleted before it is loaded.

@@ -6,8 +6,6 @@
 #include "ir/call.h"
 #include "ir/nn.h"
 
-enum { UNIFORM = FORM_CONSTANT | FORM_BROADCAST };
-
 static Forms forms_of_any(Map *known, const Value *values, int count) {
   Forms forms = 0;
   for (int i = 0; i < count; i++) forms |= forms_of(known, values[i]);
@@ -131,7 +129,7 @@ static Forms own_forms(Map *known, Value x) {
       return forms_of_any(known, node->operands, node->operand_count);
     case IR_MARK:  // A composite's body gets the same guards at each call, so that calls share it.
       return forms_of_any(known, node->operands, node->operand_count) |
-             (ir_is_input_mark(x) ? ~(Forms)UNIFORM : 0);
+             (ir_is_input_mark(x) ? ~(Forms)FORM_UNIFORM : 0);
     case IR_WHILE:  // A loop of one round and a branch on a constant are inlined.
     case IR_IF:
       return forms_of_any(known, node->operands, node->operand_count) |
@@ -142,23 +140,22 @@ static Forms own_forms(Map *known, Value x) {
   }
 }
 
+static bool is_elementwise_on(Map *known, const Node *node, Forms forms) {
+  bool all = ir_is_elementwise(node->op);
+  for (int i = 0; all && i < node->operand_count; i++)
+    all = forms_of(known, node->operands[i]) & forms;
+  return all;
+}
+
 // XLA does such an operation first, and broadcasts its result.
 static bool is_on_broadcasts(Map *known, const Node *node) {
-  bool all = ir_is_elementwise(node->op), any = false;
-  for (int i = 0; all && i < node->operand_count; i++) {
-    all = forms_of(known, node->operands[i]) & UNIFORM;
-    any |= forms_of(known, node->operands[i]) & FORM_BROADCAST;
-  }
-  return all && any;
+  return is_elementwise_on(known, node, FORM_UNIFORM) &&
+         forms_of_any(known, node->operands, node->operand_count) & FORM_BROADCAST;
 }
 
 // Outside loops, such a node is frozen.
 static bool is_on_constant_state(Map *known, Value x) {
-  const Node *node = ir_node(x);
-  bool all = node->scope != x.b->top && ir_is_elementwise(node->op);
-  for (int i = 0; all && i < node->operand_count; i++)
-    all = forms_of(known, node->operands[i]) & FORM_CONSTANT;
-  return all;
+  return ir_node(x)->scope != x.b->top && is_elementwise_on(known, ir_node(x), FORM_CONSTANT);
 }
 
 // An integer is no NaN, and neither is a branch that a comparison chose.

@@ -16,6 +16,8 @@ enum {
   FORM_NONNEGATIVE = 1 << 8,  // Or NaN, which XLA forgets.
   FORM_REDUCED = 1 << 9,
   FORM_NUMBER = 1 << 10,  // LLVM can tell that it is not NaN.
+
+  FORM_UNIFORM = FORM_CONSTANT | FORM_BROADCAST,
 };
 typedef unsigned Forms;
 

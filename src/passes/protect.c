@@ -62,9 +62,8 @@ static bool is_power_of_two(Value x) {
 // XLA multiplies by the reciprocal of a constant or a broadcast. The divisor is neither once it
 // depends on each element of the dividend, and where that is NaN, so is the quotient anyway.
 static Value hide_divisor(Protector *p, Value a, Value b) {
-  const Forms uniform = FORM_CONSTANT | FORM_BROADCAST;
-  if (!may_be(p, b, uniform) || is_power_of_two(b)) return b;
-  if (may_be(p, a, uniform) || ir_dtype_in(a, COMPLEXES)) return ir_barrier(b);
+  if (!may_be(p, b, FORM_UNIFORM) || is_power_of_two(b)) return b;
+  if (may_be(p, a, FORM_UNIFORM) || ir_dtype_in(a, COMPLEXES)) return ir_barrier(b);
   return ir_select(ir_eq(a, a), b, ir_like(b, NAN));
 }
 
@@ -93,7 +92,7 @@ static bool exposes(Protector *p, Value x, Value a, Value b, bool is_first) {
       return may_be(p, a, FORM_MASK) ||
              (is_first && may_be(p, a, FORM_POWER) && may_be(p, b, FORM_POWER)) ||
              (may_be(p, a, FORM_SCALED) &&
-              may_be(p, b, FORM_CONSTANT | FORM_BROADCAST | (is_first ? FORM_SCALED : 0)));
+              may_be(p, b, FORM_UNIFORM | (is_first ? FORM_SCALED : 0)));
     case IR_LOG:
     case IR_POW:
       return is_first && may_be(p, a, FORM_POWER);

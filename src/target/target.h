@@ -42,9 +42,9 @@ typedef struct Target {
   ProfileSteps (*profile)(Module *module);
 } Target;
 
-// Plain StableHLO, for exported text and for any plugin that has no target of its own.
+// Plain StableHLO, for exported text.
 extern const Target GENERIC_TARGET;
-// All targets, up to a NULL. The first is the default, and the last is the generic one.
+// All targets, up to a NULL. The first is the default, and the last accepts any plugin.
 extern const Target *const TARGETS[];
 
 // ---- choose.c. `targets` is a table like TARGETS.

@@ -62,7 +62,7 @@ static Value batch_norm(Call *c) {
   bool training = trains(c);
   Axes others = axes_others(AXES(1), ir_rank(x));
   Value count = ir_size(c->b, ir_dtype(x), shape_numel(shape_pick(ir_shape(x), others)));
-  Moments batch = moments_over(x, others);
+  NormMoments batch = moments_over(x, others);
   Value squares = as_summed(c, batch.squares);
   Value mean = training ? as_stored(c, batch.mean) : required_vector(c, "running_mean", x);
   Value inverse = training

@@ -34,7 +34,7 @@ Value norm_finish(Call *c) {
 
 // The corrected two-pass algorithm. A plain sum leaves the mean a few ulps off, which is not small
 // beside the deviation of values that lie far from zero. The distances sum to that error.
-Moments moments_over(Value x, Axes dims) {
+NormMoments moments_over(Value x, Axes dims) {
   Value count = ir_size(x.b, ir_dtype(x), shape_numel(shape_pick(ir_shape(x), dims)));
   Value estimate = ir_div(ir_reduce(x, dims, &SUM), count);
   Value distances = ir_sub(x, ir_keep_dims(estimate, dims));
@@ -42,7 +42,8 @@ Moments moments_over(Value x, Axes dims) {
   // An infinite mean must not become NaN.
   Value residual = ir_select(ir_is_finite(squares), ir_reduce(distances, dims, &SUM), zero);
   Value error = ir_div(residual, count);
-  return (Moments){ir_add(estimate, error), ir_max(ir_sub(squares, ir_mul(error, residual)), zero)};
+  return (NormMoments){ir_add(estimate, error),
+                       ir_max(ir_sub(squares, ir_mul(error, residual)), zero)};
 }
 
 Value channel_vector(Call *c, const char *name, Value x) {
@@ -77,7 +78,7 @@ static DType statistics_dtype(Call *c) {
 
 // Adds the mean and 1 / sqrt(variance + eps) over `dims` as results of that shape.
 static Value result_statistics(Call *c, Value x, Axes dims, Shape shape) {
-  Moments moments = moments_over(x, dims);
+  NormMoments moments = moments_over(x, dims);
   Value count = ir_size(c->b, ir_dtype(x), shape_numel(shape_pick(ir_shape(x), dims)));
   Value mean = moments.mean, variance = ir_div(moments.squares, count);
   Value inverse = ir_rsqrt(ir_add(variance, arg_scalar(c, "eps", x)));

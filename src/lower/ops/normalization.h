@@ -12,9 +12,9 @@ Value norm_finish(Call *c);
 // The mean over `dims`, which are dropped, and the sum of the squared distances from it.
 typedef struct {
   Value mean, squares;
-} Moments;
+} NormMoments;
 
-Moments moments_over(Value x, Axes dims);
+NormMoments moments_over(Value x, Axes dims);
 
 // An argument that has one element for each channel of x. It may be absent.
 Value channel_vector(Call *c, const char *name, Value x);

@@ -1,6 +1,6 @@
 // Denormals as eager PyTorch has them. XLA's threads keep them (unflush.c), but its inline
 // approximations were written for a processor that does not.
-#include <float.h>
+#include <math.h>
 
 #include "target/cpu/cpu.h"
 #include "target/cpu/rewrite/rewrite.h"
@@ -10,7 +10,7 @@ static bool has_denormals(Value x) {
   return part == HLOW_FLOAT32 || part == HLOW_FLOAT64 || part == HLOW_BFLOAT16;
 }
 
-static double least_normal(Value x) { return ir_dtype(x) == HLOW_FLOAT64 ? DBL_MIN : FLT_MIN; }
+static double least_normal(Value x) { return dtype_smallest_normal(ir_dtype(x)); }
 static Value is_tiny(Value x) { return ir_lt(ir_abs(x), ir_like(x, least_normal(x))); }
 
 // ---- Keeping them
@@ -21,9 +21,11 @@ static Value normalized(Value x) {
   return ir_mul(x, ir_select(is_tiny(x), ir_like(x, NORMALIZER), ir_like(x, 1)));
 }
 
+static Value has_tiny_exp(Value x) { return ir_lt(x, ir_like(x, log(least_normal(x)) + 1)); }
+
 // exp(x) = exp(x / 2)^2, where XLA's would give 0.
 static Value exp_to_denormal(Value x) {
-  Value low = ir_lt(x, ir_like(x, log(least_normal(x)) + 1)), one = ir_like(x, 1);
+  Value low = has_tiny_exp(x), one = ir_like(x, 1);
   Value y = ir_exp(ir_mul(x, ir_select(low, ir_like(x, 0.5), one)));
   return ir_mul(y, ir_select(low, y, one));
 }
@@ -39,7 +41,7 @@ static Value scaled_parts(Value z, Value k) {
 
 static Value complex_exp_to_denormal(Value z) {
   enum { SHIFT = 32 };
-  Value x = ir_real(z), low = ir_lt(x, ir_like(x, log(least_normal(x)) + 1));
+  Value x = ir_real(z), low = has_tiny_exp(x);
   Value y = ir_exp(ir_complex(ir_select(low, ir_add(x, ir_like(x, SHIFT)), x), ir_imag(z)));
   return scaled_parts(y, ir_select(low, ir_like(x, exp(-SHIFT)), ir_like(x, 1)));
 }
