@@ -12,7 +12,8 @@ set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_DEFINITIONS "INLIN
 if(HLOW_SANITIZER STREQUAL thread)
   target_sources(hlow_objects PRIVATE tests/sanitizers/hand_offs.c)
   target_link_options(hlow_objects INTERFACE
-    LINKER:--wrap=execution_launch,--wrap=execution_await,--wrap=call_run)
+    LINKER:--wrap=execution_launch,--wrap=execution_await
+    LINKER:--wrap=ffi_answer_metadata,--wrap=call_run)
   set(threaded test_endurance test_kernels test_product_kernels test_runtime test_threads
     test_window_kernels test_world)
   add_custom_target(threaded_tests DEPENDS ${threaded})

@@ -133,11 +133,5 @@ typedef struct FfiCallFrame {
 } FfiCallFrame;
 
 // XLA asks for a handler's version by calling it with an extension. False for any other call.
-static inline bool ffi_answer_metadata(const FfiCallFrame *frame) {
-  const FfiExtension *extension = frame->header.extension_start;
-  if (!extension || extension->type != FFI_EXTENSION_METADATA) return false;
-  FfiMetadata *metadata = ((const FfiMetadataExtension *)extension)->metadata;
-  metadata->api_version = (FfiVersion){{sizeof(FfiVersion)}, FFI_MAJOR_VERSION, FFI_MINOR_VERSION};
-  metadata->traits = 0;
-  return true;
-}
+// Every handler begins with this.
+bool ffi_answer_metadata(const FfiCallFrame *frame);

@@ -33,14 +33,12 @@ static void hold(void) {
   await(&let_go);
 }
 
-// In a build for ThreadSanitizer, sanitizers/hand_offs.c has these.
-__attribute__((weak)) void handler_begins(void) {}
+// In a build for ThreadSanitizer, sanitizers/hand_offs.c has this.
 __attribute__((weak)) void handler_ends(void) {}
 
 // It holds the calls whose first index is 0.
 static const char *copy_or_hold(void *context, const hlow_call *call) {
   (void)context;
-  handler_begins();
   const float *x = call->operands[0].data;
   if (x[1] == WIDTH) hold();
   memcpy(call->results[0].data, x, call->results[0].shape[0] * WIDTH * sizeof *x);

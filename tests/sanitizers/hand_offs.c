@@ -1,7 +1,8 @@
 // Tells ThreadSanitizer how the plugin orders its threads, which it cannot see, as the plugin is
-// not instrumented. The linker sends execution_launch, execution_await and call_run here.
+// not instrumented. The linker sends the calls that these wrap here.
 #include <sanitizer/tsan_interface.h>
 
+#include "pjrt/ffi.h"
 #include "pjrt/runtime.h"
 #include "target/cpu/call.h"
 
@@ -11,6 +12,7 @@ static char started, finished;
 
 Status *__real_execution_launch(Execution *execution);
 Status *__real_execution_await(Execution *execution);
+bool __real_ffi_answer_metadata(const FfiCallFrame *frame);
 bool __real_call_run(Pool pool, const KernelParameters *p, const void *const *in, void *out);
 
 Status *__wrap_execution_launch(Execution *execution) {
@@ -24,16 +26,17 @@ Status *__wrap_execution_await(Execution *execution) {
   return status;
 }
 
-// A test's own handler calls these two.
-void handler_begins(void) {
+// Every handler calls this before it reads an operand.
+bool __wrap_ffi_answer_metadata(const FfiCallFrame *frame) {
   __tsan_acquire(&started);
   __tsan_acquire(&finished);
+  return __real_ffi_answer_metadata(frame);
 }
 
+// A test's own handler calls this too.
 void handler_ends(void) { __tsan_release(&finished); }
 
 bool __wrap_call_run(Pool pool, const KernelParameters *p, const void *const *in, void *out) {
-  handler_begins();
   bool done = __real_call_run(pool, p, in, out);
   handler_ends();
   return done;
