@@ -61,7 +61,7 @@ target_link_libraries(hlow_objects PUBLIC ${shared_dependencies} ${system_librar
 
 add_library(hlow_shared SHARED)
 target_link_libraries(hlow_shared PRIVATE hlow_objects)
-# It stays loaded, as the plugin and Jansson keep pointers to its functions.
+# It stays loaded, as the plugin keeps pointers to its functions.
 target_link_options(hlow_shared PRIVATE LINKER:--exclude-libs,ALL,-z,nodelete)
 
 # Visibility does not hide names inside an archive. Merging the objects lets them be made local.

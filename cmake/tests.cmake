@@ -37,7 +37,7 @@ target_compile_definitions(test_allocations PRIVATE CHUNK_BYTES=0)
 target_include_directories(test_allocations PRIVATE include src)
 target_include_directories(test_allocations SYSTEM PRIVATE ${dependency_includes})
 target_link_libraries(test_allocations PRIVATE ${static_dependencies} ${system_libraries})
-foreach(name malloc calloc realloc strdup posix_memalign free mmap munmap fopen opendir)
+foreach(name malloc calloc realloc strdup posix_memalign free mmap munmap fopen opendir json_loadb)
   target_link_options(test_allocations PRIVATE LINKER:--wrap=${name})
 endforeach()
 

@@ -22,8 +22,6 @@
 //     hlow_program_weight and hlow_program_snapshot. So do calls that use several devices. Others
 //     run side by side, and draw from the program's one sequence of random numbers.
 //   - Threads may share an input or a buffer that no call writes to.
-//   - The first hlow_engine_open of a plugin changes the environment for a moment, unless
-//     TF_CPP_MIN_LOG_LEVEL is set. No other thread may be reading the environment then.
 //
 // Processes. After fork(), a child of a process that has opened an engine can read, lower and free.
 // Whatever needs the plugin returns HLOW_ENGINE.
@@ -570,11 +568,13 @@ typedef struct {
 } hlow_engine_options;
 #define HLOW_ENGINE_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_engine_options, interrupted_context)
 
-// Whether a plugin of this name or path, as in hlow_engine_options, has a use for a store.
+// What a plugin's name or path, as in hlow_engine_options, suggests before it is loaded: "cpu",
+// "cuda", "tpu" or "generic", and whether it has a use for a store.
+HLOW_API const char *hlow_plugin_target(const char *plugin);
 HLOW_API bool hlow_plugin_takes_store(const char *plugin);
 HLOW_API hlow_status *hlow_engine_open(const hlow_engine_options *options, hlow_engine **out);
-// JSON with the plugin's path, platform and versions, its devices, and the bytes that each device
-// holds of tensors that are sharded or replicated.
+// JSON with the plugin's path, platform and versions, which of hlow's patches to it are active, its
+// devices, and the bytes that each device holds of tensors that are sharded or replicated.
 HLOW_API hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out);
 HLOW_API void hlow_engine_free(hlow_engine *engine);
 // Makes `handler` serve the custom calls to `target`, on the CPU plugin. A target has one handler

@@ -94,6 +94,7 @@ static PyMethodDef functions[] = {
     {"place", graph_place, METH_VARARGS},
     {"custom_op", graph_custom_op, METH_VARARGS},
     {"open_engine", open_engine, METH_VARARGS},
+    {"plugin_target", plugin_target, METH_VARARGS},
     {"plugin_takes_store", plugin_takes_store, METH_VARARGS},
     {"op_supported", op_supported, METH_VARARGS},
     {"op_autocast", op_autocast, METH_VARARGS},

@@ -173,11 +173,17 @@ PyObject *open_engine(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!PyArg_ParseTuple(args, "yyO", &options.plugin, &options.search_path, &shared)) return NULL;
   if (shared != Py_None && !read_store(NULL, shared, &store)) return NULL;
   if (shared != Py_None) options.store = &store;
-  // Opening changes the environment, which other Python threads may be reading. So the GIL is kept,
+  // Opening reads the environment, which other Python threads may change. So the GIL is kept,
   // unless the store's callbacks need it.
   bool opened = options.store ? SUCCEEDED_WITHOUT_GIL(hlow_engine_open(&options, &engine))
                               : succeeded(hlow_engine_open(&options, &engine));
   return opened ? handle_new(engine_type, engine, release_engine) : NULL;
+}
+
+PyObject *plugin_target(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *plugin;
+  return PyArg_ParseTuple(args, "y", &plugin) ? PyUnicode_FromString(hlow_plugin_target(plugin))
+                                              : NULL;
 }
 
 PyObject *plugin_takes_store(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -11,3 +11,7 @@ hlow_status *hlow_engine_open(const hlow_engine_options *given, hlow_engine **ou
 bool hlow_plugin_takes_store(const char *plugin) {
   return target_named(TARGETS, plugin)->platform->joins_processes;
 }
+
+const char *hlow_plugin_target(const char *plugin) {
+  return target_named(TARGETS, plugin)->platform->name;
+}

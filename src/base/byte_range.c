@@ -15,7 +15,7 @@ enum { CHUNK_SIZE = 256 << 10 };
 // A named pipe in the place of a file must not block.
 static int open_to_read(const char *path) { return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); }
 
-static void close_file(void *open_file) {
+void file_close(void *open_file) {
   OpenFile *file = open_file;
   if (file->fd >= 0) close(file->fd);
   file->fd = -1;
@@ -25,7 +25,7 @@ Status *range_open(Arena *arena, const char *path, ByteRange *out) {
   OpenFile *file = NEW(arena, OpenFile);
   *file = (OpenFile){arena_strdup(arena, path), -1};
   *out = (ByteRange){file};
-  arena_defer(arena, close_file, file);
+  arena_defer(arena, file_close, file);
   file->fd = open_to_read(path);
   if (file->fd < 0 || fstat(file->fd, &file->info)) return file_error("read", path);
   if (!S_ISREG(file->info.st_mode))
@@ -40,7 +40,7 @@ Status *range_close(Arena *arena, ByteRange range) {
   char real[PATH_MAX];
   if (!realpath(range.file->path, real)) return file_error("read", range.file->path);
   range.file->path = arena_strdup(arena, real);
-  close_file(range.file);
+  file_close(range.file);
   return NULL;
 }
 
@@ -121,7 +121,7 @@ Status *file_read(Arena *arena, const char *path, Bytes *out) {
   ByteRange range;
   Status *status = range_open(arena, path, &range);
   if (!status) status = range_read(arena, range, out);
-  close_file(range.file);
+  file_close(range.file);
   return status;
 }
 

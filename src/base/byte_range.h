@@ -21,6 +21,7 @@ typedef struct {
 
 // A whole regular file, which stays open until the arena is freed.
 Status *range_open(Arena *arena, const char *path, ByteRange *out);
+void file_close(void *open_file);  // As arena_defer takes it. Closing again does nothing.
 // Gives back the descriptor, for one of the files of a folder that may have thousands.
 Status *range_close(Arena *arena, ByteRange range);
 

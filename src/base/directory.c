@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/draft.h"
+#include "base/os/files.h"
 
 enum { MOST_TRIES = 16 };
 
@@ -135,6 +136,6 @@ Status *directory_commit(Arena *arena, const Draft *draft, const DirectoryFormat
   if (!rename(draft->path, draft->target)) return NULL;
   if (errno != ENOTEMPTY && errno != EEXIST) return cannot_write(draft->target);
   TRY(check_replaceable(arena, draft->target, format));  // Filling the draft took time.
-  if (!renameat2(AT_FDCWD, draft->path, AT_FDCWD, draft->target, RENAME_EXCHANGE)) return NULL;
+  if (os_exchange(draft->path, draft->target)) return NULL;
   return errno == EINVAL ? exchange_in_steps(arena, draft) : cannot_write(draft->target);
 }

@@ -1,8 +1,7 @@
-// Mapping libraries, and writing files whole or not at all. byte_range.h reads files.
+// Writing files whole or not at all. byte_range.h reads files.
 #pragma once
 
 #include <stdio.h>
-
 #include <string.h>
 
 #include "base/arena.h"
@@ -17,8 +16,6 @@ static inline bool bytes_equal(Bytes a, Bytes b) {
   return a.size == b.size && (!a.size || !memcmp(a.data, b.data, a.size));
 }
 
-// Maps a file until the arena is freed. It is only for libraries, which the loader maps anyway.
-Status *file_map(Arena *arena, const char *path, Bytes *out);
 // For arena_defer. `mapping` points to the Bytes that mmap gave, which may be empty.
 void file_unmap(void *mapping);
 

@@ -8,6 +8,6 @@
 // Hands a reference to the arena, and returns it. NULL stays NULL.
 json_t *json_keep(Arena *arena, json_t *json);
 
-// NULL if `text` is not one JSON value. The document ends with the arena, whatever references are
-// held, and must not be changed. When memory runs out it jumps, as any allocation there does.
-json_t *json_load_in(Arena *arena, Bytes text, json_error_t *error);
+// NULL if `text` is not one JSON value. It has at most so many `values` within that one. When
+// memory runs out it jumps, as any allocation in the arena does.
+json_t *json_load_in(Arena *arena, Bytes text, size_t values, json_error_t *error);

@@ -32,6 +32,7 @@ struct PrivateCopy {
   VEC(Part) parts;
   Map by_file, addresses;
   uint64_t size;
+  OpenFile snapshots;  // A second temporary file, whose `info` has its size.
   pthread_mutex_t lock;
   atomic_bool loaded;
 };
@@ -39,20 +40,22 @@ struct PrivateCopy {
 PrivateCopy *private_copy_new(Arena *arena) {
   PrivateCopy *copy = NEW(arena, PrivateCopy);
   copy->arena = copy->by_file.arena = copy->addresses.arena = arena;
+  copy->snapshots.fd = -1;
+  arena_defer(arena, file_close, &copy->snapshots);
   copy->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   return copy;
 }
 
-// ---- Noting
-
-static void close_original(Original *original) {
-  if (original->file.fd >= 0) close(original->file.fd);
-  original->file.fd = -1;
+static size_t whole_pages(size_t size) {
+  size_t page = sysconf(_SC_PAGESIZE);
+  return (size + page - 1) / page * page;
 }
+
+// ---- Noting
 
 static void release_original(void *pointer) {
   Original *original = pointer;
-  close_original(original);
+  file_close(&original->file);
   file_unmap(&original->pages);
 }
 
@@ -63,7 +66,7 @@ static Status *add_original(PrivateCopy *copy, const OpenFile *file, Original **
   arena_defer(copy->arena, release_original, original);
   if (file->fd >= 0 && (original->file.fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0)) < 0)
     return file_error("read", file->path);
-  size_t page = sysconf(_SC_PAGESIZE), size = (file->info.st_size + page - 1) / page * page;
+  size_t size = whole_pages(file->info.st_size);
   void *pages = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return file_error("map", file->path);
   original->pages = (Bytes){pages, size};
@@ -149,8 +152,13 @@ static Status *map_originals(const PrivateCopy *copy, int protection, int flags,
   return NULL;
 }
 
-// Not O_TMPFILE, which a container's overlay file system may lack.
-static int open_temporary(const char *folder) {
+enum { FOLDER_COUNT = 3 };
+
+// In one of the folders. Not O_TMPFILE, which a container's overlay file system may lack.
+static int open_temporary(int choice) {
+  // /tmp is often kept in memory, and /var/tmp on a disk.
+  const char *folder =
+      (const char *[FOLDER_COUNT]){secure_getenv("TMPDIR"), "/var/tmp", "/tmp"}[choice];
   char path[PATH_MAX];
   if (!folder || !*folder || snprintf(path, sizeof path, "%s/hlow-XXXXXX", folder) >= PATH_MAX)
     return -1;
@@ -168,10 +176,8 @@ static bool may_write(uint64_t size) {
 static Status *load(PrivateCopy *copy) {
   if (!copy->parts.count) return NULL;
   qsort(copy->parts.at, copy->parts.count, sizeof(Part), by_place);
-  // /tmp is often kept in memory, and /var/tmp on a disk.
-  const char *folders[] = {secure_getenv("TMPDIR"), "/var/tmp", "/tmp"};
-  for (int i = 0; i < COUNT_OF(folders) && may_write(copy->size); i++) {
-    Writer w = {open_temporary(folders[i])};
+  for (int i = 0; i < FOLDER_COUNT && may_write(copy->size); i++) {
+    Writer w = {open_temporary(i)};
     if (w.fd < 0) continue;
     w.is_full = ftruncate(w.fd, (off_t)copy->size);
     Status *status = w.is_full ? NULL : write_parts(copy, &w);
@@ -189,13 +195,35 @@ Status *private_copy_load(PrivateCopy *copy) {
   if (copy->loaded) return NULL;
   pthread_mutex_lock(&copy->lock);
   Status *status = copy->loaded ? NULL : load(copy);
-  for (int i = 0; !status && i < copy->originals.count; i++) close_original(copy->originals.at[i]);
+  for (int i = 0; !status && i < copy->originals.count; i++)
+    file_close(&copy->originals.at[i]->file);
   copy->loaded = !status;
   pthread_mutex_unlock(&copy->lock);
   return status;
 }
 
-void private_copy_release(Bytes part) {
-  size_t into_page = (uintptr_t)part.data % sysconf(_SC_PAGESIZE);
-  if (part.size) madvise(part.data - into_page, part.size + into_page, MADV_DONTNEED);
+// ---- Snapshots
+
+static bool write_at(int fd, Bytes bytes, off_t at) {
+  for (ssize_t done; bytes.size; bytes.data += done, bytes.size -= done, at += done)
+    if ((done = TEMP_FAILURE_RETRY(pwrite(fd, bytes.data, bytes.size, at))) <= 0) return false;
+  return true;
 }
+
+void *private_copy_snapshot(PrivateCopy *copy, Bytes bytes) {
+  OpenFile *file = &copy->snapshots;
+  for (int i = 0; i < FOLDER_COUNT && file->fd < 0; i++) file->fd = open_temporary(i);
+  Bytes *mapping = NEW(copy->arena, Bytes);
+  arena_defer(copy->arena, file_unmap, mapping);
+  off_t start = file->info.st_size;
+  if (file->fd < 0 || !may_write(start + bytes.size) || !write_at(file->fd, bytes, start))
+    return NULL;
+  void *pages = mmap(NULL, bytes.size, PROT_READ, MAP_PRIVATE, file->fd, start);
+  if (pages == MAP_FAILED) return NULL;
+  *mapping = (Bytes){pages, bytes.size};
+  file->info.st_size += (off_t)whole_pages(bytes.size);
+  *map_slot(&copy->addresses, (void *)&pages, sizeof pages) = copy;
+  return pages;
+}
+
+void private_copy_end_snapshots(PrivateCopy *copy) { file_close(&copy->snapshots); }

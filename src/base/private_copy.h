@@ -15,11 +15,12 @@ PrivateCopy *private_copy_new(Arena *arena);
 // Notes a range of a file, and gives the address that it will have. `checksum` may be NULL, or
 // covers the range. Both are copied.
 Status *private_copy_add(PrivateCopy *copy, ByteRange range, const Checksum *checksum, void **out);
-// Whether private_copy_add gave this address.
+// Copies memory at once, and gives the address of the copy. NULL if no disk has room for it.
+void *private_copy_snapshot(PrivateCopy *copy, Bytes bytes);
+void private_copy_end_snapshots(PrivateCopy *copy);  // Gives back their descriptor.
+// Whether either of those gave this address.
 bool private_copy_holds(const PrivateCopy *copy, const void *address);
 
 // Makes every address readable, and lets go of the files. It refuses a file that has changed or
 // fails a checksum. Any thread may call it, and after one success it does nothing.
 Status *private_copy_load(PrivateCopy *copy);
-// Gives back the memory behind part of it, which can still be read afterwards.
-void private_copy_release(Bytes part);

@@ -11,6 +11,7 @@
 
 #include "base/draft.h"
 #include "base/file.h"
+#include "base/os/files.h"
 
 enum { MOST_LINKS = 40 };
 
@@ -57,18 +58,14 @@ static Status *fill(Output *out) {
 
 // ---- Regular files
 
-// Gives -1 where the file system has no such files, or where /proc is missing to name them.
 static int open_nameless(const char *target, mode_t mode) {
   char folder[PATH_MAX];
   snprintf(folder, sizeof folder, "%s", target);
-  if (access("/proc/self/fd", X_OK)) return -1;
-  return open(dirname(folder), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+  return os_open_nameless(dirname(folder), mode);
 }
 
 static bool give_name(int fd, const char *target, char draft[PATH_MAX]) {
-  char source[32];
-  snprintf(source, sizeof source, "/proc/self/fd/%d", fd);
-  return draft_name(target, draft) && !linkat(AT_FDCWD, source, AT_FDCWD, draft, AT_SYMLINK_FOLLOW);
+  return draft_name(target, draft) && os_give_name(fd, draft);
 }
 
 // Only root can keep the owner, and only a member the group.
@@ -110,7 +107,7 @@ static Status *pour(Output *out, int stream) {
 // By way of memory, since the writer of a zip goes back to fill in sizes. Takes over `stream`.
 static Status *write_to_stream(Output *out, int stream) {
   if (stream < 0) return cannot_write(out);
-  out->fd = memfd_create("hlow", MFD_CLOEXEC);
+  out->fd = os_open_in_memory();
   Status *status = out->fd < 0 ? cannot_write(out) : fill(out);
   if (!status) status = pour(out, stream);
   if (out->fd >= 0) close(out->fd);

@@ -37,6 +37,11 @@ static void print_engine(const json_t *json) {
   print_field("version", json, "platform_version");
   print_field("PJRT", json, "pjrt_version");
   print_field("StableHLO", json, "stablehlo_version");
+  const char *name;
+  json_t *is_active;
+  json_object_foreach(json_object_get(json, "patches"), name, is_active) {
+    print("%-11s%s: %s\n", "patch", name, json_is_true(is_active) ? "active" : "not active");
+  }
   size_t i;
   const json_t *device;
   json_array_foreach(json_object_get(json, "devices"), i, device) {

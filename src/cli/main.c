@@ -1,8 +1,11 @@
 // The table of commands, and the choice among them.
 #include <fcntl.h>
 #include <limits.h>
+#include <malloc.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -56,10 +59,19 @@ static const Command *find_command(const char *name) {
   fail_usage(NULL, "unknown %s %s", *name == '-' ? "option" : "command", name);
 }
 
+// Under `ulimit -v`, the heaps that malloc reserves for threads could take all of the address
+// space. The library leaves malloc alone, and reads the variable to know how many there will be.
+static void share_one_heap_if_limited(void) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_AS, &limit) || limit.rlim_cur == RLIM_INFINITY) return;
+  if (mallopt(M_ARENA_MAX, 1)) setenv("MALLOC_ARENA_MAX", "1", true);
+}
+
 int main(int argc, char **argv) {
   // Failed writes are reported, and their drafts removed, rather than ending the process.
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);
+  share_one_heap_if_limited();
   // Otherwise the next file to be opened would take its place.
   if (fcntl(STDOUT_FILENO, F_GETFD) < 0) fail("standard output is closed");
 

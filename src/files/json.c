@@ -20,8 +20,8 @@ const char *json_string_end(const char *at, const char *end) {
   return end;
 }
 
-// Whoever walks a document recurses, and Jansson takes up to 200 bytes for each value.
-static Status *check_limits(Bytes text, const char *what) {
+// Whoever walks a document recurses, and Jansson takes hundreds of bytes for each value.
+static Status *check_limits(Bytes text, const char *what, size_t *count) {
   if (text.size > MOST_DOCUMENT_BYTES)
     return status_new(HLOW_UNSUPPORTED, "%s is past the limit of 2 GiB", what);
   int64_t depth = 0, values = 0;
@@ -34,15 +34,17 @@ static Status *check_limits(Bytes text, const char *what) {
                         MOST_JSON_DEPTH);
     at = *at == '"' ? json_string_end(at, end) : at + 1;
   }
+  *count = values;
   if (values <= MOST_JSON_VALUES) return NULL;
   return status_new(HLOW_UNSUPPORTED, "%s is past the limit of %d values", what, MOST_JSON_VALUES);
 }
 
 Status *json_parse(Arena *arena, Bytes text, const char *what, json_t **out) {
   *out = NULL;
-  TRY(check_limits(text, what));
+  size_t values = 0;
+  TRY(check_limits(text, what, &values));
   json_error_t error;
-  *out = json_load_in(arena, text, &error);
+  *out = json_load_in(arena, text, values, &error);
   return *out ? NULL : status_new(HLOW_INVALID, "%s is damaged: %s", what, error.text);
 }
 

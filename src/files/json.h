@@ -5,8 +5,8 @@
 
 #include "base/json_load.h"
 
-// `text` may hold any one value. `what` names it in the message if it does not. The document ends
-// with the arena, whatever references are held, and must not be changed.
+// `text` may hold any one value. `what` names it in the message if it does not. The arena holds
+// the reference.
 Status *json_parse(Arena *arena, Bytes text, const char *what, json_t **out);
 // The text with each integer that is no int64 turned into a string of its digits.
 Bytes json_quote_wide_integers(Arena *arena, Bytes text);

@@ -3,10 +3,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/os/memory.h"
 #include "files/format.h"
 
 enum { FIRST_SIZE = 1 << 20, LARGEST_STEP = 1 << 28 };
@@ -19,10 +19,9 @@ bool pipe_exists(const char *path) {
 static bool grow(Bytes *pages) {
   size_t step = pages->size < LARGEST_STEP ? pages->size : LARGEST_STEP;
   size_t size = step ? pages->size + step : FIRST_SIZE;
-  void *data = step ? mremap(pages->data, pages->size, size, MREMAP_MAYMOVE)
-                    : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data != MAP_FAILED) *pages = (Bytes){data, size};
-  return data != MAP_FAILED;
+  void *data = os_grow_pages(pages->data, pages->size, size);
+  if (data) *pages = (Bytes){data, size};
+  return data;
 }
 
 static Status *fill(int fd, const char *path, Bytes *pages, size_t *used) {

@@ -270,6 +270,18 @@ static int first_alike(Graph *graph, const hlow_tensor *data) {
   return *(int *)*slot;
 }
 
+// A large snapshot goes to the private copy, so that it takes no memory once it has been packed.
+static const hlow_datum *keep_weight(Graph *graph, hlow_tensor data, DataOwner owner) {
+  enum { LARGE_BYTES = 256 << 10 };
+  bool is_large = data.data && host_is_dense(&data) && host_dense_bytes(&data) >= LARGE_BYTES;
+  void *copied = owner == DATA_SNAPSHOT && is_large
+                     ? private_copy_snapshot(graph->stored, host_span(&data))
+                     : NULL;
+  if (copied) data = (hlow_tensor){data.dtype, data.rank, data.shape, NULL, copied};
+  return keep_datum(graph, &(hlow_datum){HLOW_KIND_TENSOR, .tensor = data},
+                    copied ? DATA_IN_ARENA : owner);
+}
+
 void graph_weight(Graph *graph, const char *name, hlow_role role, hlow_value value,
                   const hlow_tensor *data, DataOwner owner) {
   if (!accepting(graph)) return;
@@ -278,12 +290,12 @@ void graph_weight(Graph *graph, const char *name, hlow_role role, hlow_value val
   if (graph->status || (graph->status = status_prefix(host_validate(data), "%s", name))) return;
   Weight weight = {.value = value,
                    .tied_to = first_alike(graph, data),
-                   .source = data->data ? host_span(data) : (Bytes){0},
-                   .mapped = private_copy_holds(graph->stored, data->data)};
-  const hlow_datum *kept =
-      weight.tied_to < graph->weights.count
-          ? graph->weights.at[weight.tied_to].port.sample
-          : keep_datum(graph, &(hlow_datum){HLOW_KIND_TENSOR, .tensor = *data}, owner);
+                   .source = data->data ? host_span(data) : (Bytes){0}};
+  const hlow_datum *kept = weight.tied_to < graph->weights.count
+                               ? graph->weights.at[weight.tied_to].port.sample
+                               : keep_weight(graph, *data, owner);
+  if (private_copy_holds(graph->stored, kept->tensor.data))
+    weight.mapped = host_span(&kept->tensor);
   weight.port = (hlow_port){name, HLOW_KIND_TENSOR, data->dtype, data->rank, kept->tensor.shape,
                             kept, .role = role};
   weight.without_data = weight.port;
@@ -324,6 +336,7 @@ Status *graph_finish(Graph *graph) {
   if (graph->open_block) graph_fail(graph, HLOW_INVALID, "a block is still open");
   if (graph->status)
     return status_new(hlow_status_code(graph->status), "%s", status_reason(graph->status));
+  private_copy_end_snapshots(graph->stored);
   graph->finished = true;
   return NULL;
 }

@@ -49,7 +49,7 @@ typedef struct {
   hlow_value value;
   int tied_to;   // The first weight that is the very same tensor: itself, if none came before.
   Bytes source;  // Where the data was when it was added, which tells whether two weights overlap.
-  bool mapped;   // The data lies in the graph's private copy of its file.
+  Bytes mapped;  // Where it is now, if that is in the graph's private copy.
   hlow_port without_data;  // What callers see in place of `port` if that cannot be loaded.
 } Weight;
 

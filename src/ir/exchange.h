@@ -13,12 +13,6 @@
 // What a rank's check says when the fault lies with another.
 #define PEER_FAILED "another rank failed before this collective"
 
-// A replica whose custom call returned an error would stop there, and the others would wait for it
-// at a collective. So a call with this attribute reports through one more result, an int64: -1, or
-// the number of the handler that failed. A check with this message passes that on.
-#define HANDLER_REPORTS "hlow_reports_failure"
-#define HANDLER_FAILED "a custom call's handler failed"
-
 // The call's one attribute. For an all-to-all, `sent` and `received` follow it.
 typedef struct {
   int64_t kind, reduction, root;  // As in hlow_collective.

@@ -1,7 +1,7 @@
 // A custom operator as a stablehlo.custom_call, in the convention of XLA's foreign functions.
 #include <string.h>
 
-#include "ir/exchange.h"
+#include "ir/handler.h"
 #include "lower/composite.h"
 #include "lower/custom.h"
 
@@ -95,17 +95,19 @@ static const char *form_of(Call *c, const char *target, const Signature *s) {
   return text_string(&form);
 }
 
-static bool is_handled_among_replicas(const Lowering *l, const char *target) {
+static bool is_among_replicas(const Lowering *l) {
   const hlow_world *world = &l->graph->world;
-  return world->size > 1 && !world->communicate && !l->request->plugin_communicates &&
-         l->request->is_handled && l->request->is_handled(target);
+  return world->size > 1 && !world->communicate;
 }
 
 static void custom_call(Call *c, const char *target) {
   Arena *arena = c->b->arena;
   const GraphValue *values = c->lowering->graph->values.at;
   Signature s = {.attributes = {arena}, .aliases = {arena}};
-  s.reports = is_handled_among_replicas(c->lowering, target);
+  const Request *request = c->lowering->request;
+  bool is_handled =
+      !request->plugin_communicates && request->is_handled && request->is_handled(target);
+  s.reports = is_handled && is_among_replicas(c->lowering);
   int count, next = 0;
   const hlow_value *recorded = recorded_results(c->lowering, &count);
   add_arguments(c, &s);
@@ -118,6 +120,11 @@ static void custom_call(Call *c, const char *target) {
                 "a custom call must return a value or write to a tensor, or it would be dropped");
   if (failed(c)) return;
 
+  if (is_handled) {
+    attribute_add(c, &s.attributes, HANDLER_NAME, &(Arg){ARG_STRING, .string = target},
+                  HLOW_FLOAT64);
+    target = HANDLER_TARGET;
+  }
   if (s.reports) {
     Arg yes = as_bool(c, true);
     attribute_add(c, &s.attributes, HANDLER_REPORTS, &yes, HLOW_FLOAT64);

@@ -84,7 +84,8 @@ Status *client_create(Engine *engine, int devices) {
     create.kv_put_callback = put;
     create.kv_get_user_arg = create.kv_try_get_user_arg = create.kv_put_user_arg = store;
   }
-  TRY(plugin_start_failure(PJRT_CALL(engine->api, Client_Create, create), engine->path));
+  TRY(plugin_start_failure(engine->arena, PJRT_CALL(engine->api, Client_Create, create),
+                           engine->path, platform));
   engine->client = create.client;
   engine->owns_client = true;
   return NULL;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/threads.h"
 #include "pjrt/executable.h"
 #include "pjrt/interrupt.h"
 #include "pjrt/memory.h"
@@ -51,9 +52,6 @@ static void finish_abandoned(void *unused) {
 static void finish_at_exit(void) { finish_abandoned(NULL); }
 static void watch_exit(void) { atexit(finish_at_exit); }
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): glibc's, behind C++'s thread_local.
-int __cxa_thread_atexit_impl(void (*run)(void *), void *object, void *address_in_library);
-
 static void abandon(Compilation *c) {
   pthread_mutex_lock(&lock);
   c->next = abandoned;
@@ -63,7 +61,7 @@ static void abandon(Compilation *c) {
   pthread_once(&once, watch_exit);
   // Objects that the compiler has yet to make are destroyed before that handler runs. Only the
   // exiting thread's own destructors come before all of them.
-  __cxa_thread_atexit_impl(finish_abandoned, NULL, (void *)&abandoned);
+  os_at_thread_exit(finish_abandoned);
 }
 
 // On the way, it frees the others that have finished.
@@ -75,7 +73,7 @@ static Compilation *take_abandoned(const Engine *engine, Bytes text) {
         !memcmp(c->text, text.data, text.size)) {
       *link = c->next;
       found = c;
-    } else if (!pthread_tryjoin_np(c->thread, NULL)) {
+    } else if (os_try_join(c->thread)) {
       *link = c->next;
       discard(c);
     } else {

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/json_load.h"
+#include "base/os/threads.h"
 #include "base/text.h"
 #include "pjrt/memory.h"
 
@@ -58,7 +59,7 @@ static Status *open_in(Arena *arena, const char *path, const Platform *platform,
                      engine,
                      .grid = {1, 1},
                      .references = 1,
-                     .devices_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP,
+                     .devices_lock = OS_CHECKED_MUTEX,
                      .path = arena_strdup(arena, path),
                      .platform = platform,
                      .target = target,
@@ -69,7 +70,7 @@ static Status *open_in(Arena *arena, const char *path, const Platform *platform,
     engine->store = *options->store;
   }
   TRY(cache_init(arena, options->cache_dir, &engine->cache));
-  TRY(plugin_load(engine->path, platform, &engine->plugin));
+  TRY(plugin_load(arena, engine->path, platform, &engine->plugin));
   engine->api = engine->plugin->api;
   TRY(engine_start(engine, true));
   *out = engine;
@@ -139,6 +140,17 @@ static json_t *describe_spread_bytes(const Engine *engine) {
   return list;
 }
 
+static json_t *describe_patches(const Engine *engine) {
+  json_t *patches = json_object();
+  for (const Patch *patch = engine->platform->patches; patch && patch->name; patch++) {
+    json_t *is_active = json_boolean(plugin_has_patch(engine->plugin, patch));
+    if (!json_object_set_new(patches, patch->name, is_active)) continue;
+    json_decref(patches);
+    return NULL;
+  }
+  return patches;
+}
+
 static Status *describe(Text *text, const void *context) {
   const Engine *engine = context;
   Arena *arena = text->arena;
@@ -153,11 +165,12 @@ static Status *describe(Text *text, const void *context) {
   const PJRT_Api_Version *api = &engine->api->pjrt_api_version;
   const char *pjrt = arena_printf(arena, "%d.%d", api->major_version, api->minor_version);
   const char *stablehlo = stablehlo_version(arena, engine->api);
-  return text_json(text, json_pack("{s:o, s:s, s:s, s:s, s:s?, s:O, s:o}", "plugin",
-                                   json_text_or_null(engine->path), "platform", engine->client_name,
-                                   "platform_version", engine->platform_version, "pjrt_version",
-                                   pjrt, "stablehlo_version", stablehlo, "devices", devices,
-                                   "device_bytes", describe_spread_bytes(engine)));
+  return text_json(text,
+                   json_pack("{s:o, s:s, s:s, s:s, s:s?, s:O, s:o, s:o}", "plugin",
+                             json_text_or_null(engine->path), "platform", engine->client_name,
+                             "platform_version", engine->platform_version, "pjrt_version", pjrt,
+                             "stablehlo_version", stablehlo, "devices", devices, "device_bytes",
+                             describe_spread_bytes(engine), "patches", describe_patches(engine)));
 }
 
 hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out) {

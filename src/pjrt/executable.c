@@ -1,9 +1,10 @@
 // An executable: what the plugin compiles, or loads from the cache.
 #include "pjrt/executable.h"
 
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/os/memory.h"
 
 static bool load_cached(Arena *arena, Executable *executable, CacheKey key) {
   Engine *engine = executable->engine;
@@ -47,7 +48,8 @@ static Status *compile(Executable *executable, Bytes text) {
   registry_hold();
   Status *status = PJRT_CALL(engine->api, Client_Compile, args);
   registry_release();
-  TRY(status_prefix(status, "the %s plugin cannot compile the program", engine->client_name));
+  TRY(status_prefix(status, "the %s plugin cannot compile the program%s", engine->client_name,
+                    status && getenv("XLA_FLAGS") ? " with these XLA_FLAGS" : ""));
   executable->loaded = args.executable;
   return NULL;
 }
@@ -75,7 +77,7 @@ static Status *build(Arena *arena, Executable *executable, Bytes text) {
   TRY(inspect(executable));
   store_cached(arena, executable, (CacheKey){executable->engine->fingerprint, text});
   // The compiler frees tens of megabytes in small pieces, which malloc would keep.
-  malloc_trim(0);
+  os_trim_heap();
   engine_account(executable->engine, WORK_COMPILE, executable->counted, start);
   return NULL;
 }

@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <time.h>
 
+#include "base/os/threads.h"
+
 enum { ASKING_NANOSECONDS = 20 * 1000 * 1000, SECOND = 1000 * 1000 * 1000 };
 enum { STACK_BYTES = 8 << 20 };  // As the main thread has. The compiler recurses deeply.
 
@@ -59,8 +61,7 @@ bool worker_start(pthread_t *thread, void *(*work)(void *), void *context) {
 
 bool worker_await(const Engine *engine, pthread_t thread) {
   do {
-    struct timespec until = next_asking();
-    if (!pthread_timedjoin_np(thread, NULL, &until)) return true;
+    if (os_join_until(thread, next_asking())) return true;
   } while (!is_interrupted(engine));
   return false;
 }

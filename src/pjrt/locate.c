@@ -1,11 +1,9 @@
 // Finds a plugin by name where pip installs it, without running Python.
 #include "pjrt/locate.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <glob.h>
 #include <limits.h>
-#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,17 +44,9 @@ static const char *search(Arena *arena, const char *directories, const Platform 
   return NULL;
 }
 
-// The shared library or the program that this code is linked into, with symbolic links followed.
-static bool own_path(char path[PATH_MAX]) {
-  Dl_info info;
-  struct link_map *object = NULL;
-  dladdr1((void *)neighbours, &info, (void **)&object, RTLD_DL_LINKMAP);
-  return realpath(object && *object->l_name ? object->l_name : "/proc/self/exe", path);
-}
-
 static const char *search_nearby(Arena *arena, const Platform *plugin) {
   char self[PATH_MAX];
-  if (!own_path(self)) return NULL;
+  if (!os_own_path(self)) return NULL;
   for (int i = 0; i < COUNT_OF(neighbours); i++) {
     const char *pattern = arena_printf(arena, "%s%s", neighbours[i], plugin->file);
     const char *path = match(arena, self, strrchr(self, '/') - self, pattern);

@@ -1,8 +1,8 @@
 // What an engine compiles for: the options it passes, and all else that shapes the machine code.
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/threads.h"
 #include "base/text.h"
 #include "pjrt/engine.h"
 
@@ -41,7 +41,7 @@ static void put_override(Text *options, const CompileOption *option) {
   put_bytes(options, OPTION_OVERRIDES, entry.data, entry.size);
 }
 
-static Bytes compile_options(const Engine *engine) {
+static Bytes serialize(const Engine *engine, CompileOptions overrides) {
   Text build = {.arena = engine->arena}, options = {.arena = engine->arena};
   put_int(&build, DEVICE_ORDINAL, -1);
   put_int(&build, NUM_REPLICAS, engine->grid.replicas);
@@ -51,10 +51,7 @@ static Bytes compile_options(const Engine *engine) {
     put_int(&build, USE_SHARDY_PARTITIONER, true);
   }
   put_bytes(&options, BUILD_OPTIONS, build.data, build.size);
-  // Otherwise a bfloat16 product that is converted to float32 is never rounded.
-  put_override(&options, &(CompileOption){"xla_allow_excess_precision"});
-  for (const CompileOption *own = engine->platform->compile_options; own && own->name; own++)
-    put_override(&options, own);
+  for (int i = 0; i < overrides.count; i++) put_override(&options, &overrides.at[i]);
   return (Bytes){options.data, options.size};
 }
 
@@ -67,13 +64,16 @@ static void add_environment(Text *key) {
     if (value) text_printf(key, "%s=%s\n", names[i], value);
   }
   // Loops are split for the number of threads when they are compiled.
-  cpu_set_t cores;
-  if (!sched_getaffinity(0, sizeof cores, &cores))
-    text_printf(key, "%d cores\n", CPU_COUNT(&cores));
+  text_printf(key, "%d cores\n", os_core_count());
 }
 
 Status *engine_set_compile_options(Engine *engine) {
-  engine->compile_options = compile_options(engine);
+  CompileOptions overrides = {0};
+  if (engine->platform->compile_options)
+    TRY(engine->platform->compile_options(engine->arena, &overrides));
+  // Otherwise a bfloat16 product that is converted to float32 is never rounded.
+  VEC_PUSH(engine->arena, overrides, (CompileOption){"xla_allow_excess_precision"});
+  engine->compile_options = serialize(engine, overrides);
   Text key = {.arena = engine->arena};
   const char *device;
   int id;

@@ -1,6 +1,7 @@
 // What the runtime needs to know about one kind of plugin. Each target has one of these.
 #pragma once
 
+#include "base/os/library.h"
 #include "base/text.h"
 
 // A value in PJRT_Client_Create's options. A list has this one item.
@@ -15,13 +16,20 @@ enum { MOST_CLIENT_OPTIONS = 8 };
 typedef struct {
   const char *name, *value;
 } CompileOption;
+typedef VEC(CompileOption) CompileOptions;
 
-// A plugin's library, once it is loaded and before it has a client of ours.
+// A plugin's library, once it is loaded. If JAX or another copy of hlow had loaded it first, they
+// may be running it.
 typedef struct {
-  void *handle;  // From dlopen.
-  const char *path;
-  bool is_shared;  // JAX or another copy of hlow had loaded it, and may be running it.
+  Library library;
+  int minor_version;  // Of its PJRT API.
 } PluginLibrary;
+
+// A change to a plugin's library, which leaves the rest of the process as it is.
+typedef struct {
+  const char *name;                            // As `hlow devices` shows it.
+  bool (*apply)(const PluginLibrary *plugin);  // Gives whether it is active.
+} Patch;
 
 // Every pointer but `name` may be NULL.
 typedef struct Platform {
@@ -35,11 +43,12 @@ typedef struct Platform {
   bool makes_devices;    // A client has as many devices as it is asked for.
   bool joins_processes;  // Its clients meet through a store, and carry out collectives themselves.
 
-  // Changes the library as hlow needs it. It is called once for each.
-  Status *(*patch)(const PluginLibrary *library);
+  const Patch *patches;  // Up to one without a name. Each is applied once to a library.
+  // What its log last said was wrong, or "".
+  const char *(*logged_error)(Arena *arena);
   // For a client of so many devices. `store` has size 0 if there is none. Returns their number.
   int (*client_options)(int devices, const hlow_store *store, ClientOption *out);
-  const CompileOption *compile_options;  // Up to one without a name.
+  Status *(*compile_options)(Arena *arena, CompileOptions *options);  // Later ones win.
   // Adds what the machine code depends on besides the device's model. False turns the cache off.
   bool (*fingerprint)(Text *text);
 

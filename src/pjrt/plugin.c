@@ -1,13 +1,10 @@
 // Loads a plugin, having made sure of whatever would otherwise crash the process.
 #include "pjrt/plugin.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/file.h"
 #include "pjrt/memory.h"
 #include "pjrt/process.h"
 
@@ -15,10 +12,17 @@
 
 enum { OLDEST_MINOR = 40 };  // Since then, the API's structs have only grown at their ends.
 
+enum { MOST_PATCHES = 16 };
+
 typedef struct Loaded {
   Plugin plugin;
+  const char *path;
   PluginLibrary library;
-  bool is_patched;
+  bool is_initialized;
+  struct {
+    Patch patch;
+    bool is_active;
+  } tried[MOST_PATCHES];
   Arena *arena;
   struct Loaded *next;
 } Loaded;
@@ -31,44 +35,23 @@ static Status *refuse(const char *path, const char *why) {
 
 // ---- The file
 
-static bool is_whole(Bytes file, const ElfW(Ehdr) * header) {
-  ElfW(Phdr) segment;
-  if (header->e_phoff > file.size ||
-      header->e_phnum > (file.size - header->e_phoff) / sizeof segment)
-    return false;
-  for (int i = 0; i < header->e_phnum; i++) {
-    memcpy(&segment, file.data + header->e_phoff + i * sizeof segment, sizeof segment);
-    if (segment.p_offset > file.size || segment.p_filesz > file.size - segment.p_offset)
-      return false;
-  }
-  return true;
-}
-
-// dlopen says that a library for another processor does not exist, and crashes on a short one.
-static Status *check_file(Arena *arena, const char *path) {
-  Bytes file;
-  Status *status = file_map(arena, path, &file);
+static Status *check_guarded(Arena *scratch, const char *path) {
+  static const char *const faults[] = {
+      [LIBRARY_NOT_ONE] = "it is not a shared library" ADVICE,
+      [LIBRARY_FOREIGN] = "it was built for another kind of processor; install the one for this",
+      [LIBRARY_CUT_SHORT] = "the file is cut short; install it again"};
+  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
+  ByteRange file;
+  LibraryState state = LIBRARY_NOT_ONE;
+  Status *status = range_open(scratch, path, &file);
+  if (!status) status = os_library_inspect(scratch, file, &state);
   if (hlow_status_code(status) == HLOW_IO) {
     Status *whole = status_new(HLOW_ENGINE, "%s" ADVICE, status_reason(status));
     hlow_status_free(status);
     return whole;
   }
   TRY(status);
-  const ElfW(Ehdr) *header = (const void *)file.data;
-  if (file.size < sizeof *header || memcmp(header->e_ident, ELFMAG, SELFMAG) != 0)
-    return refuse(path, "it is not a shared library" ADVICE);
-  Dl_info self;
-  const ElfW(Ehdr) *own = dladdr((void *)&loaded, &self) ? self.dli_fbase : header;
-  if (header->e_ident[EI_CLASS] != own->e_ident[EI_CLASS] || header->e_machine != own->e_machine)
-    return refuse(path, "it was built for another kind of processor; install the one for this");
-  return is_whole(file, header) ? NULL : refuse(path, "the file is cut short; install it again");
-}
-
-static Status *check_guarded(Arena *scratch, const char *path) {
-  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
-  TRY(check_file(scratch, path));
-  TRY(memory_require_to_load());  // While the file is mapped, as it will be then.
-  return flags_check(scratch, path);
+  return faults[state] ? refuse(path, faults[state]) : memory_require_to_load((int64_t)file.size);
 }
 
 static Status *check(const char *path) {
@@ -82,18 +65,15 @@ static Status *check(const char *path) {
 static const char *identify(Arena *arena, const char *path) {
   struct stat file = {0};
   stat(path, &file);
-  Text text = {.arena = arena};
-  text_printf(&text, "%s, %lld bytes, written at %lld\n", path, (long long)file.st_size,
-              (long long)file.st_mtime);
-  flags_read(&text);
-  return text_string(&text);
+  return arena_printf(arena, "%s, %lld bytes, written at %lld\n", path, (long long)file.st_size,
+                      (long long)file.st_mtime);
 }
 
 // ---- The library
 
-static Status *explain_dlerror(const char *path) {
-  const char *why = dlerror();
-  if (strstr(why, "failed to map") || strstr(why, "cannot map") || strstr(why, "allocate memory"))
+static Status *explain_failure(const Library *library, const char *path) {
+  const char *why = library->error;
+  if (library->lacks_memory)
     return status_new(HLOW_OUT_OF_MEMORY,
                       "out of memory, or on a file system that forbids running code: %s; raise the "
                       "process's limits (`ulimit -v` and `ulimit -d`), or install it elsewhere",
@@ -119,56 +99,23 @@ static Status *check_api(const PJRT_Api *api, const char *path) {
   return NULL;
 }
 
-// The plugin keeps the addresses of our handlers, so dlclose must leave this code where it is.
-static void stay_loaded(void) {
-  Dl_info self;
-  if (dladdr((void *)&loaded, &self))
-    dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-}
-
 // The library is never closed: XLA leaves threads and exit handlers behind.
-static Status *open_library(Loaded *made) {
-  const char *path = made->library.path;
-  void *others = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-  void *library = others ? others : dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-  made->library = (PluginLibrary){library, path, others};
-  if (!library) return explain_dlerror(path);
-  const PJRT_Api *(*get_api)(void) = (const PJRT_Api *(*)(void))dlsym(library, "GetPjrtApi");
-  const PJRT_Api *api = made->plugin.api = get_api ? get_api() : NULL;
-  TRY(check_api(api, path));
-  stay_loaded();
-  PJRT_ARGS(Plugin_Initialize, initialize);
-  return plugin_start_failure(PJRT_CALL(api, Plugin_Initialize, initialize), path);
-}
-
-// XLA's logging has no switch but this variable, which it reads as it starts.
-static Status *open_quietly(Loaded *made) {
-  static const char level[] = "TF_CPP_MIN_LOG_LEVEL";
-  bool silence = !getenv(level);
-  if (silence) setenv(level, "3", false);
-  Status *status = open_library(made);
-  if (silence) unsetenv(level);
-  return status;
-}
-
-Status *plugin_start_failure(Status *status, const char *path) {
-  if (!status) return NULL;
-  Status *whole = status_new(hlow_status_code(status),
-                             "cannot start %s: %s; check its device and its driver, or choose "
-                             "another plugin with HLOW_PLUGIN",
-                             path, status_reason(status));
-  hlow_status_free(status);
-  return whole;
-}
-
 static Status *load(Arena *arena, const char *path) {
   if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
   Loaded *made = NEW(arena, Loaded);
   *made = (Loaded){{.identity = identify(arena, path)},
-                   {.path = arena_strdup(arena, path)},
+                   arena_strdup(arena, path),
+                   {os_library_open(path)},
                    .arena = arena,
                    loaded};
-  TRY(open_quietly(made));
+  const Library *library = &made->library.library;
+  if (!library->handle) return explain_failure(library, path);
+  const PJRT_Api *(*get_api)(void) =
+      (const PJRT_Api *(*)(void))os_library_symbol(library, "GetPjrtApi");
+  const PJRT_Api *api = made->plugin.api = get_api ? get_api() : NULL;
+  TRY(check_api(api, path));
+  made->library.minor_version = api->pjrt_api_version.minor_version;
+  os_stay_loaded();  // The plugin keeps the addresses of our handlers and patches.
   process_count_user(1);
   loaded = made;
   return NULL;
@@ -176,7 +123,7 @@ static Status *load(Arena *arena, const char *path) {
 
 static Status *find_or_load(const char *path, Loaded **out) {
   for (*out = loaded; *out; *out = (*out)->next)
-    if (!strcmp((*out)->library.path, path)) return NULL;
+    if (!strcmp((*out)->path, path)) return NULL;
   TRY(check(path));
   Arena *arena = arena_new();
   Status *status = arena ? load(arena, path) : status_out_of_memory();
@@ -185,13 +132,51 @@ static Status *find_or_load(const char *path, Loaded **out) {
   return status;
 }
 
-Status *plugin_load(const char *path, const Platform *platform, const Plugin **out) {
+// ---- Starting it
+
+// Where the patch is among those that were tried, or else the first free place.
+static int place_of(const Loaded *plugin, const Patch *patch) {
+  int i = 0;
+  while (plugin->tried[i].patch.apply && plugin->tried[i].patch.apply != patch->apply) i++;
+  return i;
+}
+
+bool plugin_has_patch(const Plugin *plugin, const Patch *patch) {
+  const Loaded *whole = (const Loaded *)plugin;
+  return whole->tried[place_of(whole, patch)].is_active;
+}
+
+// A library may be taken for another platform's at first, which has some of the same patches.
+static void apply_patches(Loaded *plugin, const Patch *patches) {
+  for (const Patch *patch = patches; patch && patch->name; patch++) {
+    int i = place_of(plugin, patch);
+    if (plugin->tried[i].patch.apply) continue;
+    plugin->tried[i].is_active = patch->apply(&plugin->library);
+    plugin->tried[i].patch = *patch;
+  }
+}
+
+Status *plugin_start_failure(Arena *arena, Status *status, const char *path,
+                             const Platform *platform) {
+  if (!status) return NULL;
+  arena_defer(arena, (void (*)(void *))hlow_status_free, status);
+  const char *logged = platform->logged_error ? platform->logged_error(arena) : "";
+  return status_new(hlow_status_code(status),
+                    "cannot start %s: %s%s; check its device and its driver, or choose another "
+                    "plugin with HLOW_PLUGIN",
+                    path, status_reason(status),
+                    *logged ? arena_printf(arena, " (its log says: %s)", logged) : "");
+}
+
+Status *plugin_load(Arena *arena, const char *path, const Platform *platform, const Plugin **out) {
   Loaded *found;
   TRY(find_or_load(path, &found));
-  if (platform->patch && !found->is_patched) {
-    TRY(platform->patch(&found->library));
-    found->is_patched = true;
-  }
+  apply_patches(found, platform->patches);
+  const PJRT_Api *api = found->plugin.api;
+  PJRT_ARGS(Plugin_Initialize, initialize);
+  if (!found->is_initialized)
+    TRY(plugin_start_failure(arena, PJRT_CALL(api, Plugin_Initialize, initialize), path, platform));
+  found->is_initialized = true;
   *out = &found->plugin;
   return NULL;
 }

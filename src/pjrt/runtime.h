@@ -16,8 +16,8 @@ typedef struct Buffer Buffer;
 typedef struct Executable Executable;
 
 // Loads the plugin at `path`, which is absolute, and makes a client. The engine only keeps
-// `target`, for the layers above. It ignores the plugin that `options` names. Loading changes the
-// environment, so only one thread may call this at a time.
+// `target`, for the layers above. It ignores the plugin that `options` names. Only one thread may
+// call this at a time.
 struct Target;
 Status *engine_open(const char *path, const Platform *platform, const struct Target *target,
                     const hlow_engine_options *options, Engine **out);

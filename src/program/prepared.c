@@ -4,8 +4,8 @@
 // So a folded batch norm is kept once for all sizes, and a table for one length goes with it.
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "base/os/memory.h"
 #include "pjrt/memory.h"
 #include "program/module.h"
 #include "program/weights.h"
@@ -95,13 +95,9 @@ typedef struct {
 } Shelf;
 
 static void *shelf_take(Shelf *shelf, size_t bytes) {
-  enum { LARGE_PAGE = 2 << 20 };
   if (!shelf->next) {
     shelf->next = arena_alloc_aligned(shelf->owner, shelf->bytes);
-    size_t skipped = -(uintptr_t)shelf->next % LARGE_PAGE;
-    if (shelf->bytes >= skipped + LARGE_PAGE)
-      madvise(shelf->next + skipped, (shelf->bytes - skipped) / LARGE_PAGE * LARGE_PAGE,
-              MADV_HUGEPAGE);
+    os_prefer_large_pages(shelf->next, shelf->bytes);
   }
   shelf->next += bytes;
   return shelf->next - bytes;

@@ -1,6 +1,7 @@
 // Makes and frees programs, and guards their state.
 #include "program/program.h"
 
+#include "base/os/threads.h"
 #include "program/handlers/handlers.h"
 #include "program/result.h"
 
@@ -28,7 +29,7 @@ Status *program_new(Arena *arena, Engine *engine, const Graph *graph,
   arena_defer(arena, release_engine, engine_retain(engine));
   Program *program = NEW(arena, Program);
   *program = (Program){arena, engine, target_of(engine), graph};
-  program->turn = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+  program->turn = OS_CHECKED_MUTEX;
   program->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   TRY(options_read(options, &program->options, HLOW_PROGRAM_OPTIONS_SIZE));
   hlow_program_options *known = &program->options;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ir/exchange.h"
+#include "ir/handler.h"
 #include "program/padding.h"
 #include "program/result.h"
 #include "program/run.h"

@@ -1,6 +1,8 @@
 // Brings weights to the engine as they are stored.
 #include "program/weights.h"
 
+#include "base/os/memory.h"
+
 Weights *weights_new(Arena *arena, Engine *engine, const Graph *graph) {
   Weights *weights = NEW(arena, Weights);
   *weights = (Weights){arena, engine, graph, buffers_new(arena, graph->weights.count), {arena}};
@@ -10,7 +12,7 @@ Weights *weights_new(Arena *arena, Engine *engine, const Graph *graph) {
 // Pages that we have read would otherwise count as ours for as long as the graph lives.
 void weights_release_pages(const Weights *weights, int index) {
   const Weight *weight = &weights->graph->weights.at[index];
-  if (weight->mapped) private_copy_release(weight->source);
+  os_release_pages(weight->mapped.data, weight->mapped.size);
 }
 
 static const hlow_tensor *stored(const Weights *weights, int index) {

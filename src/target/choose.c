@@ -9,36 +9,17 @@
 #include "pjrt/process.h"
 #include "target/target.h"
 
-// Loading a plugin changes the environment, and choosing one reads it.
-static pthread_mutex_t environment = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_environment(void) {
-  process_count_user(1);  // The child of a fork() could find the lock taken.
-  pthread_mutex_lock(&environment);
-}
-
-static void unlock_environment(void) {
-  pthread_mutex_unlock(&environment);
-  process_count_user(-1);
-}
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *plugin_or_default(const Target *const *targets, const char *plugin) {
   if (!plugin || !*plugin) plugin = getenv("HLOW_PLUGIN");
   return plugin && *plugin ? plugin : targets[0]->platform->name;
 }
 
-static const Target *by_name(const Target *const *targets, const char *plugin) {
+const Target *target_named(const Target *const *targets, const char *plugin) {
   const char *file = basename(plugin_or_default(targets, plugin));
   while (targets[1] && !strstr(file, targets[0]->platform->name)) targets++;
   return targets[0];
-}
-
-const Target *target_named(const Target *const *targets, const char *plugin) {
-  if (engine_was_forked()) return by_name(targets, plugin);  // It loads no plugins.
-  lock_environment();
-  const Target *target = by_name(targets, plugin);
-  unlock_environment();
-  return target;
 }
 
 static bool accepts(const Target *target, const char *client_name) {
@@ -57,12 +38,12 @@ static Status *open_in(Arena *scratch, const Target *const *targets,
                        const hlow_engine_options *options, Engine **out) {
   if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
   const char *plugin = plugin_or_default(targets, options->plugin), *path;
-  const Target *named = by_name(targets, plugin);
+  const Target *named = target_named(targets, plugin);
   if (named->platform->file && !strcmp(plugin, named->platform->name)) {
     TRY(plugin_find_installed(scratch, named->platform, options->search_path, &path));
   } else {
     TRY(plugin_resolve(scratch, plugin, &path));
-    named = by_name(targets, path);
+    named = target_named(targets, path);
   }
   TRY(engine_open(path, named->platform, named, options, out));
   const Target *found = target_for_client(targets, named, engine_client_name(*out));
@@ -76,9 +57,11 @@ Status *target_open_engine(const Target *const *targets, const hlow_engine_optio
   *out = NULL;
   TRY(engine_check_process());
   Arena *scratch = arena_new();
-  lock_environment();
+  process_count_user(1);  // The child of a fork() could find the lock taken.
+  pthread_mutex_lock(&opening);
   Status *status = scratch ? open_in(scratch, targets, options, out) : status_out_of_memory();
-  unlock_environment();
+  pthread_mutex_unlock(&opening);
+  process_count_user(-1);
   arena_free(scratch);
   return status;
 }

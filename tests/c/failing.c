@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <jansson.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,8 +41,11 @@ static void forget(const void *memory) {
 
 // ---- The functions
 
+static _Thread_local bool is_parsing;
+
 static bool fails_for(void *caller) {
-  if (!failing.is_on || (failing.has_failed ? !failing.for_good : failing.spared-- > 0))
+  if (!failing.is_on || is_parsing ||
+      (failing.has_failed ? !failing.for_good : failing.spared-- > 0))
     return false;
   if (!failing.has_failed) failing.failed_in = caller;
   errno = ENOMEM;
@@ -94,3 +98,11 @@ WRAP(FILE *, fopen, const char *path, const char *mode) {
 }
 
 WRAP(DIR *, opendir, const char *path) { return FAILS() ? NULL : __real_opendir(path); }
+
+// hlow has just had all the memory that the parser can need, in one allocation that does fail.
+WRAP(json_t *, json_loadb, const char *text, size_t size, size_t flags, json_error_t *error) {
+  is_parsing = true;
+  json_t *json = __real_json_loadb(text, size, flags, error);
+  is_parsing = false;
+  return json;
+}

@@ -8,6 +8,8 @@
 // This needs setjmp.h, stdarg.h and stddef.h first.
 #include <cmocka.h>
 
+#include <stdio.h>
+
 static const char schema[] =
     "test::op(Tensor x, int[] sizes=[4, 5], bool on=True, *, str word=\"a) b\", float? none=None, "
     "float by=1e-3, bool[] flags=[True, False], float[] reals=[]) -> Tensor";
@@ -87,7 +89,14 @@ static void each_target_has_its_latest_handler(void **engine) {
   succeeds(hlow_engine_handle(*engine, "test.op.default", add_context, &twenty));
   succeeds(run(b, &y));
   assert_true(y == 23);
-  fails(hlow_engine_handle(*engine, "", add_context, NULL), "needs a function, and a target");
+  fails(hlow_engine_handle(*engine, "", add_context, NULL), "needs a function and a target");
+  for (int i = 0; i < 1000; i++) {
+    char target[16];
+    snprintf(target, sizeof target, "spare_%d", i);
+    succeeds(hlow_engine_handle(*engine, target, add_context, &twenty));
+  }
+  succeeds(run(a, &y));
+  assert_true(y == 13);
   hlow_program_free(a);
   hlow_program_free(b);
 }

@@ -78,3 +78,17 @@ def test_calls_between_files_form_no_circle(files):
     graph["src/program/variant.c"].add("src/program/specialize.c")
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(graph).prepare()
+
+
+LINUX_ONLY = r"""(?x)
+    "/(proc|sys)/ | \b(dl(open|sym|addr1?|info|_iterate_phdr)|sched_getaffinity|madvise|mremap)\b
+    | \b(memfd_create|renameat2|O_TMPFILE|syscall|malloc_trim|malloc_usable_size|\w+_np|\w+_NP)\b"""
+CHANGES_THE_HOST = r"\b(mallopt|setenv|unsetenv|putenv|json_set_alloc_funcs|sigaction)\("
+
+
+@pytest.mark.parametrize(
+    ("pattern", "home"), [(LINUX_ONLY, "src/base/os/"), (CHANGES_THE_HOST, "src/cli/")]
+)
+def test_some_calls_have_one_home(files, pattern, home):
+    users = [path for path in files if path.startswith("src/") and re.search(pattern, files[path])]
+    assert users and [path for path in users if not path.startswith(home)] == []

@@ -3,11 +3,12 @@
 import json
 import os
 import pathlib
+import subprocess
 
 import pytest
 
 import faulty
-from command import refusal, succeeds
+from command import hlow, refusal, succeeds
 from faulty import CNN
 
 
@@ -89,7 +90,28 @@ def test_flags_that_would_end_the_process_are_refused(tmp_path):
     (file := tmp_path / "flags").write_text(f"{known}\n--xla_of_next_year\n")
     for flags in f"{known} --xla_of_next_year=1", file:
         message = refusal("run", CNN, **with_flags(flags))
-        assert "XLA_FLAGS has --xla_of_next_year" in message and "take it out" in message
+        assert "XLA_FLAGS" in message and "No such compile option: 'xla_of_next_year'" in message
+    assert "'soon' is not a valid" in refusal("run", CNN, **with_flags("--xla_dump_hlo_as_text=soon"))
     assert "must begin with --" in refusal("run", CNN, **with_flags("xla_dump_to=x"))
     succeeds("run", CNN, "-o", tmp_path / "out.npz", **with_flags(known))
     faulty.assert_cnn_result(tmp_path / "out.npz")
+
+
+def test_the_plugin_is_silent_and_the_environment_is_never_written(tmp_path):
+    source = tmp_path / "forbid.c"
+    source.write_text("void abort(); int setenv() { abort(); } int mallopt() { abort(); }")
+    subprocess.run(["cc", "-shared", "-fPIC", "-w", source, "-o", tmp_path / "forbid.so"], check=True)
+    environment = os.environ | {"LD_PRELOAD": str(tmp_path / "forbid.so")}
+    environment.pop("TF_CPP_MIN_LOG_LEVEL", None)
+    done = hlow("devices", env=environment)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "cpu_device_count" in hlow("devices", env=environment | {"TF_CPP_MIN_LOG_LEVEL": "0"}).stderr
+
+
+def test_devices_says_which_patches_are_active(monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    monkeypatch.delenv("HLOW_CPU_RECYCLE", raising=False)
+    active = dict.fromkeys(["denormals", "flags", "log", "memory_pool"], True)
+    assert json.loads(succeeds("devices", "--json"))["patches"] == active
+    monkeypatch.setenv("HLOW_CPU_RECYCLE", "0")
+    assert "memory_pool: not active" in succeeds("devices")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 import torch.distributed as dist
 
-from hlow import _metrics
+from hlow import _core, _metrics
 from hlow._error import Error
 from hlow.compat._registry import provide, provide_values
 
@@ -29,9 +30,9 @@ if os.environ.get("PJRT_DEVICE") and not os.environ.get("HLOW_PLUGIN"):
 
 @provide("runtime")
 def device_type() -> str:
-    """ "CPU", "CUDA" or "TPU" if the plugin's name has that in it, or else the name."""
-    name = os.path.basename(os.environ.get("HLOW_PLUGIN") or "cpu").upper()
-    return next((kind for kind in ("CPU", "CUDA", "TPU") if kind in name), name.partition(".")[0])
+    """The plugin's target, such as "CUDA", or the name of a plugin that hlow does not know."""
+    target = _core.plugin_target(b"")
+    return (Path(os.environ["HLOW_PLUGIN"]).stem if target == "generic" else target).upper()
 
 
 @provide("runtime")

@@ -1,11 +1,12 @@
 // hlow_engine_handle: lets a plain C function serve a custom call.
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/arena.h"
 #include "base/dtype.h"
-#include "ir/exchange.h"
+#include "ir/handler.h"
 #include "pjrt/ffi.h"
 #include "program/handlers/handlers.h"
 
@@ -85,118 +86,119 @@ const hlow_arg *hlow_call_attribute(const hlow_call *call, const char *name) {
   return NULL;
 }
 
-// ---- The handlers of the process
-//
-// XLA keeps one bare function for each target, for as long as the process lives, and does not tell
-// it which target was called. So each target gets a slot, and each slot has a function.
+// ---- The handlers of the process. They are never removed.
 
-enum { MOST_TARGETS = 256, LONGEST_TARGET = 127 };
-
-typedef struct {
-  char target[LONGEST_TARGET + 1];
-  hlow_handler handler;
+typedef struct Handler {
+  struct Handler *next;
+  int64_t number;
+  hlow_handler function;
   void *context;
-} HandlerSlot;
+  char reported[512];
+  char target[];
+} Handler;
 
-static HandlerSlot slots[MOST_TARGETS];
-static char reported[MOST_TARGETS][512];
-static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
+static Handler *handlers;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-// The position of HANDLER_REPORTS among the attributes, or -1.
-static int64_t find_reporting(const FfiAttributes *attributes) {
-  for (int64_t i = 0; i < attributes->size; i++) {
-    const FfiString *name = attributes->names[i];
-    if (name->size == strlen(HANDLER_REPORTS) && !memcmp(name->data, HANDLER_REPORTS, name->size))
-      return i;
-  }
-  return -1;
+// The caller holds the lock.
+static Handler *find(const char *target) {
+  Handler *handler = handlers;
+  while (handler && strcmp(handler->target, target) != 0) handler = handler->next;
+  return handler;
 }
 
-static void report(int index, const char *message, const FfiBuffers *results) {
-  *(int64_t *)results->buffers[results->size - 1]->data = message ? index : -1;
-  if (!message) return;
-  pthread_mutex_lock(&slots_lock);
-  snprintf(reported[index], sizeof reported[index], "%s", message);
-  pthread_mutex_unlock(&slots_lock);
+bool handler_exists(const char *target) {
+  pthread_mutex_lock(&lock);
+  bool exists = find(target);
+  pthread_mutex_unlock(&lock);
+  return exists;
 }
 
 Status *handler_failure(int64_t number, const Origin *origin) {
-  pthread_mutex_lock(&slots_lock);
-  bool is_known = number >= 0 && number < MOST_TARGETS;
+  pthread_mutex_lock(&lock);
+  const Handler *handler = handlers;
+  while (handler && handler->number != number) handler = handler->next;
   Status *status =
-      status_at(origin, HLOW_RAISED, "%s", is_known ? reported[number] : HANDLER_FAILED);
-  pthread_mutex_unlock(&slots_lock);
+      status_at(origin, HLOW_RAISED, "%s", handler ? handler->reported : HANDLER_FAILED);
+  pthread_mutex_unlock(&lock);
   return status;
 }
 
-static const char *call_handler(Arena *arena, const HandlerSlot *slot, const FfiCallFrame *frame) {
-  if (ARENA_EXHAUSTED(arena)) return "out of memory";
-  int64_t own = find_reporting(&frame->attrs), hidden = own >= 0;
-  hlow_arg *attributes = read_attributes(arena, &frame->attrs);
-  if (hidden) attributes[own] = attributes[frame->attrs.size - 1];
-  hlow_call call = {
-      read_buffers(arena, &frame->args), frame->args.size, read_buffers(arena, &frame->rets),
-      frame->rets.size - hidden,         attributes,       frame->attrs.size - hidden};
-  const char *error = slot->handler(slot->context, &call);
-  return error ? arena_printf(arena, "%s: %s", slot->target, error) : NULL;
+// ---- Calls
+
+// Removes one of hlow's own attributes. Its kind is HLOW_ARG_NONE if the call does not have it.
+static hlow_arg take_attribute(hlow_call *call, const char *name) {
+  hlow_arg *found = (hlow_arg *)hlow_call_attribute(call, name);
+  if (!found) return (hlow_arg){HLOW_ARG_NONE};
+  hlow_arg taken = *found;
+  memmove(found, found + 1, (call->attributes + --call->attribute_count - found) * sizeof *found);
+  return taken;
 }
 
-static FfiError *handle(int index, FfiCallFrame *frame) {
+static void report(Handler *handler, const char *message, int64_t *result) {
+  *result = message ? handler->number : -1;
+  if (!message) return;
+  pthread_mutex_lock(&lock);
+  snprintf(handler->reported, sizeof handler->reported, "%s", message);
+  pthread_mutex_unlock(&lock);
+}
+
+// Gives the error that XLA is to hear of, if any.
+static const char *call_handler(Arena *arena, const FfiCallFrame *frame) {
+  if (ARENA_EXHAUSTED(arena)) return "out of memory";
+  hlow_call call = {read_buffers(arena, &frame->args),     frame->args.size,
+                    read_buffers(arena, &frame->rets),     frame->rets.size,
+                    read_attributes(arena, &frame->attrs), frame->attrs.size};
+  hlow_arg target = take_attribute(&call, HANDLER_NAME);
+  bool reports = take_attribute(&call, HANDLER_REPORTS).kind != HLOW_ARG_NONE;
+  call.result_count -= reports;
+
+  pthread_mutex_lock(&lock);
+  Handler *handler = target.kind == HLOW_ARG_STRING ? find(target.string) : NULL;
+  hlow_handler function = handler ? handler->function : NULL;
+  void *context = handler ? handler->context : NULL;
+  pthread_mutex_unlock(&lock);
+  if (!function) return "the custom call has no handler";
+
+  const char *error = function(context, &call);
+  if (error) error = arena_printf(arena, "%s: %s", target.string, error);
+  if (reports) report(handler, error, call.results[call.result_count].data);
+  return reports ? NULL : error;
+}
+
+static FfiError *handle(FfiCallFrame *frame) {
   if (ffi_answer_metadata(frame)) return NULL;
-  pthread_mutex_lock(&slots_lock);
-  HandlerSlot slot = slots[index];
-  pthread_mutex_unlock(&slots_lock);
   Arena *arena = arena_new();
   FfiErrorCreate create = {{sizeof create}, "out of memory", FFI_UNKNOWN};
-  if (arena) create.message = call_handler(arena, &slot, frame);
-  bool reports = find_reporting(&frame->attrs) >= 0;
-  if (reports) report(index, create.message, &frame->rets);
-  FfiError *error = create.message && !reports ? frame->api->error_create(&create) : NULL;
+  if (arena) create.message = call_handler(arena, frame);
+  FfiError *error = create.message ? frame->api->error_create(&create) : NULL;
   arena_free(arena);
   return error;
 }
 
-// X(0000) to X(0377), in octal.
-#define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
-// clang-format off
-#define SIXTY_FOUR(X, n) \
-  EIGHT(X, n##0) EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) \
-  EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
-#define EVERY_SLOT(X) SIXTY_FOUR(X, 00) SIXTY_FOUR(X, 01) SIXTY_FOUR(X, 02) SIXTY_FOUR(X, 03)
-#define DEFINE_ENTRY(n) static FfiError *entry_##n(FfiCallFrame *frame) { return handle(n, frame); }
-#define LIST_ENTRY(n) entry_##n,
-EVERY_SLOT(DEFINE_ENTRY)
-static FfiError *(*const entries[MOST_TARGETS])(FfiCallFrame *) = {EVERY_SLOT(LIST_ENTRY)};
-// clang-format on
+// ---- Adding one
 
-// The slot of `target`, or else the first that is free. The caller holds the lock.
-static int slot_for(const char *target) {
-  int i = 0;
-  while (i < MOST_TARGETS && slots[i].handler && strcmp(slots[i].target, target) != 0) i++;
-  return i;
-}
-
-bool handler_exists(const char *target) {
-  pthread_mutex_lock(&slots_lock);
-  int i = slot_for(target);
-  bool exists = i < MOST_TARGETS && slots[i].handler;
-  pthread_mutex_unlock(&slots_lock);
-  return exists;
+// The caller holds the lock. NULL when out of memory.
+static Handler *find_or_add(const char *target) {
+  Handler *handler = find(target);
+  size_t size = strlen(target) + 1;
+  if (handler || !(handler = malloc(sizeof *handler + size))) return handler;
+  *handler = (Handler){handlers, handlers ? handlers->number + 1 : 0};
+  memcpy(handler->target, target, size);
+  return handlers = handler;
 }
 
 hlow_status *hlow_engine_handle(hlow_engine *engine, const char *target, hlow_handler handler,
                                 void *context) {
-  if (!handler || !target || !*target || strlen(target) > LONGEST_TARGET)
-    return status_new(HLOW_INVALID, "a handler needs a function, and a target of 1 to %d bytes",
-                      LONGEST_TARGET);
-  TRY(engine_check_process());
-  HandlerSlot slot = {.handler = handler, .context = context};
-  memcpy(slot.target, target, strlen(target));
-  pthread_mutex_lock(&slots_lock);
-  int i = slot_for(target);
-  if (i < MOST_TARGETS) slots[i] = slot;
-  pthread_mutex_unlock(&slots_lock);
-  if (i == MOST_TARGETS)
-    return status_new(HLOW_UNSUPPORTED, "a process can handle at most %d targets", MOST_TARGETS);
-  return engine_register(engine, target, entries[i]);
+  if (!handler || !target || !*target)
+    return status_new(HLOW_INVALID, "a handler needs a function and a target");
+  TRY(engine_register(engine, HANDLER_TARGET, handle));
+  pthread_mutex_lock(&lock);
+  Handler *entry = find_or_add(target);
+  if (entry) {
+    entry->function = handler;
+    entry->context = context;
+  }
+  pthread_mutex_unlock(&lock);
+  return entry ? NULL : status_out_of_memory();
 }

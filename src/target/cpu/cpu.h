@@ -15,8 +15,3 @@ void cpu_rewrite(Module *module);
 void cpu_denormals(Module *module, bool flushes);
 Ports cpu_pass_by_address(Module *module);
 ProfileSteps cpu_profile(Module *module);
-
-// Has the plugin wait at a collective for as long as it takes.
-Status *cpu_lift_timeouts(const PluginLibrary *library);
-// Appends the processor's model and features. False if the system does not tell them.
-bool cpu_fingerprint(Text *text);

@@ -1,23 +1,21 @@
 // XLA allocates its results and temporaries afresh in every call, and malloc gives large blocks
 // back to the system at once. Faulting their pages in again can take longer than the arithmetic.
-// PJRT has no allocator to set, and mallopt would change the whole process. So the plugin's own
-// links to posix_memalign and free are pointed here, where large blocks wait to be used again.
+// PJRT has no allocator to set, and donating buffers would spare only the results. So the plugin's
+// own links to posix_memalign and free are pointed here, where large blocks wait to be used again.
 // They all remain malloc's, so one that is freed by any other route comes to no harm.
 #include "target/cpu/recycle.h"
 
-#include <dlfcn.h>
-#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "base/os/links.h"
+#include "base/os/memory.h"
 #include "pjrt/process.h"
-#include "target/cpu/links.h"
 
-enum { SMALLEST = 128 << 10, PAGE = 4 << 10, LARGE_PAGE = 2 << 20, MOST_BLOCKS = 4096 };
+enum { SMALLEST = 128 << 10, PAGE = 4 << 10, MOST_BLOCKS = 4096 };
 
 typedef struct {
   void *memory;
@@ -67,8 +65,9 @@ static void count_use(int64_t change) {
 // ---- What the plugin calls
 
 static int allocate_fresh(void **out, size_t size) {
-  int error = posix_memalign(out, size < 2L * LARGE_PAGE ? PAGE : LARGE_PAGE, size);
-  if (!error && size >= 2L * LARGE_PAGE) madvise(*out, size - size % LARGE_PAGE, MADV_HUGEPAGE);
+  bool is_large = size >= 2L * LARGE_PAGE_BYTES;
+  int error = posix_memalign(out, is_large ? LARGE_PAGE_BYTES : PAGE, size);
+  if (!error && is_large) os_prefer_large_pages(*out, size);
   return error;
 }
 
@@ -77,7 +76,7 @@ static int allocate(void **out, size_t alignment, size_t size) {
     return posix_memalign(out, alignment, size);
   pthread_mutex_lock(&lock);
   *out = take_idle((int64_t)size);
-  count_use((int64_t)(*out ? malloc_usable_size(*out) : size));
+  count_use((int64_t)(*out ? os_block_size(*out) : size));
   make_room();
   pthread_mutex_unlock(&lock);
   if (*out) return 0;
@@ -88,13 +87,13 @@ static int allocate(void **out, size_t alignment, size_t size) {
     error = posix_memalign(out, PAGE, size);
   }
   pthread_mutex_lock(&lock);
-  count_use((error ? 0 : (int64_t)malloc_usable_size(*out)) - (int64_t)size);
+  count_use((error ? 0 : (int64_t)os_block_size(*out)) - (int64_t)size);
   pthread_mutex_unlock(&lock);
   return error;
 }
 
 static void release(void *memory) {
-  int64_t size = !memory || (uintptr_t)memory % PAGE ? 0 : (int64_t)malloc_usable_size(memory);
+  int64_t size = !memory || (uintptr_t)memory % PAGE ? 0 : (int64_t)os_block_size(memory);
   if (size < SMALLEST || engine_was_forked()) {
     free(memory);
     return;
@@ -119,22 +118,13 @@ int64_t recycle_idle_bytes(void) { return idle_bytes; }
 
 // ---- The plugin's links
 
-// Whether the plugin, which takes the process's allocator, has the same as this code, and that one
-// can tell a block's size. A replacement for malloc may leave that function to libc.
-static bool allocator_is_shared(void) {
-  void *process = dlopen(NULL, RTLD_LAZY);
-  Dl_info allocating, measuring;
-  return process && dlsym(process, "posix_memalign") == (void *)posix_memalign &&
-         dladdr((void *)posix_memalign, &allocating) &&
-         dladdr((void *)malloc_usable_size, &measuring) &&
-         allocating.dli_fbase == measuring.dli_fbase;
-}
-
-void recycle_for(void *library) {
+bool recycle_for(const PluginLibrary *plugin) {
   const char *setting = getenv("HLOW_CPU_RECYCLE");
-  if (setting && !strcmp(setting, "0")) return;
-  void **allocating = link_slot(library, "posix_memalign"), **freeing = link_slot(library, "free");
-  if (!allocating || !freeing || !allocator_is_shared()) return;
+  if (plugin->library.was_loaded || (setting && !strcmp(setting, "0"))) return false;
+  void **allocating = os_link(plugin->library.handle, "posix_memalign");
+  void **freeing = os_link(plugin->library.handle, "free");
+  if (!allocating || !freeing || !os_allocator_is_shared()) return false;
   *allocating = (void *)allocate;
   *freeing = (void *)release;
+  return true;
 }

@@ -1,14 +1,31 @@
 // XLA's CPU plugin, with or without hlow's kernels.
+#include <string.h>
+
+#include "base/os/threads.h"
 #include "target/cpu/cpu.h"
 #include "target/cpu/recycle.h"
 #include "target/cpu/unflush.h"
+#include "target/xla/xla.h"
 
-static Status *patch(const PluginLibrary *library) {
-  unflush(library->handle);
-  if (library->is_shared) return NULL;
-  recycle_for(library->handle);
-  return cpu_lift_timeouts(library);
+// When devices reach a collective far apart, XLA's CPU runtime logs after 20 s and aborts after 60.
+// It takes those times from XLA_FLAGS alone. These are 68 years.
+static const char *without_timeouts(const char *name) {
+  return xla_getenv(name,
+                    "--xla_cpu_collective_call_warn_stuck_timeout_seconds=2147483647 "
+                    "--xla_cpu_collective_call_terminate_timeout_seconds=2147483647");
 }
+
+static bool lift_timeouts(const PluginLibrary *plugin) {
+  enum { KNOWS_THE_FLAGS = 81 };
+  return plugin->minor_version >= KNOWS_THE_FLAGS &&
+         xla_replace_getenv(&plugin->library, without_timeouts);
+}
+
+static const Patch patches[] = {{"denormals", unflush},
+                                {"flags", lift_timeouts},
+                                {"log", xla_capture_log},
+                                {"memory_pool", recycle_for},
+                                {0}};
 
 // By default there are four devices, and at least as many threads, even on two cores.
 static int client_options(int devices, const hlow_store *store, ClientOption *out) {
@@ -18,16 +35,24 @@ static int client_options(int devices, const hlow_store *store, ClientOption *ou
 }
 
 // XLA has no switch for fused multiply-adds, but on x86 it can be held to AVX, which has none.
-static const CompileOption compile_options[] = {
-    {"xla_cpu_enable_fast_min_max"},  // Otherwise maximum and minimum drop NaN.
 #ifdef __x86_64__
 #define ROUNDS_PRODUCTS true
-    {"xla_cpu_max_isa", "AVX"},
 #else
 #define ROUNDS_PRODUCTS false
 #endif
-    {0},
-};
+
+static Status *compile_options(Arena *arena, CompileOptions *options) {
+  static const char timeouts[] = "xla_cpu_collective_call_";  // They are lifted.
+  CompileOptions given = {0};
+  TRY(xla_flags_as_options(arena, &given));
+  for (int i = 0; i < given.count; i++)
+    if (strncmp(given.at[i].name, timeouts, strlen(timeouts)) != 0)
+      VEC_PUSH(arena, *options, given.at[i]);
+  // Otherwise maximum and minimum drop NaN.
+  VEC_PUSH(arena, *options, (CompileOption){"xla_cpu_enable_fast_min_max"});
+  if (ROUNDS_PRODUCTS) VEC_PUSH(arena, *options, (CompileOption){"xla_cpu_max_isa", "AVX"});
+  return NULL;
+}
 
 static const Platform PLATFORM = {
     .name = "cpu",
@@ -37,10 +62,11 @@ static const Platform PLATFORM = {
     .shares_memory = true,
     .calls_host = true,
     .makes_devices = true,
-    .patch = patch,
+    .patches = patches,
+    .logged_error = xla_logged_error,
     .client_options = client_options,
     .compile_options = compile_options,
-    .fingerprint = cpu_fingerprint,
+    .fingerprint = os_describe_processor,
     .pooled_bytes = recycle_idle_bytes,
     .release_pool = recycle_release,
 };

@@ -7,14 +7,15 @@
 #include <fenv.h>
 
 #include "base/denormals.h"
-#include "target/cpu/links.h"
+#include "base/os/links.h"
 
 static int round_and_keep_denormals(int rounding) {
   denormals_flush(false);
   return fesetround(rounding);
 }
 
-void unflush(void *library) {
-  void **slot = link_slot(library, "fesetround");
-  if (slot) *slot = (void *)round_and_keep_denormals;
+bool unflush(const PluginLibrary *plugin) {
+  void **link = os_link(plugin->library.handle, "fesetround");
+  if (link) *link = (void *)round_and_keep_denormals;
+  return link;
 }

@@ -1,5 +1,14 @@
 // NVIDIA's GPUs, through JAX's CUDA plugin.
 #include "target/target.h"
+#include "target/xla/xla.h"
+
+static const char *without_flags(const char *name) { return xla_getenv(name, ""); }
+
+static bool hide_flags(const PluginLibrary *plugin) {
+  return xla_replace_getenv(&plugin->library, without_flags);
+}
+
+static const Patch patches[] = {{"flags", hide_flags}, {"log", xla_capture_log}, {0}};
 
 static int client_options(int devices, const hlow_store *store, ClientOption *out) {
   (void)devices;
@@ -18,7 +27,10 @@ static const Platform PLATFORM = {
     .file = "jax_plugins/xla_cuda*/xla_cuda_plugin.so",
     .package = "'jax[cuda13]'",
     .joins_processes = true,
+    .patches = patches,
+    .logged_error = xla_logged_error,
     .client_options = client_options,
+    .compile_options = xla_flags_as_options,
 };
 
 // cuBLAS has no int32 products, and XLA's own are slow.

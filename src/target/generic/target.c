@@ -1,7 +1,12 @@
 // Plain StableHLO, with no assumptions about the compiler that takes it.
 #include "target/target.h"
+#include "target/xla/xla.h"
 
-static const Platform PLATFORM = {.name = "generic"};
+// Most plugins are built from XLA, and the patch does no harm to one that is not.
+static const Patch patches[] = {{"log", xla_capture_log}, {0}};
+
+static const Platform PLATFORM = {
+    .name = "generic", .patches = patches, .logged_error = xla_logged_error};
 
 const Target GENERIC_TARGET = {&PLATFORM};
 

@@ -5,20 +5,18 @@
 
 #include <cpuid.h>
 #include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
+#include "base/os/amx.h"
 #include "target/cpu/loops/split.h"
 
 static bool is_permitted;
 
-// Linux lets a process use AMX once it has asked, and from then on needs larger signal stacks. So
-// this waits for the first product that would gain.
+// Asking changes the process, so this waits for the first product that would gain.
 static void ask_permission(void) {
-  enum { AMX_BFLOAT16 = 1 << 22, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+  enum { AMX_BFLOAT16 = 1 << 22 };
   unsigned a, b, c, d;
   is_permitted = !is_turned_off("HLOW_CPU_AMX") && __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
-                 d & AMX_BFLOAT16 && !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
+                 d & AMX_BFLOAT16 && os_request_amx();
 }
 
 static bool unit_is_usable(void) {

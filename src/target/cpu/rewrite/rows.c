@@ -36,9 +36,8 @@ Value call_rows(Value x) {
 Value call_group_norm(Value x) {
   enum { MIN_CHANNELS = 8 };
   KernelCall norm;
-  if (!ir_is(x, IR_RESHAPE) || !call_read(ir_operand(x, 0), &norm) ||
-      norm.parameters.kernel != KERNEL_NORM || !norm.parameters.rows.centered ||
-      call_has(&norm, SLOT_SCALE) || call_has(&norm, SLOT_SHIFT))
+  if (!call_read(ir_operand(x, 0), &norm) || norm.parameters.kernel != KERNEL_NORM ||
+      !norm.parameters.rows.centered || call_has(&norm, SLOT_SCALE) || call_has(&norm, SLOT_SHIFT))
     return x;
   View view = view_of(norm.operands[SLOT_INPUT], ANY_STRIDES);
   if (!has_spatial_dims(ir_shape(x)) || view_is_whole(&view) || !view_reshape(&view, ir_shape(x)))

@@ -1,5 +1,5 @@
 // Reads the ELF structures that the dynamic loader has left in memory.
-#include "target/cpu/links.h"
+#include "base/os/links.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -33,7 +33,7 @@ static int protection_of(struct dl_phdr_info *library, size_t size, void *addres
   return protection;
 }
 
-void **link_slot(void *library, const char *name) {
+void **os_link(void *library, const char *name) {
   struct link_map *map;
   if (dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) || dynamic_entry(map, DT_PLTREL) != DT_RELA)
     return NULL;

@@ -1,0 +1,48 @@
+// Linux's and glibc's calls for threads.
+#include "base/os/threads.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+
+int os_core_count(void) {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) ? 1 : CPU_COUNT(&cores);
+}
+
+static void close_stream(void *file) { fclose(file); }
+
+// The lines of /proc/cpuinfo that name the first processor and its features, on x86 and on Arm.
+bool os_describe_processor(Text *text) {
+  static const char *const fields[] = {"vendor_id", "cpu family",      "model",   "flags",
+                                       "Features",  "CPU implementer", "CPU part"};
+  FILE *file = fopen("/proc/cpuinfo", "re");
+  if (!file) return false;
+  arena_defer(text->arena, close_stream, file);
+  size_t before = text->size;
+  char line[16384];
+  while (fgets(line, sizeof line, file) && *line != '\n')
+    for (int i = 0; i < COUNT_OF(fields); i++)
+      if (!strncmp(line, fields[i], strlen(fields[i]))) text_add(text, line);
+  return text->size > before;
+}
+
+int64_t os_stack_bytes(void) {
+  pthread_attr_t defaults;
+  size_t bytes = 0;
+  if (pthread_attr_init(&defaults)) return 0;
+  pthread_attr_getstacksize(&defaults, &bytes);
+  pthread_attr_destroy(&defaults);
+  return (int64_t)bytes;
+}
+
+bool os_try_join(pthread_t thread) { return !pthread_tryjoin_np(thread, NULL); }
+
+bool os_join_until(pthread_t thread, struct timespec until) {
+  return !pthread_timedjoin_np(thread, NULL, &until);
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier): glibc's, behind C++'s thread_local.
+int __cxa_thread_atexit_impl(void (*run)(void *), void *object, void *address_in_library);
+
+void os_at_thread_exit(void (*run)(void *)) { __cxa_thread_atexit_impl(run, NULL, (void *)run); }
