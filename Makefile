@@ -5,6 +5,7 @@
 #   make test-kernels            the CPU kernels under sanitizers, and NEON under qemu
 #   make test-sanitizers         the C tests and a slice of the operators' under ASan and UBSan
 #   make test-threads            the threaded C tests under TSan
+#   make test-gpu [EVERY=1]      compiles for an H100, and runs tests on a stand-in; needs no GPU
 #   make sweep [SWEEP=options]   all of PyTorch's operator samples; it resumes
 #   make random-programs         5,000 random programs against eager, on every route
 #   make fuzz [SECONDS=600]      each of the parsers' fuzzers for that long
@@ -18,10 +19,12 @@ PYTHON ?= python3
 VENV ?= .venv
 MODEL ?= examples/digits.pt2
 SECONDS ?= 600
+EVERY ?= 4
 JOBS ?= $(shell nproc)
 
 BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
+PYTEST := "$(BIN)/python" -m pytest -q -n 2 --dist worksteal
 # Directories are listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt $(shell find cmake include python share src -name __pycache__ -prune -o -print)
 C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' 2>/dev/null)
@@ -32,7 +35,7 @@ CONFIGURE = cmake -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(BIN)/pytho
 export PYTHON
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test test-kernels test-sanitizers test-threads sweep random-programs fuzz \
+.PHONY: run test test-kernels test-sanitizers test-threads test-gpu sweep random-programs fuzz \
   lint lint-c lint-python format bench record dist clean system
 .NOTPARALLEL:
 
@@ -45,7 +48,7 @@ test: $(VENV)/.hlow $(VENV)/.needs-test
 	cmake --build build/test -j $(JOBS)
 	ctest --test-dir build/test -j $(JOBS) --output-on-failure --no-tests=error
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	  HLOW_CACHE_DIR=$$cache "$(BIN)/python" -m pytest -q -n 2 --dist worksteal $(TESTS)
+	  HLOW_CACHE_DIR=$$cache $(PYTEST) $(TESTS)
 
 test-kernels:
 	@tools/system-packages.sh kernels
@@ -58,6 +61,15 @@ test-sanitizers: $(VENV)/.needs-build $(VENV)/.needs-test
 test-threads: $(VENV)/.needs-build
 	@tools/system-packages.sh test
 	tests/sanitizers/run.sh thread
+
+ON_STAND_IN = tests/ops tests/device tests/compile tests/models/test_training.py \
+  tests/models/test_training_step.py
+
+test-gpu: $(VENV)/.hlow $(VENV)/.needs-test $(VENV)/cuda
+	work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && export HLOW_CACHE_DIR=$$work/cache && \
+	  $(PYTEST) -m gpu tests/accelerator && \
+	  plugin=$$("$(BIN)/python" tests/support/stand_in.py $$work) && \
+	  HLOW_PLUGIN=$$plugin $(PYTEST) --every $(EVERY) $(ON_STAND_IN)
 
 sweep: $(VENV)/.hlow $(VENV)/.needs-test
 	"$(BIN)/python" tests/support/sweep.py --resume $(SWEEP)
@@ -121,6 +133,13 @@ $(VENV)/.needs-%: pyproject.toml $(VENV)/pyvenv.cfg
 	@"$(BIN)/python" tools/requirements.py $* >$@.txt
 	@$(PIP) install --compile -r $@.txt
 	@mv $@.txt $@
+
+# It stays off sys.path, where JAX would try to start it.
+$(VENV)/cuda: | $(VENV)/pyvenv.cfg
+	@echo "Installing XLA's CUDA compiler"
+	@"$(BIN)/python" tools/requirements.py cuda-compiler >$@.txt
+	@$(PIP) install --no-deps --upgrade --target $@.new -r $@.txt
+	@mv $@.new $@
 
 # The build directory is kept, so that only what changed is compiled again.
 $(VENV)/.hlow: $(SOURCES) $(VENV)/.needs-build

@@ -473,6 +473,22 @@ HLOW_API const hlow_arg *hlow_call_attribute(const hlow_call *call, const char *
 
 // ---- Lowering
 
+// How exactly an accelerator multiplies float32, as in torch.set_float32_matmul_precision.
+typedef enum {
+  HLOW_PRECISION_HIGHEST,
+  HLOW_PRECISION_HIGH,    // TF32 on a GPU.
+  HLOW_PRECISION_MEDIUM,  // TF32 on a GPU, and bfloat16 on a TPU.
+  HLOW_PRECISION_TF32,    // TF32 on the CUDA target, and the highest on any other.
+} hlow_precision;
+
+// PyTorch's settings that change an accelerator's results. The CPU plugin needs none of them: it
+// always has the highest precision, and is deterministic.
+typedef struct {
+  hlow_precision matmul, convolution;
+  // Equal calls give equal bits, and the last of several writes to one element wins.
+  bool deterministic;
+} hlow_numerics;
+
 typedef enum { HLOW_WEIGHTS_ARGUMENTS, HLOW_WEIGHTS_INLINE } hlow_weights;
 
 typedef enum {
@@ -498,8 +514,11 @@ typedef struct {
   bool quantized_types;
   // Leave out what keeps XLA, under its default options, from dropping NaN or regrouping floats.
   bool without_guards;
+  // NULL or "generic" for plain StableHLO. "cuda" for the text that hlow gives XLA's CUDA plugin.
+  const char *target;
+  hlow_numerics numerics;
 } hlow_lower_options;
-#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, without_guards)
+#define HLOW_LOWER_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_lower_options, numerics)
 
 // Writes a StableHLO module. It needs no plugin.
 HLOW_API hlow_status *hlow_lower(const hlow_graph *graph, const hlow_lower_options *options,
@@ -565,8 +584,11 @@ typedef struct {
   // the process wait for that as they exit.
   bool (*interrupted)(void *context);
   void *interrupted_context;
+  // The number of the GPU to use, such as "1". NULL means the store's, then $HLOW_DEVICE, then "0".
+  // Or a model, such as "h100", which need not be present: then only hlow_program_compile works.
+  const char *device;
 } hlow_engine_options;
-#define HLOW_ENGINE_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_engine_options, interrupted_context)
+#define HLOW_ENGINE_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_engine_options, device)
 
 // What a plugin's name or path, as in hlow_engine_options, suggests before it is loaded: "cpu",
 // "cuda", "tpu" or "generic", and whether it has a use for a store.
@@ -609,6 +631,21 @@ HLOW_API const hlow_tensor *hlow_buffer_type(const hlow_buffer *buffer);
 HLOW_API hlow_status *hlow_buffer_read(const hlow_buffer *buffer, const hlow_tensor *to);
 HLOW_API void hlow_buffer_free(hlow_buffer *buffer);
 
+// On CUDA, buffers cross to and from other libraries by DLPack, with no copy.
+struct DLManagedTensor;
+
+// The CUDA stream that must wait for the work that produces a tensor, before it is borrowed.
+HLOW_API hlow_status *hlow_engine_stream(hlow_engine *engine, intptr_t *out);
+// Takes over `from`, even on failure. It must be row-major and aligned to 64 bytes. A program that
+// writes to the buffer moves it to new memory, and leaves the lender's as it was.
+HLOW_API hlow_status *hlow_buffer_from_dlpack(hlow_engine *engine, struct DLManagedTensor *from,
+                                              hlow_buffer **out);
+// Makes `stream` wait for the tensor. The host waits too if a check on the device could still spoil
+// it. Once the buffer is freed and the deleter called, the memory is reused at once, so work that
+// reads it must have finished by then.
+HLOW_API hlow_status *hlow_buffer_to_dlpack(const hlow_buffer *buffer, intptr_t stream,
+                                            struct DLManagedTensor **out);
+
 // ---- Programs
 
 typedef struct hlow_program hlow_program;
@@ -630,8 +667,9 @@ typedef struct {
   // Called like `progress`, with the reason, when a call cannot use an earlier call's executable.
   void (*recompiling)(void *context, const char *reason);
   bool profile;  // Calls run one step at a time, and time each. It needs the CPU plugin.
+  hlow_numerics numerics;
 } hlow_program_options;
-#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, profile)
+#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, numerics)
 
 // Refuses a graph that cannot be lowered. Compiling waits for the first call with given sizes.
 HLOW_API hlow_status *hlow_program_new(hlow_engine *engine, const hlow_graph *graph,
@@ -654,8 +692,9 @@ typedef struct {
   // hlow_program_seed. The program's own stream, which other threads may share, does not move.
   bool has_seed;
   uint64_t seed;
+  const hlow_numerics *numerics;  // If not NULL, in place of the program's.
 } hlow_run_options;
-#define HLOW_RUN_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_run_options, seed)
+#define HLOW_RUN_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_run_options, numerics)
 
 // The same with options, which may be NULL.
 HLOW_API hlow_status *hlow_program_run_with(hlow_program *program, const hlow_run_options *options,
@@ -668,6 +707,23 @@ HLOW_API hlow_status *hlow_program_run_with(hlow_program *program, const hlow_ru
 HLOW_API hlow_status *hlow_program_run_on_device(hlow_program *program, const hlow_datum *inputs,
                                                  size_t input_count, hlow_buffer **outputs,
                                                  size_t output_count);
+
+// Like hlow_program_run_on_device, but it does not wait for an accelerator unless something has to
+// come to the host. With `others`, outputs that are no tensors go there.
+//
+// An error on the device then comes late. It is returned by whatever reads a tensor that depends on
+// it, and once to this thread, by its next read, call or hlow_engine_wait on the engine.
+HLOW_API hlow_status *hlow_program_launch(hlow_program *program, const hlow_run_options *options,
+                                          const hlow_datum *inputs, size_t input_count,
+                                          hlow_buffer **tensors, hlow_result **others,
+                                          size_t output_count);
+// Waits for all that this thread has launched.
+HLOW_API hlow_status *hlow_engine_wait(hlow_engine *engine);
+
+// Compiles what a call with these inputs would, without running it. Tensors need no data. The JSON
+// has the device, and the bytes that each executable needs on it.
+HLOW_API hlow_status *hlow_program_compile(hlow_program *program, const hlow_datum *inputs,
+                                           size_t input_count, hlow_text **out);
 
 // Whether calls write to an input. Its memory must then be writable.
 HLOW_API bool hlow_program_writes(const hlow_program *program, size_t input);

@@ -31,6 +31,29 @@ static PyObject *read_into(PyObject *self, PyObject *tensor) {
   return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyMethodDef methods[] = {{"type", get_type, METH_NOARGS}, {"read", read_into, METH_O}, {0}};
+// ---- DLPack's capsules. Whoever takes the tensor out of one renames it.
+
+PyObject *buffer_borrow(PyObject *engine, PyObject *capsule) {
+  struct DLManagedTensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
+  hlow_buffer *buffer;
+  bool made =
+      tensor && !PyCapsule_SetName(capsule, "used_dltensor") &&
+      SUCCEEDED_WITHOUT_GIL(hlow_buffer_from_dlpack(handle_pointer(engine), tensor, &buffer));
+  return made ? wrap_buffer(buffer) : NULL;
+}
+
+// The capsule has no destructor, as it goes straight to PyTorch.
+static PyObject *lend(PyObject *self, PyObject *args) {
+  Py_ssize_t stream;
+  struct DLManagedTensor *tensor;
+  bool made = PyArg_ParseTuple(args, "n", &stream) &&
+              SUCCEEDED_WITHOUT_GIL(hlow_buffer_to_dlpack(handle_pointer(self), stream, &tensor));
+  return made ? PyCapsule_New(tensor, "dltensor", NULL) : NULL;
+}
+
+static PyMethodDef methods[] = {{"type", get_type, METH_NOARGS},
+                                {"read", read_into, METH_O},
+                                {"lend", lend, METH_VARARGS},
+                                {0}};
 
 PyType_Slot buffer_slots[] = {{Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, methods}, {0}};

@@ -45,7 +45,7 @@ void scratch_free(Scratch *scratch);
 
 // Python to C. Strings are borrowed from their objects.
 typedef bool Reader(Scratch **scratch, PyObject *object, void *out);
-Reader read_int64, read_string, read_tensor, read_datum, read_store;
+Reader read_int64, read_string, read_tensor, read_datum, read_store, read_numerics;
 // Reads a list or a tuple into an array of items of `size` bytes.
 void *read_array(Scratch **scratch, PyObject *sequence, Reader *read, size_t size, size_t *count);
 
@@ -58,6 +58,7 @@ PyObject *wrap_shape(const hlow_tensor *tensor);
 PyObject *wrap_buffer(hlow_buffer *buffer);  // Takes over the buffer, even on failure.
 
 PyObject *buffer_new(PyObject *engine, PyObject *tensor);
+PyObject *buffer_borrow(PyObject *engine, PyObject *capsule);
 PyObject *graph_new(PyObject *module, PyObject *unused);
 PyObject *graph_read(PyObject *module, PyObject *args);
 PyObject *graph_lower(PyObject *self, PyObject *options);

@@ -96,6 +96,15 @@ bool read_datum(Scratch **scratch, PyObject *object, void *out) {
   return read_string(scratch, object, &datum->string);
 }
 
+bool read_numerics(Scratch **Py_UNUSED(scratch), PyObject *object, void *out) {
+  hlow_numerics *numerics = out;
+  int deterministic = false;
+  bool ok =
+      PyArg_ParseTuple(object, "iip", &numerics->matmul, &numerics->convolution, &deterministic);
+  numerics->deterministic = deterministic;
+  return ok;
+}
+
 // ---- C to Python
 
 PyObject *wrap_string(const char *text) {

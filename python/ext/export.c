@@ -3,12 +3,13 @@
 
 static bool read_options(Scratch **scratch, PyObject *graph, PyObject *object,
                          hlow_lower_options *options) {
-  PyObject *inputs;
+  PyObject *inputs, *numerics;
   int without_locations, outputs_only, quantized_types, without_guards;
   *options = (hlow_lower_options){HLOW_LOWER_OPTIONS_SIZE};
-  if (!PyArg_ParseTuple(object, "iiOppspp", &options->weights, &options->shapes, &inputs,
+  if (!PyArg_ParseTuple(object, "iiOppsppsO", &options->weights, &options->shapes, &inputs,
                         &without_locations, &outputs_only, &options->composites, &quantized_types,
-                        &without_guards))
+                        &without_guards, &options->target, &numerics) ||
+      !read_numerics(NULL, numerics, &options->numerics))
     return false;
   options->without_locations = without_locations;
   options->outputs_only = outputs_only;

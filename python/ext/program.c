@@ -21,13 +21,25 @@ static PyObject *wrap_results(hlow_result **results, Py_ssize_t count) {
   return list;
 }
 
+// Either object may be NULL or None. `options` then points to `numerics`.
+static bool read_run_options(PyObject *seed, PyObject *given, hlow_numerics *numerics,
+                             hlow_run_options *options) {
+  *options = (hlow_run_options){HLOW_RUN_OPTIONS_SIZE, seed && seed != Py_None};
+  if (options->has_seed && !PyArg_Parse(seed, "K", &options->seed)) return false;
+  if (!given || given == Py_None) return true;
+  options->numerics = numerics;
+  return read_numerics(NULL, given, numerics);
+}
+
 static PyObject *run(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
-  PyObject *given, *list = NULL;
+  PyObject *given, *seed = NULL, *settings = NULL, *list = NULL;
   Py_ssize_t output_count;
-  unsigned long long seed = 0;
-  if (!PyArg_ParseTuple(args, "On|K", &given, &output_count, &seed)) return NULL;
-  hlow_run_options options = {HLOW_RUN_OPTIONS_SIZE, PyTuple_Size(args) > 2, seed};
+  hlow_numerics numerics;
+  hlow_run_options options;
+  if (!PyArg_ParseTuple(args, "On|OO", &given, &output_count, &seed, &settings) ||
+      !read_run_options(seed, settings, &numerics, &options))
+    return NULL;
   size_t input_count;
   const hlow_datum *inputs = read_array(&scratch, given, read_datum, sizeof *inputs, &input_count);
   hlow_result **outputs = inputs ? scratch_alloc(&scratch, output_count, sizeof(void *)) : NULL;
@@ -39,22 +51,41 @@ static PyObject *run(PyObject *self, PyObject *args) {
 }
 
 // The outputs go into a list of the caller's, as there may be some in spite of an exception.
-static PyObject *run_on_device(PyObject *self, PyObject *args) {
+static PyObject *launch(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
-  PyObject *given, *list;
-  if (!PyArg_ParseTuple(args, "OO!", &given, &PyList_Type, &list)) return NULL;
+  PyObject *given, *list, *seed, *settings;
+  int reads_numbers;
+  hlow_numerics numerics;
+  hlow_run_options options;
+  if (!PyArg_ParseTuple(args, "OO!pOO", &given, &PyList_Type, &list, &reads_numbers, &seed,
+                        &settings) ||
+      !read_run_options(seed, settings, &numerics, &options))
+    return NULL;
   size_t input_count;
-  Py_ssize_t output_count = PyList_Size(list);
+  Py_ssize_t count = PyList_Size(list);
   const hlow_datum *inputs = read_array(&scratch, given, read_datum, sizeof *inputs, &input_count);
-  hlow_buffer **outputs = inputs ? scratch_alloc(&scratch, output_count, sizeof(void *)) : NULL;
-  bool ok = outputs && SUCCEEDED_WITHOUT_GIL(hlow_program_run_on_device(
-                           handle_pointer(self), inputs, input_count, outputs, output_count));
-  for (Py_ssize_t i = 0; outputs && i < output_count; i++) {
-    PyObject *item = wrap_buffer(outputs[i]);
+  hlow_buffer **tensors = inputs ? scratch_alloc(&scratch, count, sizeof(void *)) : NULL;
+  hlow_result **others = tensors ? scratch_alloc(&scratch, count, sizeof(void *)) : NULL;
+  bool ok = others && SUCCEEDED_WITHOUT_GIL(
+                          hlow_program_launch(handle_pointer(self), &options, inputs, input_count,
+                                              tensors, reads_numbers ? others : NULL, count));
+  for (Py_ssize_t i = 0; others && i < count; i++) {
+    PyObject *item = others[i] ? wrap_result(others[i]) : wrap_buffer(tensors[i]);
     ok &= item && !PyList_SetItem(list, i, item);
   }
   scratch_free(scratch);
   return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *compile(PyObject *self, PyObject *given) {
+  Scratch *scratch = NULL;
+  size_t count;
+  hlow_text *text;
+  const hlow_datum *inputs = read_array(&scratch, given, read_datum, sizeof *inputs, &count);
+  bool ok = inputs &&
+            SUCCEEDED_WITHOUT_GIL(hlow_program_compile(handle_pointer(self), inputs, count, &text));
+  scratch_free(scratch);
+  return ok ? wrap_text(text) : NULL;
 }
 
 static PyObject *writes(PyObject *self, PyObject *args) {
@@ -78,7 +109,8 @@ static PyObject *weight(PyObject *self, PyObject *args) {
 
 static PyMethodDef program_methods[] = {
     {"run", run, METH_VARARGS},
-    {"run_on_device", run_on_device, METH_VARARGS},
+    {"launch", launch, METH_VARARGS},
+    {"compile", compile, METH_O},
     {"writes", writes, METH_VARARGS},
     {"is_random", is_random, METH_NOARGS},
     {"weight", weight, METH_VARARGS},
@@ -112,18 +144,18 @@ static void note_recompile(void *Py_UNUSED(context), const char *reason) {
 
 static PyObject *new_program(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
-  PyObject *graph, *buckets;
+  PyObject *graph, *buckets, *numerics;
   int bounded, powers;
-  if (!PyArg_ParseTuple(args, "O!ppO", graph_type, &graph, &bounded, &powers, &buckets))
+  if (!PyArg_ParseTuple(args, "O!ppOO", graph_type, &graph, &bounded, &powers, &buckets, &numerics))
     return NULL;
   hlow_program_options options = {HLOW_PROGRAM_OPTIONS_SIZE, .bounded = bounded,
                                   .power_of_two_buckets = powers, .recompiling = note_recompile};
   options.buckets =
       read_array(&scratch, buckets, read_int64, sizeof(int64_t), &options.bucket_count);
   hlow_program *program;
-  bool made =
-      options.buckets && SUCCEEDED_WITHOUT_GIL(hlow_program_new(
-                             handle_pointer(self), handle_pointer(graph), &options, &program));
+  bool made = options.buckets && read_numerics(NULL, numerics, &options.numerics) &&
+              SUCCEEDED_WITHOUT_GIL(hlow_program_new(handle_pointer(self), handle_pointer(graph),
+                                                     &options, &program));
   scratch_free(scratch);
   return made ? handle_new(program_type, program, release_program) : NULL;
 }
@@ -145,12 +177,21 @@ static PyObject *describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
   return wrap_text(text);
 }
 
+static PyObject *wait_for_calls(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  return SUCCEEDED_WITHOUT_GIL(hlow_engine_wait(handle_pointer(self))) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *stream(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  intptr_t handle;
+  return succeeded(hlow_engine_stream(handle_pointer(self), &handle)) ? PyLong_FromSsize_t(handle)
+                                                                      : NULL;
+}
+
 static PyMethodDef engine_methods[] = {
-    {"describe", describe, METH_NOARGS},
-    {"program", new_program, METH_VARARGS},
-    {"buffer", buffer_new, METH_O},
-    {"metrics", metrics, METH_NOARGS},
-    {0},
+    {"describe", describe, METH_NOARGS}, {"program", new_program, METH_VARARGS},
+    {"buffer", buffer_new, METH_O},      {"borrow", buffer_borrow, METH_O},
+    {"stream", stream, METH_NOARGS},     {"wait", wait_for_calls, METH_NOARGS},
+    {"metrics", metrics, METH_NOARGS},   {0},
 };
 
 PyType_Slot engine_slots[] = {
@@ -170,7 +211,9 @@ PyObject *open_engine(PyObject *Py_UNUSED(module), PyObject *args) {
   hlow_engine *engine;
   PyObject *shared;
   hlow_store store;
-  if (!PyArg_ParseTuple(args, "yyO", &options.plugin, &options.search_path, &shared)) return NULL;
+  if (!PyArg_ParseTuple(args, "yyOz", &options.plugin, &options.search_path, &shared,
+                        &options.device))
+    return NULL;
   if (shared != Py_None && !read_store(NULL, shared, &store)) return NULL;
   if (shared != Py_None) options.store = &store;
   // Opening reads the environment, which other Python threads may change. So the GIL is kept,

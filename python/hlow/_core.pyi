@@ -1,7 +1,7 @@
 """hlow.h for Python. Names and constants are the header's, without the prefix."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, final
+from typing import Any, TypeAlias, final
 
 VERSION: str
 DTYPES: dict[str, int]
@@ -27,6 +27,10 @@ SHAPES_BOUNDED: int
 SHAPES_SAMPLE: int
 FORMAT_HLOW: int
 FORMAT_TORCH_XLA: int
+PRECISION_HIGHEST: int
+PRECISION_HIGH: int
+PRECISION_MEDIUM: int
+PRECISION_TF32: int
 AUTOCAST_NARROW: int
 AUTOCAST_WIDEST: int
 
@@ -41,8 +45,11 @@ Size: TypeAlias = int | str
 Type: TypeAlias = tuple[int, int, Sequence[Size], Sequence[Size], Size, Size]
 # A pair is ARG_VALUE, ARG_DTYPE or ARG_BLOCK with its number.
 Arg: TypeAlias = Scalar | complex | tuple[int, int] | list[Arg]
-# The fields of hlow_lower_options.
-LowerOptions: TypeAlias = tuple[int, int, list[Datum] | None, bool, bool, str, bool, bool]
+# The fields of hlow_numerics and of hlow_lower_options.
+Numerics: TypeAlias = tuple[int, int, bool]
+LowerOptions: TypeAlias = tuple[
+    int, int, list[Datum] | None, bool, bool, str, bool, bool, str, Numerics
+]
 # Takes a call's arguments and operands, and gives its graph or a message.
 Decomposition: TypeAlias = Callable[[list[Arg], list[Type]], Graph | str]
 
@@ -58,6 +65,8 @@ class Buffer:
         """The dtype and the shape."""
 
     def read(self, to: Tensor, /) -> None: ...
+    def lend(self, stream: int, /) -> object:
+        """A DLPack capsule, which has to be consumed."""
 
 @final
 class Graph:
@@ -105,11 +114,25 @@ class Graph:
 @final
 class Program:
     def run(
-        self, inputs: list[Datum], output_count: int, seed: int = ..., /
+        self,
+        inputs: list[Datum],
+        output_count: int,
+        seed: int | None = None,
+        numerics: Numerics | None = None,
+        /,
     ) -> list[TensorResult | Scalar]: ...
-    def run_on_device(self, inputs: list[Datum], outputs: list[Buffer | None], /) -> None:
-        """Fills `outputs`, perhaps even when it raises."""
+    def launch(
+        self,
+        inputs: list[Datum],
+        outputs: list[Any],
+        reads_numbers: bool,
+        seed: int | None,
+        numerics: Numerics | None,
+        /,
+    ) -> None:
+        """Fills `outputs` with buffers, perhaps even when it raises."""
 
+    def compile(self, inputs: list[Datum], /) -> str: ...
     def writes(self, input: int, /) -> bool: ...
     def is_random(self) -> bool: ...
     def weight(self, index: int, /) -> TensorResult: ...
@@ -118,10 +141,19 @@ class Program:
 @final
 class Engine:
     def program(
-        self, graph: Graph, bounded: bool, powers_of_two: bool, buckets: list[int], /
+        self,
+        graph: Graph,
+        bounded: bool,
+        powers_of_two: bool,
+        buckets: list[int],
+        numerics: Numerics,
+        /,
     ) -> Program: ...
     def buffer(self, tensor: Tensor, /) -> Buffer: ...
     def describe(self) -> str: ...
+    def borrow(self, capsule: object, /) -> Buffer: ...
+    def stream(self) -> int: ...
+    def wait(self) -> None: ...
     def metrics(self) -> dict[str, float]: ...
 
 def new_graph() -> Graph: ...
@@ -135,7 +167,11 @@ def place(graph: Graph, size: int, groups: Sequence[tuple[str, list[int]]], rank
     """With a rank of -1, all ranks are replicas in this process."""
 
 def open_engine(
-    plugin: bytes, search_path: bytes, store: tuple[object, int, int, int] | None, /
+    plugin: bytes,
+    search_path: bytes,
+    store: tuple[object, int, int, int] | None,
+    device: str | None,
+    /,
 ) -> Engine: ...
 def plugin_target(plugin: bytes, /) -> str: ...
 def plugin_takes_store(plugin: bytes, /) -> bool: ...

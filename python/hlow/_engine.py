@@ -1,8 +1,10 @@
 """The engines of this process, which programs share, and their totals."""
 
+import functools
+import json
 import os
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from hlow import _core, _world
 
@@ -12,17 +14,36 @@ _TOTALS = (
     *("lowerings", "compiles", "cache_hits", "executions", "uploads", "downloads"),
     *(f"{work}_seconds" for work in ("lower", "compile", "execute", "upload", "download")),
 )
-_engines: dict[tuple[bytes, str | None, bool], _core.Engine] = {}
+_engines: dict[tuple[bytes, str | None, bool, str], _core.Engine] = {}
 
 
-def engine(plugin: StrPath | None) -> _core.Engine:
-    name = os.fsencode(plugin or os.environ.get("HLOW_PLUGIN") or "cpu")
+class Facts(NamedTuple):
+    platform: str
+    is_accelerator: bool  # Its memory is not the host's.
+    runs_ahead: bool  # A launch does not wait for the device.
+    dlpack_device: tuple[int, int] | None
+
+
+def plugin_name(plugin: StrPath | bytes | None, default: str = "cpu") -> bytes:
+    return os.fsencode(plugin or os.environ.get("HLOW_PLUGIN") or default)
+
+
+def engine(plugin: StrPath | bytes | None, device: int | str | None = None) -> _core.Engine:
+    name, chosen = plugin_name(plugin), None if device is None else str(device)
     store = _world.store() if _core.plugin_takes_store(name) else None
-    key = (name, os.environ.get("HLOW_CACHE_DIR"), store is not None)
+    default = str(store[3]) if store else os.environ.get("HLOW_DEVICE") or "0"
+    key = (name, os.environ.get("HLOW_CACHE_DIR"), store is not None, chosen or default)
     if key not in _engines:
         search_path = b":".join(map(os.fsencode, sys.path))
-        _engines.setdefault(key, _core.open_engine(name, search_path, store))
+        _engines.setdefault(key, _core.open_engine(name, search_path, store, chosen))
     return _engines[key]
+
+
+@functools.cache
+def facts(engine: _core.Engine) -> Facts:
+    known = json.loads(engine.describe())
+    dlpack = known["dlpack_device"] and tuple(known["dlpack_device"])
+    return Facts(known["platform"], not known["host_memory"], known["runs_ahead"], dlpack)
 
 
 def opened() -> list[_core.Engine]:

@@ -147,7 +147,7 @@ class JaxFunction:
         }
 
     def _add_weight(self, index: int, port: Port) -> None:
-        memory, _, shape = self._program._program.weight(index)
+        memory, _, shape = self._program._runner.program.weight(index)
         value = np.ndarray(shape, jnp.dtype(port["dtype"]), memoryview(memory))
         with jax.ensure_compile_time_eval():
             self._values[index] = jnp.asarray(value.astype(_narrowed(port["dtype"]), copy=False))

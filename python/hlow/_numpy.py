@@ -33,6 +33,11 @@ def describe(array: NDArray[Any]) -> _core.Tensor:
     return code, array.ctypes.data, array.shape, [stride // size for stride in array.strides]
 
 
+def describe_type(array: Any) -> _core.Tensor:
+    code, _, shape, strides = describe(readable(np.asarray(array)))
+    return code, 0, shape, strides
+
+
 def check_writable(array: NDArray[Any]) -> None:
     if not array.flags.writeable:
         raise Error("the program writes to it, but the array is read-only")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
+import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 
 from hlow import _core, _custom, _numpy, _portable, _text, _tree, _world
-from hlow._engine import StrPath, engine
-from hlow._error import Error, choose
+from hlow._engine import StrPath
+from hlow._error import Error
+from hlow._numerics import Precision
+from hlow._runner import Buckets, Runner, Settings, Shapes
 
 if TYPE_CHECKING:
     import torch
@@ -37,31 +39,8 @@ def _default_arrays() -> ModuleType:
 
 
 # An input's index, its array library, the array given, and the one whose memory is passed.
+# That is None for a tensor that stays on its GPU.
 _Passed = tuple[int, ModuleType, Any, Any]
-
-Shapes = Literal["specialised", "bounded"]
-Buckets = Literal["powers_of_two"] | Sequence[int] | None
-
-
-@dataclasses.dataclass(frozen=True)
-class _Settings:
-    plugin: StrPath | None = None
-    shapes: Shapes = "specialised"
-    buckets: Buckets = None
-    replicas: int | None = None
-    groups: _world.Groups | None = None
-
-    def place(self, graph: _core.Graph) -> _core.Graph:
-        return _world.place(graph, self.replicas, self.groups)
-
-    def start(self, graph: _core.Graph) -> _core.Program:
-        """`graph` is what `place` gave."""
-        bounded = choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})
-        if isinstance(self.buckets, str):
-            powers, sizes = choose("buckets", self.buckets, {"powers_of_two": 1}), []
-        else:
-            powers, sizes = 0, list(self.buckets or ())
-        return engine(self.plugin).program(graph, bool(bounded), bool(powers), sizes)
 
 
 class Program:
@@ -73,7 +52,7 @@ class Program:
     __module__ = "hlow"
 
     def __init__(
-        self, graph: _core.Graph, inputs: _tree.Tree, outputs: _tree.Tree, settings: _Settings
+        self, graph: _core.Graph, inputs: _tree.Tree, outputs: _tree.Tree, settings: Settings
     ) -> None:
         self._graph = graph = settings.place(graph)
         self._replicas = settings.replicas or 1
@@ -87,14 +66,15 @@ class Program:
             raise Error("the program's signature does not match its inputs and outputs")
         self._is_flat = not self._kwargs.children and not any(self._args.children)
 
-        self._program = settings.start(graph)
-        self._written = {i for i in range(len(self._inputs)) if self._program.writes(i)}
-        self._is_random = self._program.is_random()
+        self._precision = settings.precision
+        self._runner = Runner(graph, settings)
+        self._written = {i for i in range(len(self._inputs)) if self._runner.program.writes(i)}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the program, as `ExportedProgram.module()` would.
 
         Results are torch tensors if PyTorch is imported and no argument is a NumPy array.
+        If an argument is on a GPU, they stay there.
         """
         if self._replicas > 1:
             raise Error(f"the program has {self._replicas} replicas; use its call_replicas()")
@@ -127,14 +107,17 @@ class Program:
         kwargs: dict[str, Any],
         data: list[_core.Datum],
         passed: list[_Passed],
-    ) -> ModuleType:
-        """Adds one replica's inputs to the two lists. Gives the library for its results."""
+    ) -> ModuleType | None:
+        """Adds one replica's inputs to the two lists.
+
+        Gives the library for its results, or None if they stay on a GPU.
+        """
         leaves: Sequence[Any] = args
         if kwargs or not self._is_flat or len(args) != len(self._inputs):
             leaves = _tree.flatten(self._args, args, "args")
             leaves += _tree.flatten(self._kwargs, kwargs, "kwargs")
 
-        results_as = _default_arrays()
+        results_as: ModuleType | None = _default_arrays()
         for index, leaf in enumerate(leaves):
             try:
                 arrays = _library_of(leaf, self._inputs[index][1])
@@ -142,9 +125,19 @@ class Program:
                     data.append(leaf.item() if isinstance(leaf, np.generic) else leaf)
                     continue
                 if arrays is _numpy:
-                    results_as, leaf = _numpy, np.asarray(leaf)
+                    leaf = np.asarray(leaf)
+                    results_as = results_as and _numpy
                 if index in self._written:
                     arrays.check_writable(leaves[index])
+                if (
+                    arrays is not _numpy
+                    and not leaf.is_cpu
+                    and self._runner.shares_memory_with(leaf)
+                ):
+                    passed.append((index, arrays, leaf, None))
+                    data.append(None)
+                    results_as = None
+                    continue
                 passed.append((index, arrays, leaves[index], leaf := arrays.readable(leaf)))
                 data.append(arrays.describe(leaf))
             except Error as error:
@@ -154,20 +147,56 @@ class Program:
         return results_as
 
     def _call(
-        self, data: list[_core.Datum], passed: list[_Passed], results_as: ModuleType
+        self, data: list[_core.Datum], passed: list[_Passed], results_as: ModuleType | None
     ) -> list[Any]:
         try:
-            results = self._run(data)
+            if not results_as:
+                return self._call_on_gpu(data, passed)
+            results = self._runner.run(data, self._output_count)
         finally:  # As in PyTorch, the writes that came before an error stay.
             for index, arrays, given, written in passed if self._written else ():
-                if index in self._written:
+                if index in self._written and written is not None:
                     arrays.finish_write(given, written)
         return [results_as.wrap(*each) if type(each) is tuple else each for each in results]
 
-    def _run(self, data: list[_core.Datum]) -> list[_core.TensorResult | _core.Scalar]:
-        if not self._is_random or _default_arrays() is _numpy:
-            return self._program.run(data, self._output_count)
-        return self._program.run(data, self._output_count, _default_arrays().draw_seed())
+    def _call_on_gpu(self, data: list[_core.Datum], passed: list[_Passed]) -> list[Any]:
+        from hlow import _dlpack
+
+        tensors = {index: given for index, _, given, written in passed if written is None}
+        written = [index for index in tensors if index in self._written]
+        for index in written:
+            _dlpack.check_apart(tensors[index], [x for i, x in tensors.items() if i != index])
+        engine, device = self._runner.engine, next(iter(tensors.values())).device
+        for index, buffer in zip(tensors, _dlpack.borrow(engine, [*tensors.values()]), strict=True):
+            data[index] = buffer
+        results = self._runner.launch(data, self._output_count)
+        try:
+            return _dlpack.lend(engine, results, device)
+        finally:
+            for index in written:
+                tensors[index].detach().copy_(*_dlpack.lend(engine, [data[index]], device))
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Compiles what a call with such arguments would, and gives the bytes that it needs.
+
+        Nothing runs, and tensors may be on the meta device. The result is as the JSON of
+        `hlow compile`.
+        """
+        leaves = _tree.flatten(self._args, args, "args") + _tree.flatten(
+            self._kwargs, kwargs, "kwargs"
+        )
+        data: list[_core.Datum] = []
+        for leaf, (_, kind, _) in zip(leaves, self._inputs, strict=True):
+            arrays = _library_of(leaf, kind)
+            data.append(
+                arrays.describe_type(leaf)
+                if arrays
+                else leaf.item()
+                if isinstance(leaf, np.generic)
+                else leaf
+            )
+        report: dict[str, Any] = json.loads(self._runner.program.compile(data * self._replicas))
+        return report
 
     def state_dict(self, replica: int = 0) -> dict[str, Any]:
         """Copies of the parameters and of all buffers, persistent or not, as they are now."""
@@ -175,7 +204,7 @@ class Program:
             raise Error(f"the program has no replica {replica}")
         weights = self._graph.ports(_core.WEIGHTS)
         return {
-            name: _default_arrays().wrap(*self._program.weight(index))
+            name: _default_arrays().wrap(*self._runner.program.weight(index))
             for index, (name, _, role) in enumerate(weights, replica * len(weights))
             if role != _core.ROLE_CONSTANT
         }
@@ -192,9 +221,11 @@ class Program:
         the new contents of what the program writes to. `composites=True` keeps attention, norms and
         activations whole, besides what `hlow.composite` marks; it may also list operators, or be
         False. `quantized_types=True` uses StableHLO's quantized types. `guards=False` leaves out
-        what keeps XLA from dropping NaN or regrouping floats.
+        what keeps XLA from dropping NaN or regrouping floats. `target="cuda"` gives the text for
+        XLA's CUDA plugin, and `precision` is as for `hlow.load`.
         """
-        graph = self._program.snapshot() if weights == "inline" else self._graph
+        style.setdefault("precision", self._precision)
+        graph = self._runner.program.snapshot() if weights == "inline" else self._graph
         return graph.lower(_text.options(weights=weights, shapes=shapes, **style))
 
     def portable_artifact(self, version: str | None = None, **text: Unpack[_text.Options]) -> bytes:
@@ -219,7 +250,11 @@ class Program:
         program in the same format. "torch_xla" is the format of that package's
         `StableHLOGraphModule.load`, and needs jaxlib.
         """
-        _text.save(self._program.snapshot(), directory, format, with_text, with_weights, text)
+        if self._precision:
+            text.setdefault("precision", self._precision)
+        _text.save(
+            self._runner.program.snapshot(), directory, format, with_text, with_weights, text
+        )
 
     def __repr__(self) -> str:
         return f"<hlow.Program({', '.join(_visible(name) for name, _, _ in self._inputs)})>"
@@ -260,7 +295,7 @@ def _assume_default_dtype(graph: _core.Graph) -> _core.Graph:
     return graph
 
 
-def _load_archive(path: StrPath, program: str | None, settings: _Settings) -> Program:
+def _load_archive(path: StrPath, program: str | None, settings: Settings) -> Program:
     graph = _assume_default_dtype(_core.read_graph(os.fsencode(path), program))
     _custom.declare(graph)
     inputs, outputs = graph.tree(_core.INPUTS), graph.tree(_core.OUTPUTS)
@@ -273,7 +308,7 @@ def _load_archive(path: StrPath, program: str | None, settings: _Settings) -> Pr
 
 
 def _load_exported(
-    exported: ExportedProgram, settings: _Settings, default_dtype: torch.dtype | None = None
+    exported: ExportedProgram, settings: Settings, default_dtype: torch.dtype | None = None
 ) -> Program:
     from hlow import _export
 
@@ -291,12 +326,18 @@ def load(
     buckets: Buckets = None,
     replicas: int | None = None,
     groups: _world.Groups | None = None,
+    device: int | str | None = None,
+    precision: Precision | None = None,
 ) -> Program:
     """Loads a .pt2 file or a saved directory, or takes a snapshot of an ExportedProgram.
 
     `plugin` is "cpu", "cuda", "tpu" or the path of a PJRT plugin; by default $HLOW_PLUGIN, then
     "cpu". The program has its own copy of the weights, so the file may be replaced or deleted.
     `program` names one of the programs in an archive that holds several.
+
+    Unless a plugin is named, CUDA tensors choose "cuda" and their GPU. `device` is a GPU's number,
+    or for `Program.compile` alone a model such as "h100". On an accelerator, float32 follows
+    PyTorch's precision settings, or else `precision`: "highest", "high" or "medium".
 
     Sizes that vary are compiled for as they come. With shapes="bounded" they are padded to their
     upper bounds instead, so that one executable serves them all, or only as far as the next of
@@ -305,7 +346,7 @@ def load(
     With `replicas`, the program runs on that many devices of this process, and `groups` gives the
     ranks of the process groups that its collectives name. Without, they go to torch.distributed.
     """
-    settings = _Settings(plugin, shapes, buckets, replicas, groups)
+    settings = Settings(plugin, shapes, buckets, replicas, groups, device, precision)
     if isinstance(source, str | bytes | os.PathLike):
         return _load_archive(source, program, settings)
     exporter = sys.modules.get("torch.export")
@@ -339,13 +380,15 @@ def export(
     buckets: Buckets = None,
     replicas: int | None = None,
     groups: _world.Groups | None = None,
+    device: int | str | None = None,
+    precision: Precision | None = None,
 ) -> Program:
     """Exports a module or a function with `torch.export.export`, and loads the result."""
     import torch
 
     from hlow import _export
 
-    settings = _Settings(plugin, shapes, buckets, replicas, groups)
+    settings = Settings(plugin, shapes, buckets, replicas, groups, device, precision)
     with _tracing_collectives():
         exported = _export.trace(module, args, kwargs, dynamic_shapes)
     return _load_exported(exported, settings, torch.get_default_dtype())

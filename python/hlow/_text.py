@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from hlow import _core, _portable
+from hlow import _core, _numerics, _portable
 from hlow._engine import StrPath
 from hlow._error import Error, choose
 
@@ -27,6 +27,8 @@ class Style(TypedDict, total=False):
     composites: bool | str | Sequence[str]
     quantized_types: bool
     guards: bool
+    target: Literal["generic", "cuda"]
+    precision: _numerics.Precision | None
 
 
 class Options(Style, total=False):
@@ -45,6 +47,8 @@ def options(
     composites: bool | str | Sequence[str] = "marked",
     quantized_types: bool = False,
     guards: bool = True,
+    target: str = "generic",
+    precision: str | None = None,
 ) -> _core.LowerOptions:
     """With `inputs`, the text is made for their sizes."""
     if isinstance(composites, bool):
@@ -58,6 +62,8 @@ def options(
         composites if isinstance(composites, str) else ",".join(map(str, composites)),
         quantized_types,
         not guards,
+        target,
+        _numerics.current(precision),
     )
 
 

@@ -23,10 +23,14 @@ def dtype_of(code: int) -> torch.dtype:
     return dtype
 
 
-def readable(tensor: Tensor) -> Tensor:
-    """The tensor itself, or a copy if its values are not what host memory holds."""
+def check_strided(tensor: Tensor) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise Error("sparse and nested tensors are not supported", "unsupported")
+
+
+def readable(tensor: Tensor) -> Tensor:
+    """The tensor itself, or a copy if its values are not what host memory holds."""
+    check_strided(tensor)
     if tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg():
         return tensor
     if tensor.is_meta:
@@ -39,6 +43,10 @@ def describe(tensor: Tensor) -> _core.Tensor:
     if not address and tensor.numel():
         raise Error(f"this {type(tensor).__name__} has no data of its own", "unsupported")
     return dtype_code(tensor.dtype), address, tensor.shape, tensor.stride()
+
+
+def describe_type(tensor: Tensor) -> _core.Tensor:
+    return dtype_code(tensor.dtype), 0, tensor.shape, tensor.stride()
 
 
 def check_writable(tensor: Tensor) -> None:

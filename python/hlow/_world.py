@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import socket
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -62,6 +64,24 @@ def place(
     return _core.place(graph, replicas, _listed(groups or {}) + known, _IN_PROCESS)
 
 
+@functools.cache
+def _place_on_this_machine(shared: Any, rank: int) -> int:
+    """How many lower ranks run here. They too are opening their engines."""
+    host = socket.gethostname().encode()
+    shared.set(f"hlow/host/{rank}", host)
+    return sum(shared.get(f"hlow/host/{other}") == host for other in range(rank))
+
+
+def _own_gpu(shared: Any, rank: int) -> int:
+    if (chosen := os.environ.get("HLOW_DEVICE", "")).isdigit():
+        return int(chosen)
+    local = os.environ.get("LOCAL_RANK")
+    place = int(local) if local else _place_on_this_machine(shared, rank)
+    # A scheduler may show each process only its own.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return place % len(visible.split(",")) if visible else place
+
+
 def store() -> tuple[Any, int, int, int] | None:
     """Where a plugin's processes meet: the store, this rank, their number, and this one's GPU."""
     dist = distributed()
@@ -69,4 +89,4 @@ def store() -> tuple[Any, int, int, int] | None:
         return None
     rank = dist.get_rank()
     shared = dist.group.WORLD.get_group_store()
-    return shared, rank, dist.get_world_size(), int(os.environ.get("LOCAL_RANK", rank))
+    return shared, rank, dist.get_world_size(), _own_gpu(shared, rank)

@@ -28,32 +28,62 @@ hlow_status *hlow_program_run(hlow_program *program, const hlow_datum *inputs, s
   return hlow_program_run_with(program, NULL, inputs, input_count, outputs, output_count);
 }
 
+// After HLOW_RAISED, the tensors that were made before the error are left to the caller.
+static Status *call_with(Program *program, const hlow_run_options *options,
+                         CallArguments arguments) {
+  size_t count = arguments.output_count;
+  for (size_t i = 0; arguments.outputs && i < count; i++) arguments.outputs[i] = NULL;
+  for (size_t i = 0; arguments.kept && i < count; i++) arguments.kept[i] = NULL;
+  hlow_run_options known;
+  TRY(options_read(options, &known, HLOW_RUN_OPTIONS_SIZE));
+  arguments.seed = known.has_seed ? &known.seed : NULL;
+  arguments.numerics = known.numerics;
+  Status *status = call(program, &arguments);
+  for (size_t i = 0; status && arguments.outputs && i < count; i++) {
+    hlow_result_free(arguments.outputs[i]);
+    arguments.outputs[i] = NULL;
+  }
+  for (size_t i = 0;
+       status && hlow_status_code(status) != HLOW_RAISED && arguments.kept && i < count; i++) {
+    hlow_buffer_free(arguments.kept[i]);
+    arguments.kept[i] = NULL;
+  }
+  return status;
+}
+
 hlow_status *hlow_program_run_with(hlow_program *program, const hlow_run_options *options,
                                    const hlow_datum *inputs, size_t input_count,
                                    hlow_result **outputs, size_t output_count) {
-  for (size_t i = 0; i < output_count; i++) outputs[i] = NULL;
-  hlow_run_options known;
-  TRY(options_read(options, &known, HLOW_RUN_OPTIONS_SIZE));
-  Status *status = call(program, &(CallArguments){inputs, input_count, output_count, outputs,
-                                                  .seed = known.has_seed ? &known.seed : NULL});
-  for (size_t i = 0; status && i < output_count; i++) {
-    hlow_result_free(outputs[i]);
-    outputs[i] = NULL;
-  }
-  return status;
+  return call_with(program, options, (CallArguments){inputs, input_count, output_count, outputs});
 }
 
 hlow_status *hlow_program_run_on_device(hlow_program *program, const hlow_datum *inputs,
                                         size_t input_count, hlow_buffer **outputs,
                                         size_t output_count) {
-  for (size_t i = 0; i < output_count; i++) outputs[i] = NULL;
-  Status *status =
-      call(program, &(CallArguments){inputs, input_count, output_count, .kept = outputs});
-  for (size_t i = 0; status && hlow_status_code(status) != HLOW_RAISED && i < output_count; i++) {
-    hlow_buffer_free(outputs[i]);
-    outputs[i] = NULL;
-  }
-  return status;
+  return call_with(program, NULL,
+                   (CallArguments){inputs, input_count, output_count, .kept = outputs});
+}
+
+hlow_status *hlow_program_launch(hlow_program *program, const hlow_run_options *options,
+                                 const hlow_datum *inputs, size_t input_count,
+                                 hlow_buffer **tensors, hlow_result **others, size_t output_count) {
+  return call_with(
+      program, options,
+      (CallArguments){inputs, input_count, output_count, others, tensors, .may_detach = true});
+}
+
+hlow_status *hlow_engine_wait(hlow_engine *engine) { return outcomes_collect(engine, true); }
+
+hlow_status *hlow_program_compile(hlow_program *program, const hlow_datum *inputs,
+                                  size_t input_count, hlow_text **out) {
+  static const hlow_datum no_inputs;  // NULL would read as inputs that are unknown.
+  *out = NULL;
+  TRY(engine_check_process());
+  size_t expected = (size_t)program->replicas * program->graph->inputs.count;
+  if (input_count != expected)
+    return status_new(HLOW_INVALID, "the program takes %zu input(s), not %zu", expected,
+                      input_count);
+  return program_compile(program, input_count ? inputs : &no_inputs, out);
 }
 
 // ---- State

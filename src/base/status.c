@@ -90,6 +90,10 @@ Status *status_prefix(Status *status, const char *format, ...) {
   return whole;
 }
 
+Status *status_copy(const Status *status) {
+  return status_at(&status->origin, status->code, "%s", status->reason);
+}
+
 void status_ignore(Arena *arena, Status *status) {
   bool lacks_memory = hlow_status_code(status) == HLOW_OUT_OF_MEMORY;
   hlow_status_free(status);

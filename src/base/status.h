@@ -21,6 +21,7 @@ __attribute__((returns_nonnull)) Status *status_vat(const Origin *origin, hlow_c
 __attribute__((format(printf, 2, 3))) Status *status_prefix(Status *status, const char *format,
                                                             ...);
 __attribute__((returns_nonnull)) Status *status_out_of_memory(void);
+__attribute__((returns_nonnull)) Status *status_copy(const Status *status);
 // Frees a status that only answers a question. A lack of memory is no answer, so then it jumps.
 void status_ignore(Arena *arena, Status *status);
 

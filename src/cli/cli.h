@@ -15,7 +15,7 @@ enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, MAX_CUSTOM_CALLS = 256 };
 typedef struct {
   char **operands;  // What is left once the options are taken out.
   int operand_count;
-  const char *output, *plugin, *program_name;
+  const char *output, *plugin, *device, *target, *program_name;
   uint64_t seed;
   int calls;  // 0 leaves it to the clock.
   bool json, profile;
@@ -26,7 +26,7 @@ typedef struct {
   bool quantized_types;
   char *custom_calls[MAX_CUSTOM_CALLS];  // Each is SCHEMA or TARGET=SCHEMA.
   int custom_call_count;
-  hlow_program_options program;  // As far as it says how to pad.
+  hlow_program_options program;  // As far as it says how to pad, and has numerics.
   hlow_world world;
 } Options;
 
@@ -46,6 +46,7 @@ void declare_custom_calls(hlow_graph *graph, const Options *options);  // custom
 
 void command_run(const Options *options);
 void command_lower(const Options *options);
+void command_compile(const Options *options);
 void command_info(const Options *options);
 void command_bench(const Options *options);
 void command_ops(const Options *options);

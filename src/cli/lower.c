@@ -30,7 +30,9 @@ void command_lower(const Options *options) {
                             .without_locations = options->without_locations,
                             .without_guards = options->without_guards,
                             .composites = options->composites,
-                            .quantized_types = options->quantized_types};
+                            .quantized_types = options->quantized_types,
+                            .target = options->target,
+                            .numerics = options->program.numerics};
   output_refuse_binary_formats(options, "StableHLO text or a saved program's directory");
   progress("lowering");
   hlow_graph *graph = read_model(options);

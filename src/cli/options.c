@@ -38,6 +38,14 @@ static const struct {
      "show the time by operator and by source line; with -o,\nwrite a trace for Perfetto"},
     {'p', "plugin", "NAME|PATH",
      "cpu, cuda, tpu or a PJRT plugin's path\n(default: $HLOW_PLUGIN, then cpu)"},
+    {'D', "device", "N|MODEL",
+     "the GPU's number (default: $HLOW_DEVICE, then 0); to compile\nwithout one, a model such as "
+     "h100"},
+    {'T', "target", "generic|cuda", "plain StableHLO (default), or the text for XLA's CUDA plugin"},
+    {'F', "precision", "highest|high|medium",
+     "of float32 products and convolutions on an accelerator;\nhigh allows TF32 (default: "
+     "highest)"},
+    {'E', "deterministic", NULL, "have an accelerator give the same bits in every run"},
     {'N', "replicas", "N", "the number of ranks, each on a device of its own"},
     {'G', "group", "NAME=0,1",
      "the ranks of a process group that collectives name; repeat\nit for other groups, or for "
@@ -130,6 +138,11 @@ static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'h') show_help(command);
   if (letter == 'o') options->output = strcmp(optarg, "-") ? optarg : "/dev/stdout";
   if (letter == 'p') options->plugin = optarg;
+  if (letter == 'D') options->device = optarg;
+  if (letter == 'T') options->target = optarg;
+  hlow_numerics *numerics = &options->program.numerics;
+  if (letter == 'F') numerics->matmul = numerics->convolution = parse_choice(command, 'F', optarg);
+  if (letter == 'E') numerics->deterministic = true;
   if (letter == 'M') options->program_name = optarg;
   if (letter == 'j') options->json = true;
   if (letter == 'R') options->profile = true;

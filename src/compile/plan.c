@@ -2,6 +2,7 @@
 #include "compile/plan.h"
 
 #include "graph/custom.h"
+#include "ir/nn.h"
 
 // ---- Lowering
 
@@ -9,8 +10,19 @@ static Request request_for(const Target *target, Request request) {
   request.fast_float64 = target->fast_float64;
   request.fast_loops = target->fast_loops;
   request.float_sums = target->float_sums;
+  request.narrow_products = target->narrow_products;
   request.data_symbols = !request.known_size_count;
   return request;
+}
+
+static hlow_precision precision_for(const Target *target, hlow_precision precision) {
+  return precision == HLOW_PRECISION_TF32 && !target->has_tf32 ? HLOW_PRECISION_HIGHEST : precision;
+}
+
+hlow_numerics numerics_for(const Target *target, hlow_numerics numerics) {
+  if (!target->takes_numerics) return (hlow_numerics){0};
+  return (hlow_numerics){precision_for(target, numerics.matmul),
+                         precision_for(target, numerics.convolution), numerics.deterministic};
 }
 
 // Sizes that depend on data are padded, so that one executable serves all their values. Where that
@@ -36,11 +48,14 @@ static Status *lower_with_sizes(Arena *arena, const Graph *graph, Request reques
 
 // An input that is sharded makes the program so, whether or not it has marks of its own.
 static Status *place_on_devices(const PlanRequest *request, Module *module, Grid *grid) {
+  bool is_sharded = ir_may_have(module, IR_SHARD);
   for (int i = 0; request->input_shardings && i < module->arguments.count; i++) {
     Port *port = &module->arguments.at[i];
     if (port->kind == PORT_INPUT && request->resident_inputs[port->index])
       port->sharding = request->input_shardings[port->index];
+    is_sharded |= port->sharding != NULL;
   }
+  if (is_sharded) pass_expand_early(module);
   pass_partition(module);
   TRY(ir_take_status(module->b));
   *grid = (Grid){request->replicas, module->meshes.count ? module->meshes.at[0]->device_count : 1};
@@ -88,9 +103,18 @@ static Status *donate_written(const Graph *graph, const PlanRequest *request, Mo
   return NULL;
 }
 
+static void narrow_numbers(const Graph *graph, const PlanRequest *request, Module *module) {
+  bool *stay = NEW_ARRAY(module->b->arena, bool, graph->inputs.count);
+  for (int i = 0; i < graph->inputs.count; i++)
+    stay[i] =
+        request->written_inputs[i] || (request->resident_inputs && request->resident_inputs[i]);
+  pass_narrow_numbers(module, stay);
+}
+
 static Status *finish_program(const Graph *graph, const PlanRequest *request, const Target *target,
                               Plan *plan) {
   Module *module = &plan->lowered.module;
+  lower_precision(module, numerics_for(target, request->numerics));
   // XLA cannot partition work done ahead, and would gather its operands.
   plan->preparations =
       module->meshes.count ? (Preparations){{module->b}} : pass_split_preparation(module);
@@ -121,12 +145,14 @@ static Status *keep_only_outputs(const Graph *graph, Module *module, bool padded
   return NULL;
 }
 
-static Status *finish_text(const Graph *graph, const PlanRequest *request, Lowered *lowered) {
+static Status *finish_text(const Graph *graph, const PlanRequest *request, const Target *target,
+                           Lowered *lowered) {
   Module *module = &lowered->module;
   bool dynamic = request->sizes == SIZES_DYNAMIC;
   if (dynamic) pass_dynamic(module, lowered->has_data_symbols);
   if (request->outputs_only) TRY(keep_only_outputs(graph, module, !dynamic));
   if (!request->without_guards) pass_keep_nan(module);
+  lower_precision(module, numerics_for(target, request->numerics));
   pass_narrow(module);
   pass_partition(module);
   pass_outline(module);
@@ -138,23 +164,40 @@ static Status *finish_text(const Graph *graph, const PlanRequest *request, Lower
 static void transform(const PlanRequest *request, const Target *target, Module *module) {
   // XLA cannot partition a custom call, and would gather its operands.
   if (target->rewrite && !module->meshes.count) target->rewrite(module);
-  pass_expand(module);
-  if (!request->without_guards) pass_split_long_dots(module);
+  bool has_guards = !request->without_guards;
+  bool spares_norms =
+      has_guards && target->fuses_norms && ir_may_have_composite(module, ir_is_norm);
+  pass_expand_unless(module, spares_norms ? ir_is_norm : NULL);
+  if (has_guards) pass_split_long_dots(module);
   if (target->legalize) target->legalize(module, request->flushes_denormals);
-  if (request->without_guards) return;
+  if (target->narrow_products) pass_narrow_products(module);
+  if (numerics_for(target, request->numerics).deterministic) pass_keep_last_writes(module);
+  if (!has_guards) return;
+  if (target->make_portable) target->make_portable(module);
   pass_protect(module, !target->rounds_products);
+  if (spares_norms) pass_expand(module);
   pass_cap_fusions(module);
 }
 
 Status *plan_new(Arena *arena, const Graph *graph, const PlanRequest *request, const Target *target,
                  Plan *out) {
   *out = (Plan){0};
+  if ((unsigned)request->numerics.matmul > HLOW_PRECISION_TF32 ||
+      (unsigned)request->numerics.convolution > HLOW_PRECISION_TF32)
+    return status_new(HLOW_INVALID, "unknown choice of precision");
   bool to_run = request->lowering.to_run;
   Module *module = &out->lowered.module;
   TRY(lower_with_sizes(arena, graph, request_for(target, request->lowering), request->sizes,
                        &out->lowered));
   if (to_run) TRY(place_on_devices(request, module, &out->grid));
+  if (to_run && !target->fast_float64 && !module->meshes.count)
+    narrow_numbers(graph, request, module);
+  // XLA cannot partition a library's call either.
+  if (target->call_libraries && !request->without_libraries && !module->meshes.count)
+    out->trials = target->call_libraries(module);
+  for (int i = 0; to_run && i < out->trials.count; i++)
+    transform(&(PlanRequest){0}, target, &out->trials.at[i]);
   transform(request, target, module);
   return to_run ? finish_program(graph, request, target, out)
-                : finish_text(graph, request, &out->lowered);
+                : finish_text(graph, request, target, &out->lowered);
 }

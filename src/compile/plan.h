@@ -25,6 +25,9 @@ typedef struct {
   const bool *resident_inputs;             // Those that stay on the device. May be NULL,
   const Sharding *const *input_shardings;  // as may this and its items.
   bool flushes_denormals, profile;
+  bool without_libraries;  // A plan that had trials has failed.
+
+  hlow_numerics numerics;
 } PlanRequest;
 
 typedef struct {
@@ -32,6 +35,7 @@ typedef struct {
 
   // For a program to run.
   Grid grid;
+  Trials trials;              // Each is ready to print, and must give true on the device.
   Preparations preparations;  // What its PORT_PREPARED arguments are.
   Ports by_address;           // The entries of its PORT_ADDRESSES argument.
   ProfileSteps steps;         // What its PORT_CLOCK result times.
@@ -40,3 +44,9 @@ typedef struct {
 // The plan lives in the arena, and refers to the graph.
 Status *plan_new(Arena *arena, const Graph *graph, const PlanRequest *request, const Target *target,
                  Plan *out);
+// Without what makes no difference to the target.
+hlow_numerics numerics_for(const Target *target, hlow_numerics numerics);
+static inline bool numerics_equal(hlow_numerics a, hlow_numerics b) {
+  return a.matmul == b.matmul && a.convolution == b.convolution &&
+         a.deterministic == b.deterministic;
+}

@@ -57,8 +57,10 @@ Status *export_new(Arena *arena, const Graph *graph, const hlow_lower_options *o
     return status_new(HLOW_INVALID, "the program has no sample inputs to take sizes from");
   SizeTreatment if_varying = shapes == HLOW_SHAPES_DYNAMIC ? SIZES_DYNAMIC : SIZES_PADDED;
   PlanRequest request = {lowering, varies ? if_varying : SIZES_FIXED, out->options.without_guards,
-                         out->options.outputs_only};
-  TRY(plan_new(arena, graph, &request, &GENERIC_TARGET, &out->plan));
+                         out->options.outputs_only, .numerics = out->options.numerics};
+  const Target *target;
+  TRY(target_for_text(TARGETS, out->options.target, &target));
+  TRY(plan_new(arena, graph, &request, target, &out->plan));
   name_results(graph, &out->plan.lowered.module);
   return NULL;
 }

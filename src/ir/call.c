@@ -30,6 +30,29 @@ Value ir_call(Builder *b, const char *form, Values operands, const Type *const *
                 .type_count = count, .detail = arena_strdup(b->arena, form)});
 }
 
+static void add_layout(Text *form, int position, Axes layout, int rank) {
+  text_add(form, position ? ", dense<[" : "dense<[");
+  for (int d = 0; d < rank; d++)
+    text_printf(form, "%s%d", d ? ", " : "", layout.count ? layout.at[d] : rank - 1 - d);
+  text_printf(form, "]> : tensor<%dxindex>", rank);
+}
+
+Value ir_configured_call(const char *target, const char *configuration, Values operands,
+                         const Type *const *types, const Axes *layouts, int count) {
+  Builder *b = operands.at[0].b;
+  Text form = {.arena = b->arena};
+  text_add(&form, "stablehlo.custom_call @");
+  ir_form_name(&form, target);
+  text_add(&form, "($*) {api_version = 2 : i32, backend_config = ");
+  ir_form_string(&form, configuration);
+  text_add(&form, ", operand_layouts = [");
+  for (int i = 0; i < operands.count; i++) add_layout(&form, i, (Axes){0}, ir_rank(operands.at[i]));
+  text_add(&form, "], result_layouts = [");
+  for (int i = 0; i < count; i++) add_layout(&form, i, layouts[i], types[i]->shape.rank);
+  text_add(&form, "]} : $T");
+  return ir_call(b, text_string(&form), operands, types, count);
+}
+
 // The printer would take $ and ? for its own directives.
 void ir_form_string(Text *form, const char *string) {
   Text quoted = {.arena = form->arena};

@@ -30,6 +30,11 @@ bool ir_is_input_mark(Value x);
 // shared, nor computed ahead.
 Value ir_call(Builder *b, const char *form, Values operands, const Type *const *types, int count);
 
+// A custom call with any number of results, to a target that takes its configuration as a string.
+// Operands are row-major. A result's layout goes from minor to major, or is empty for row-major.
+Value ir_configured_call(const char *target, const char *configuration, Values operands,
+                         const Type *const *types, const Axes *layouts, int count);
+
 // ---- The parts of a form
 
 void ir_form_string(Text *form, const char *string);

@@ -24,6 +24,10 @@ typedef enum {
 } PortKind;
 enum { PORT_KIND_COUNT = PORT_CLOCK + 1 };
 
+// What an argument gets of a float64 input: all of it, its float32 rounding, or what that leaves.
+// If the rounding is not finite, the rest is 1 for an overflow and otherwise 0.
+typedef enum { NUMBER_WHOLE, NUMBER_ROUNDED, NUMBER_REST } NumberPart;
+
 typedef struct {
   Value value;
   PortKind kind;
@@ -33,6 +37,8 @@ typedef struct {
   const hlow_tensor *data;  // A weight's stored value.
   int dim;
   const Sharding *sharding;  // In a module that has meshes.
+  int checks_before;         // Of an output: how many checks come before it is complete.
+  NumberPart part;
 } Port;
 
 typedef VEC(Port) Ports;
@@ -54,6 +60,7 @@ Values ir_schedule(const Region *region, const Value *roots, int count);
 Values ir_live_nodes(const Module *module);
 // False if no node has this opcode. A rewrite copies every loop, so a pass may ask first.
 bool ir_may_have(const Module *module, Opcode op);
+bool ir_may_have_composite(const Module *module, bool (*is_wanted)(Value composite));
 
 // Rebuilds the module from the bottom up, loops and branches included. `rewrite` gets each live
 // node with its operands already rewritten, and returns it or a replacement of the same type. A

@@ -1,4 +1,4 @@
-// Softmax, normalisation and attention, and what they expand to.
+// Softmax, normalisation and recurrent layers, and what they expand to.
 #include "ir/nn.h"
 
 #include <math.h>
@@ -77,6 +77,10 @@ static Value expand_rms_norm(Value self) {
 const Composite LAYER_NORM = {"layer_norm", expand_layer_norm};
 const Composite RMS_NORM = {"rms_norm", expand_rms_norm};
 
+bool ir_is_norm(Value x) {
+  return ir_is_composite(x, &LAYER_NORM) || ir_is_composite(x, &RMS_NORM);
+}
+
 static bool check_affine(Value x, Value parameter, int dims) {
   Shape expected = shape_range(ir_shape(x), ir_rank(x) - dims, ir_rank(x));
   if (ir_present(parameter) &&
@@ -96,50 +100,6 @@ Value ir_rms_norm(Value x, Value weight, Value epsilon, int dims) {
   if (!check_affine(x, weight, dims)) return ir_poison(x.b);
   return ir_composite(&RMS_NORM,
                       (Node){OPERANDS(x, weight, epsilon), ATTRIBUTES(ir_one_int(x.b, dims))});
-}
-
-// ---- Attention
-
-Value ir_attention_scores(Value q, Value k, Value bias, Value scale, bool causal) {
-  int last = ir_rank(q) - 1;
-  Axes batch = axes_range(0, last - 1);
-  Value scores = ir_mul(ir_dot(q, k, (DotDims){batch, batch, AXES(last), AXES(last)}), scale);
-  if (ir_present(bias)) scores = ir_add(scores, bias);
-  if (causal) {
-    Shape pairs = SHAPE(ir_dim(q, -2), ir_dim(k, -2));
-    Value seen = ir_ge(ir_iota(q.b, HLOW_INT32, pairs, 0), ir_iota(q.b, HLOW_INT32, pairs, 1));
-    scores = ir_select(seen, scores, ir_like(q, -INFINITY));
-  }
-  return scores;
-}
-
-static Value attend(Value scores, Value v, DType rounded) {
-  int last = ir_rank(scores) - 1;
-  if (!rounded) return ir_matmul(ir_softmax(scores, last, true), v);
-  Value s = ir_rounded(scores), top = ir_reduce_keep(s, AXES(last), &MAXIMUM);
-  Value e = ir_exp(ir_sub(s, top)), sum = ir_reduce_keep(e, AXES(last), &SUM);
-  Value y =
-      ir_mul(ir_matmul(ir_convert(ir_convert(e, rounded), ir_dtype(e)), v), ir_reciprocal(sum));
-  return ir_select(ir_eq(top, ir_like(s, -INFINITY)), ir_like(y, 0), y);
-}
-
-static Value expand_attention(Value self) {
-  Value scores = ir_attention_scores(ir_operand(self, 0), ir_operand(self, 1), ir_operand(self, 3),
-                                     ir_operand(self, 4), ir_attribute_int(self, 0));
-  return attend(scores, ir_operand(self, 2), (DType)ir_attribute_int(self, 1));
-}
-
-const Composite ATTENTION = {"attention", expand_attention};
-
-Value ir_attention(Value q, Value k, Value v, Value bias, Value scale, bool causal, DType rounded) {
-  Builder *b = q.b;
-  // Building the plain form checks every shape, and gives the type.
-  Value plain = attend(ir_attention_scores(q, k, bias, scale, causal), v, rounded);
-  if (b->status || ir_is_empty(k)) return plain;
-  const Type *type = ir_type(plain);
-  return ir_composite(&ATTENTION, (Node){OPERANDS(q, k, v, bias, scale),
-                                         ATTRIBUTES(ir_one_int(b, causal), ir_one_int(b, rounded)),
-                                         .types = &type, .type_count = 1});
 }
 
 // ---- Recurrent layers

@@ -4,8 +4,7 @@
 
 #include "ir/ops.h"
 
-extern const Composite GELU, GELU_TANH, SOFTMAX, LAYER_NORM, RMS_NORM, ATTENTION, RESAMPLE,
-    RECURRENCE;
+extern const Composite GELU, GELU_TANH, SOFTMAX, LAYER_NORM, RMS_NORM, RESAMPLE, RECURRENCE;
 
 Value ir_erf(Value x);
 Value ir_erfc(Value x);
@@ -21,14 +20,7 @@ Value ir_softmax(Value x, int dim, bool safe);
 // a scalar. Attribute: dims.
 Value ir_layer_norm(Value x, Value weight, Value bias, Value epsilon, int dims);
 Value ir_rms_norm(Value x, Value weight, Value epsilon, int dims);
-
-// safe_softmax(scale * q k^T + bias) v, for q [..., l, e], k [..., s, e] and v [..., s, f] with
-// equal leading dimensions. The optional `bias` has the rank of the scores and broadcasts to them.
-// With `causal`, query i sees keys 0 to i. Unless `rounded` is HLOW_NO_DTYPE, the exponentials are
-// rounded to it, and divided by their sum last, as in fused kernels. Attributes: causal, rounded.
-Value ir_attention(Value q, Value k, Value v, Value bias, Value scale, bool causal, DType rounded);
-// What the softmax is taken of there.
-Value ir_attention_scores(Value q, Value k, Value bias, Value scale, bool causal);
+bool ir_is_norm(Value x);
 
 // x itself, but computed in full before anything that uses it.
 Value ir_rounded(Value x);

@@ -1,4 +1,6 @@
 // Composites, custom calls and host preparations.
+#include <string.h>
+
 #include "ir/ops.h"
 
 Value ir_composite(const Composite *composite, Node node) {
@@ -11,6 +13,10 @@ Value ir_composite(const Composite *composite, Node node) {
 
 bool ir_is_composite(Value x, const Composite *composite) {
   return ir_is(x, IR_COMPOSITE) && ir_node(x)->detail == composite;
+}
+
+bool ir_is_composite_named(Value x, const char *name) {
+  return ir_is(x, IR_COMPOSITE) && !strcmp(((const Composite *)ir_node(x)->detail)->name, name);
 }
 
 Value ir_custom_call(const char *target, const Value *operands, int operand_count,

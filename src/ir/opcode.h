@@ -96,9 +96,9 @@ typedef enum {
   IR_REDUCE,         // dimensions; detail: the Monoid, or NULL with a body of the caller's
   IR_REDUCE_WINDOW,  // the fields of Window, in order; detail: the same
   IR_SORT,           // dimension
-  IR_DOT,            // lhs batch, rhs batch, lhs contracting, rhs contracting
-  IR_CONVOLUTION,    // see ir_convolution_of
-  IR_FFT,            // FftKind, lengths
+  IR_DOT,          // lhs batch, rhs batch, lhs contracting, rhs contracting; see ir_with_precision
+  IR_CONVOLUTION,  // see ir_convolution_of
+  IR_FFT,          // FftKind, lengths
   IR_RANDOM_BITS,
   IR_WHILE,
   IR_IF,

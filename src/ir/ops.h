@@ -173,6 +173,10 @@ typedef struct {
 Value ir_convolution(Value input, Value kernel, Convolution spec);
 Convolution ir_convolution_of(Value convolution);  // With nothing left empty.
 
+// A float32 product or convolution that may be computed at a lower precision. Rebuilding it from
+// its parts forgets that, so this is for the last passes.
+Value ir_with_precision(Value product, hlow_precision precision);
+
 typedef enum { FFT_FORWARD, FFT_INVERSE, FFT_REAL, FFT_REAL_INVERSE } FftKind;
 Value ir_fft(Value x, FftKind kind, Shape lengths);  // Over the last dimensions.
 // `state` is uint64[2]. The results are the next state and the bits.
@@ -208,10 +212,15 @@ typedef struct {
   const char *name;
   Value (*expand)(Value self);  // Builds the same results from the node's operands and attributes.
   bool elementwise;             // Its operands all have the result's shape.
+  // A target may take it whole. Otherwise it is expanded before kernels or shardings are chosen.
+  bool expands_early;
 } Composite;
-// One result, of the type of the first operand unless `node` has types.
+// Unless `node` has types, it has one result, of the type of the first operand.
 Value ir_composite(const Composite *composite, Node node);
 bool ir_is_composite(Value x, const Composite *composite);
+// For one whose formula is in a layer above. Cholesky's results are those of cholesky_factor.
+#define CHOLESKY_NAME "cholesky"
+bool ir_is_composite_named(Value x, const char *name);
 
 // Calls the FFI handler `target`, which gets `parameters` as its one attribute, an int64 array.
 // `target` must outlive the builder. If all operands are frozen, the call may be made only once.

@@ -107,11 +107,17 @@ static const char *comparison_type(Value operand) {
   return ir_dtype_in(operand, SIGNED) ? "SIGNED" : "UNSIGNED";
 }
 
+// By default, accelerators multiply float32 at a lower precision than PyTorch does.
+static const char *precision_of(Value x) {
+  int64_t precision = ir_attribute_int(x, ir_is(x, IR_DOT) ? 4 : 10);
+  return !precision ? "HIGHEST" : precision == HLOW_PRECISION_MEDIUM ? "DEFAULT" : "HIGH";
+}
+
 // In a form, $0 to $9 are the lists of attributes, ?0{a|b} picks a word by an attribute, and
 //   $* operands       $T the function type   $R the result type   $B regions
 //   $[ slice ranges   $P3 pairs from lists 3 and 4                $# the length of list 0
 //   $L convolution layouts   $I gather or scatter dimensions      $S slice sizes   $N a call's name
-//   $C a comparison's type   $G replica groups   $H a sharding
+//   $C a comparison's type   $G replica groups   $H a sharding   $Q a product's precision
 #define SAME_TYPE_FORM(opcode, name, ...) [opcode] = "stablehlo." name " $* : $R",
 #define COMPARE_FORM(opcode, name, ...) [opcode] = "stablehlo.compare " name ", $*, $C : $T",
 static const char *const forms[IR_OPCODE_COUNT] = {
@@ -151,16 +157,15 @@ static const char *const forms[IR_OPCODE_COUNT] = {
         "window_strides = array<i64: $1>, window_dilations = array<i64: $2>, "
         "padding = dense<[$P3]> : tensor<$#x2xi64>}> $B : $T",
     [IR_SORT] = "\"stablehlo.sort\"($*) <{dimension = $0 : i64, is_stable = true}> $B : $T",
-    // Accelerators otherwise multiply float32 at a lower precision than PyTorch's CPU does.
     [IR_DOT] =
         "stablehlo.dot_general $*, batching_dims = [$0] x [$1], "
-        "contracting_dims = [$2] x [$3], precision = [HIGHEST, HIGHEST] : $T",
+        "contracting_dims = [$2] x [$3], precision = [$Q, $Q] : $T",
     [IR_CONVOLUTION] =
         "stablehlo.convolution($*) dim_numbers = $L, window = {stride = [$3], "
         "pad = [$P4], lhs_dilate = [$6], rhs_dilate = [$7]} "
         "{feature_group_count = $8 : i64, batch_group_count = $9 : i64, "
-        "precision_config = [#stablehlo<precision HIGHEST>, "
-        "#stablehlo<precision HIGHEST>]} : $T",
+        "precision_config = [#stablehlo<precision $Q>, "
+        "#stablehlo<precision $Q>]} : $T",
     [IR_FFT] = "stablehlo.fft $*, type = ?0{FFT|IFFT|RFFT|IRFFT}, length = [$1] : $T",
     [IR_RANDOM_BITS] = "stablehlo.rng_bit_generator $*, algorithm = THREE_FRY : $T",
     [IR_WHILE] = "\"stablehlo.while\"($*) $B : $T",
@@ -206,6 +211,7 @@ static const char *put_directive(Printer *p, Value x, const char *code) {
     case 'I': put_index_dims(p, x); break;
     case 'S': put_slice_sizes(p, x); break;
     case 'C': put(p, comparison_type(ir_operand(x, 0))); break;
+    case 'Q': put(p, precision_of(x)); break;
     case 'G': ir_print_groups(p->text, x); break;
     case 'H': ir_print_sharding(p->text, p->module, node->detail, ir_rank(x)); break;
     case 'N': ir_print_string(p->text, node->detail); break;

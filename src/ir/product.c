@@ -123,6 +123,16 @@ Convolution ir_convolution_of(Value x) {
                        ir_attribute_int(x, 9)};
 }
 
+Value ir_with_precision(Value x, hlow_precision precision) {
+  if (!precision || dtype_real(ir_dtype(ir_operand(x, 0))) != HLOW_FLOAT32) return x;
+  Node node = *ir_node(x);
+  Attribute *attributes = NEW_ARRAY(x.b->arena, Attribute, node.attribute_count + 1);
+  for (int i = 0; i < node.attribute_count; i++) attributes[i] = node.attributes[i];
+  attributes[node.attribute_count++] = ir_one_int(x.b, precision);
+  node.attributes = attributes;
+  return ir_emit(x.b, node);
+}
+
 // ---- Transforms and random bits
 
 Value ir_fft(Value x, FftKind kind, Shape lengths) {

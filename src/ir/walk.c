@@ -70,6 +70,12 @@ bool ir_may_have(const Module *module, Opcode op) {
   return false;
 }
 
+bool ir_may_have_composite(const Module *module, bool (*is_wanted)(Value composite)) {
+  for (Value x = {module->b, 0}; x.id < x.b->nodes.count; x.id++)
+    if (ir_is(x, IR_COMPOSITE) && is_wanted(x)) return true;
+  return false;
+}
+
 // ---- Translating
 
 typedef struct {

@@ -153,6 +153,7 @@ void lower_block(Lowering *l, const Block *block) {
   for (int i = 0; i < block->nodes.count && !l->b->status; i++) {
     const GraphNode *node = l->node = &block->nodes.at[i];
     l->b->origin = &node->origin;
+    l->first_node = l->b->nodes.count;
     lower_node(l, node);
     l->b->scope = scope;  // A rule that failed may have left a region open.
     if (l->b->status && l->report) recover(l, node);

@@ -36,7 +36,8 @@ static void add_check(Call *c, Value ok, Value values, const char *message) {
   if (*seen) return;
   if (c->b->scope == c->b->top) *seen = l;
   Value earlier = ir_or(ir_ne(l->failure, ir_like(l->failure, 0)), passed);
-  int number = 1 + VEC_PUSH(c->b->arena, l->out->checks, (Check){message, c->b->origin});
+  int number =
+      1 + VEC_PUSH(c->b->arena, l->out->checks, (Check){message, c->b->origin, l->first_node});
   l->failure = ir_select(earlier, l->failure, ir_like(l->failure, number));
   if (!ir_present(values)) return;
   Value bad = ir_select(ok, ir_lowest(c->b, HLOW_INT64), ir_convert(values, HLOW_INT64));
@@ -171,6 +172,7 @@ Size size_from(Call *c, Value scalar) {
     *known = (void *)&l->request->known_sizes[l->sizes_read.count - 1];
   if (*known) return size_of(*(const int64_t *)*known);
   if (l->request->to_run) l->wanted_size = scalar;
+  l->out->size_origin = c->b->origin;
   unsupported(c,
               "text cannot hold a size that depends on data and has no bound; give it one with "
               "torch._check");

@@ -95,7 +95,10 @@ static void add_input(Lowering *l, int index) {
 // ---- Results
 
 static void add_result(Lowering *l, Value value, PortKind kind, int index) {
-  VEC_PUSH(l->b->arena, l->out->module.results, (Port){value, kind, index});
+  Port port = {value, kind, index, .checks_before = l->out->checks.count};
+  while (port.checks_before && l->out->checks.at[port.checks_before - 1].first_node > value.id)
+    port.checks_before--;
+  VEC_PUSH(l->b->arena, l->out->module.results, port);
 }
 
 static void add_number_output(Lowering *l, int index, Value number) {

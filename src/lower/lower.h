@@ -26,6 +26,7 @@ typedef struct {
   bool plugin_communicates;  // It reaches the other processes itself, without the world's function.
   bool fast_float64;         // The engine has it, at about the speed of float32.
   bool fast_loops;           // A round of a small loop takes it nanoseconds.
+  bool narrow_products;      // It multiplies 8-bit and 16-bit operands without widening them.
   bool (*is_handled)(const char *target);  // Whether the user serves a custom call. May be NULL.
 
   // As in hlow_lower_options, but NULL means none. These two leave marks for pass_outline.
@@ -41,6 +42,7 @@ typedef struct {
 typedef struct {
   const char *message;  // "{}" stands for the number that the check saw.
   const Origin *origin;
+  int first_node;  // Nodes of the IR before this one were made by earlier operators.
 } Check;
 
 typedef struct {
@@ -50,6 +52,7 @@ typedef struct {
   // and the failure.
   Module module;
   bool wants_size;
+  const Origin *size_origin;  // Of the operator that wants it.
   bool has_data_symbols;
   hlow_datum *outputs;  // The kind of each output, and the value of those that are not computed.
   VEC(Check) checks;
@@ -59,6 +62,9 @@ typedef struct {
 } Lowered;
 
 Status *lower(Arena *arena, const Graph *graph, const Request *request, Lowered *out);
+
+// Lets the float32 products that PyTorch's settings govern have a lower precision.
+void lower_precision(Module *module, hlow_numerics numerics);
 
 // Reports every node that cannot be lowered, carrying on past each.
 typedef void (*Report)(void *context, const Status *problem);

@@ -22,7 +22,8 @@ typedef struct Lowering {
   SymbolSizes measured;  // Those of them that are constants.
   Map operators;         // From a name to what apply.c has looked up.
 
-  const GraphNode *node;  // The one being lowered.
+  const GraphNode *node;  // The one being lowered,
+  int first_node;         // and the first node of the IR that it made.
   DType default_dtype, first_default_seen;
   bool default_assumed;     // It was needed before the graph had shown it.
   bool rank_follows_sizes;  // The node has asked size_is_one.

@@ -181,3 +181,9 @@ bool has_fast_float64(const Call *c) { return c->lowering->request->fast_float64
 bool has_fast_loops(const Call *c) { return c->lowering->request->fast_loops; }
 
 Value widen(Value x) { return ir_convert(x, dtype_widened(ir_dtype(x))); }
+bool has_narrow_products(const Call *c) { return c->lowering->request->narrow_products; }
+
+Value rounded_for_product(const Call *c, Value x) {
+  bool rounds = has_narrow_products(c) && dtype_in(c->dtype, FLOATS) && dtype_bits(c->dtype) == 16;
+  return rounds ? widen(cast(x, c->dtype)) : x;
+}

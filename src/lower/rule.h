@@ -160,6 +160,10 @@ Value widen(Value x);  // To float32, if it is a narrower float.
 // Whether a float32 program may compute in float64. Text may not, as many engines lack it.
 bool has_fast_float64(const Call *c);
 bool has_fast_loops(const Call *c);  // Whether a loop may go round once for each element.
+// Whether the target multiplies 16-bit floats as they are. A rule then rounds where PyTorch does on
+// a GPU: attention's weights, and a convolution before its bias. The second does that, or nothing.
+bool has_narrow_products(const Call *c);
+Value rounded_for_product(const Call *c, Value x);
 
 // ---- Effects (effects.c)
 

@@ -1,4 +1,5 @@
 // Makes a module static by padding each size that varies to its upper bound.
+#include "ir/attention.h"
 #include "ir/nn.h"
 #include "passes/padded.h"
 #include "passes/passes.h"

@@ -1,6 +1,7 @@
 // Operations that combine elements, on padded tensors.
 #include <math.h>
 
+#include "ir/attention.h"
 #include "ir/nn.h"
 #include "passes/padded.h"
 
@@ -165,8 +166,8 @@ static Value attention(const Padded *p) {
   Value real = is_real(p, bias, shape_with(scores, rank - 1, true_shape(p, 1).dims[rank - 2]),
                        AXES(rank - 1));
   bias = ir_select(real, bias, ir_like(q, -INFINITY));
-  return ir_attention(q, k, v, bias, p->operands[4], ir_attribute_int(p->old, 0),
-                      (DType)ir_attribute_int(p->old, 1));
+  Attention old = ir_attention_of(p->old);
+  return ir_attention(&(Attention){q, k, v, bias, p->operands[4], old.causal, old.rounded});
 }
 
 static Value composite(const Padded *p) {

@@ -56,8 +56,9 @@ static Value fixed_convolution(Value x) {
     gaps.dims[dim] = size_sub(spec.input_dilations.dims[d], 1);
   }
   spec.low = spec.high = spec.input_dilations = (Shape){0};
-  Value padded = ir_pad(input, ir_like(x, 0), low, high, gaps);
-  return ir_reshape(ir_convolution(padded, ir_operand(x, 1), spec), ir_shape(x));
+  Value padded = ir_convert(ir_pad(input, ir_like(input, 0), low, high, gaps), ir_dtype(x));
+  Value kernel = ir_convert(ir_operand(x, 1), ir_dtype(x));
+  return ir_reshape(ir_convolution(padded, kernel, spec), ir_shape(x));
 }
 
 static Value slice_by_gathers(Value x) {

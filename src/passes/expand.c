@@ -22,3 +22,10 @@ void pass_expand_unless(Module *module, bool (*stays)(Value composite)) {
 }
 
 void pass_expand(Module *module) { pass_expand_unless(module, NULL); }
+
+static bool is_early(Value x) { return ((const Composite *)ir_node(x)->detail)->expands_early; }
+static bool is_late(Value x) { return !is_early(x); }
+
+void pass_expand_early(Module *module) {
+  if (ir_may_have_composite(module, is_early)) pass_expand_unless(module, is_late);
+}

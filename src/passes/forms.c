@@ -90,6 +90,8 @@ static Forms own_forms(Map *known, Value x) {
     case IR_SQRT:
     case IR_RSQRT:
       return FORM_POWER | FORM_NONNEGATIVE;
+    case IR_COMPOSITE:  // A norm, which ends in a product or a sum with its weights.
+      return FORM_PRODUCT | FORM_SCALED | FORM_OFFSET;
     case IR_LOGISTIC:
       return FORM_QUOTIENT;
     case IR_DOT:

@@ -35,6 +35,20 @@ Value without_reshapes(Value x) {
   return x;
 }
 
+bool is_square(Value v, Value x) {
+  Value other;
+  return match_with(v, IR_MUL, x, &other) && ir_same(other, x);
+}
+
+bool is_mean_square(Value v, Value x) {
+  v = without_reshapes(v);
+  if (!ir_is(v, IR_DIV) || !is_number(ir_operand(v, 1), (double)ir_dim(x, -1).value)) return false;
+  Value sum = without_reshapes(ir_operand(v, 0));
+  return ir_is(sum, IR_REDUCE) && ir_node(sum)->detail == &SUM &&
+         axes_equal(ir_attribute_axes(sum, 0), AXES(ir_rank(x) - 1)) &&
+         is_square(ir_operand(sum, 0), x);
+}
+
 Value exclusive_source(Value x) {
   while (ir_is(x, IR_RESHAPE) && ir_node(x)->uses <= 1) x = ir_operand(x, 0);
   return ir_node(x)->uses <= 1 ? x : ir_absent(x.b);

@@ -10,6 +10,8 @@ bool match_constant(Value x, Opcode op, Value *rest, double *constant);
 // The same for a given constant, to the precision of float32.
 bool match_number(Value x, Opcode op, double number, Value *rest);
 bool is_number(Value x, double number);
+bool is_square(Value v, Value x);
+bool is_mean_square(Value v, Value x);  // Along the last dimension of x, in any shape.
 
 Value without_reshapes(Value x);
 // The same, but absent if x or anything up to the answer has another user, in which case a kernel

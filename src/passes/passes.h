@@ -7,6 +7,19 @@
 // Replaces every composite by plain operations.
 void pass_expand(Module *module);
 void pass_expand_unless(Module *module, bool (*stays)(Value composite));
+void pass_expand_early(Module *module);  // Only those that have `expands_early`.
+
+// Computes long attention and its gradient for a block of queries at a time, so that its memory is
+// linear in the length.
+void pass_attention_in_blocks(Module *module);
+// Gives products and convolutions their operands in the narrow dtype that they were widened from.
+// Composites must be gone.
+void pass_narrow_products(Module *module);
+
+// Makes each scatter index its leading dimensions, in range, and by int32 where that is enough.
+void pass_plain_scatters(Module *module);
+// Makes the last of a scatter's duplicate writes win, in whatever order they are made.
+void pass_keep_last_writes(Module *module);
 
 // Makes calls of what lies between marks. It is the last pass, as no other knows quantized types.
 void pass_outline(Module *module);
@@ -35,6 +48,10 @@ void pass_dynamic(Module *module, bool give_shapes);
 
 // Computes in int32 whatever int64 work provably fits. Arguments and results keep their types.
 void pass_narrow(Module *module);
+
+// Takes float64 numbers and vectors as float32 where they are only rounded to that. `stay` tells,
+// by input, those that the host cannot convert.
+void pass_narrow_numbers(Module *module, const bool *stay);
 
 // If any value or argument is sharded, lists the meshes and gives every port a sharding.
 void pass_partition(Module *module);

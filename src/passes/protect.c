@@ -135,9 +135,20 @@ static Value widened(Value x) {
   return ir_is(x, IR_MUL) ? ir_mul(a, b) : ir_div(a, b);
 }
 
+// Within a norm that is still whole, rounding is its own affair.
+static Value with_hidden_input(Protector *p, Value norm) {
+  const Node *node = ir_node(norm);
+  Value *operands = COPY_ARRAY(norm.b->arena, Value, node->operands, node->operand_count);
+  if (may_be(p, operands[0], FORM_PRODUCT | FORM_OFFSET | FORM_REDUCED))
+    operands[0] = hide(p, operands[0]);
+  return ir_with_operands(norm, operands);
+}
+
 static Value protect(Value x, void *context) {
   Protector *p = context;
-  if (p->fuses_products && is_narrow_arithmetic(x))
+  if (ir_is_norm(x))
+    x = with_hidden_input(p, x);
+  else if (p->fuses_products && is_narrow_arithmetic(x))
     x = ir_convert(guarded(p, widened(x)), ir_dtype(x));
   else
     x = guarded(p, x);

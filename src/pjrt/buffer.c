@@ -34,8 +34,22 @@ static alignas(TENSOR_ALIGNMENT) char nothing[TENSOR_ALIGNMENT];
 Status *buffer_new(Engine *engine, int device, bool ready, Buffer **out) {
   *out = malloc(sizeof **out);
   if (!*out) return status_out_of_memory();
-  **out = (Buffer){engine_retain(engine), NULL, ready, .device = device};
+  **out = (Buffer){engine_retain(engine), NULL, ready, .device = device, .references = 1};
   return NULL;
+}
+
+Status *buffer_adopt(Engine *engine, int device, bool ready, PJRT_Buffer *handle, Buffer **out) {
+  Status *status = buffer_new(engine, device, ready, out);
+  if (status)
+    PJRT_RELEASE(engine->api, Buffer_Destroy, .buffer = handle);
+  else
+    (*out)->handle = handle;
+  return status;
+}
+
+Buffer *buffer_retain(Buffer *buffer) {
+  buffer->references++;
+  return buffer;
 }
 
 bool buffer_is_intact(const Buffer *buffer) {
@@ -52,13 +66,13 @@ bool buffer_is_intact(const Buffer *buffer) {
 }
 
 void buffer_free(Buffer *buffer) {
-  if (!buffer) return;
+  if (!buffer || --buffer->references) return;
   if (buffer->spread)
     spread_free(buffer->engine, buffer->spread);
   else if (buffer->handle && !engine_was_forked())
     PJRT_RELEASE(buffer->engine->api, Buffer_Destroy, .buffer = buffer->handle);
   hlow_engine_free(buffer->engine);
-  free(buffer->copy);
+  if (buffer->release) buffer->release(buffer->release_context);
   free(buffer);
 }
 
@@ -69,7 +83,7 @@ Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode
 Status *buffer_upload_to(Engine *engine, int device, const hlow_tensor *tensor, BufferMode mode,
                          Buffer **out) {
   *out = NULL;
-  TRY(engine_check_process());
+  TRY(engine_require_device(engine));
   const void *data = host_numel(tensor) ? tensor->data : nothing;
   bool dense = host_is_dense(tensor);
   bool shared = mode == BUFFER_BORROW && engine->platform->shares_memory && dense &&
@@ -92,12 +106,7 @@ Status *buffer_upload_to(Engine *engine, int device, const hlow_tensor *tensor, 
   TRY(PJRT_CALL(engine->api, Client_BufferFromHostBuffer, upload));
   if (!shared) engine_account(engine, WORK_UPLOAD, 1, start);
   PJRT_RELEASE(engine->api, Event_Destroy, .event = upload.done_with_host_buffer);
-  Status *status = buffer_new(engine, device, shared, out);
-  if (status)
-    PJRT_RELEASE(engine->api, Buffer_Destroy, .buffer = upload.buffer);
-  else
-    (*out)->handle = upload.buffer;
-  return status;
+  return buffer_adopt(engine, device, shared, upload.buffer, out);
 }
 
 static Status *read_in_place(const Buffer *buffer, void **data) {
@@ -123,13 +132,7 @@ static Status *download(const Buffer *buffer, void **data) {
   int64_t minor_to_major[HLOW_MAX_RANK];
   if (shape.num_dims > HLOW_MAX_RANK)
     return status_new(HLOW_INTERNAL, "a result's rank is too high");
-  for (size_t d = 0; d < shape.num_dims; d++) minor_to_major[d] = (int64_t)(shape.num_dims - 1 - d);
-  PJRT_Buffer_MemoryLayout row_major = {
-      .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
-      .type = PJRT_Buffer_MemoryLayout_Type_Tiled,
-      .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
-                .minor_to_major = minor_to_major,
-                .minor_to_major_size = shape.num_dims}};
+  PJRT_Buffer_MemoryLayout row_major = pjrt_row_major((int)shape.num_dims, minor_to_major);
 
   // The first call, with no destination, gives the size.
   PJRT_ARGS(Buffer_ToHostBuffer, copy, .src = buffer->handle, .host_layout = &row_major);
@@ -140,22 +143,29 @@ static Status *download(const Buffer *buffer, void **data) {
   return pjrt_await(api, copy.event);
 }
 
-Status *buffer_read(Buffer *buffer, void **data) {
-  *data = NULL;
+Status *buffer_read(Buffer *buffer, HostView *out) {
+  *out = (HostView){0};
   TRY(engine_check_process());
   if (buffer->spread && !buffer_sharding(buffer)->split_count) buffer = buffer_part(buffer, 0);
   if (buffer->engine->platform->shares_memory && !buffer->spread)
-    return read_in_place(buffer, data);
-  if (!buffer->copy) {
-    void *copy = NULL, *none = NULL;
-    int64_t start = clock_nanoseconds();
-    Status *status =
-        buffer->spread ? spread_assemble(buffer->spread, &copy) : download(buffer, &copy);
-    if (!buffer->spread) engine_account(buffer->engine, WORK_DOWNLOAD, 1, start);
-    if (status || !atomic_compare_exchange_strong(&buffer->copy, &none, copy)) free(copy);
-    TRY(status);
-  }
-  *data = buffer->copy;
+    return read_in_place(buffer, &out->data);
+  void *copy = NULL;
+  int64_t start = clock_nanoseconds();
+  Status *status =
+      buffer->spread ? spread_assemble(buffer->spread, &copy) : download(buffer, &copy);
+  if (!buffer->spread) engine_account(buffer->engine, WORK_DOWNLOAD, 1, start);
+  if (status)
+    free(copy);
+  else
+    *out = (HostView){copy, copy};
+  return status;
+}
+
+Status *buffer_read_in(Arena *arena, Buffer *buffer, void **data) {
+  HostView view;
+  TRY(buffer_read(buffer, &view));
+  if (view.owned) arena_defer(arena, free, view.owned);
+  *data = view.data;
   return NULL;
 }
 

@@ -46,12 +46,13 @@ static PJRT_Error *put(PJRT_KeyValuePutCallback_Args *args) {
 
 // ---- The client
 
-// It points into `option`.
-static PJRT_NamedValue named_value(const ClientOption *option) {
+static PJRT_NamedValue named_value(Arena *arena, const ClientOption *option) {
   PJRT_NamedValue value = {.struct_size = PJRT_NamedValue_STRUCT_SIZE,
                            .name = option->name,
                            .name_size = strlen(option->name),
                            .value_size = 1};
+  int64_t *range = NEW_ARRAY(arena, int64_t, option->count);
+  for (int i = 0; i < option->count; i++) range[i] = option->value + i;
   switch (option->type) {
     case OPTION_BOOL:
       value.type = PJRT_NamedValue_kBool;
@@ -61,22 +62,38 @@ static PJRT_NamedValue named_value(const ClientOption *option) {
       value.type = PJRT_NamedValue_kInt64;
       value.int64_value = option->value;
       break;
-    case OPTION_INT_LIST:
+    case OPTION_FLOAT:
+      value.type = PJRT_NamedValue_kFloat;
+      value.float_value = (float)option->value;
+      break;
+    case OPTION_INT_RANGE:
       value.type = PJRT_NamedValue_kInt64List;
-      value.int64_array_value = &option->value;
+      value.int64_array_value = range;
+      value.value_size = option->count;
+      break;
+    case OPTION_STRING:
+      value.type = PJRT_NamedValue_kString;
+      value.string_value = option->string;
+      value.value_size = strlen(option->string);
       break;
   }
   return value;
 }
 
+static const PJRT_NamedValue *named_values(Arena *arena, ClientOptions options) {
+  PJRT_NamedValue *values = NEW_ARRAY(arena, PJRT_NamedValue, options.count);
+  for (int i = 0; i < options.count; i++) values[i] = named_value(arena, &options.at[i]);
+  return values;
+}
+
 Status *client_create(Engine *engine, int devices) {
   const Platform *platform = engine->platform;
   hlow_store *store = &engine->store;
-  ClientOption options[MOST_CLIENT_OPTIONS];
-  PJRT_NamedValue values[MOST_CLIENT_OPTIONS];
-  int count = platform->client_options ? platform->client_options(devices, store, options) : 0;
-  for (int i = 0; i < count; i++) values[i] = named_value(&options[i]);
-  PJRT_ARGS(Client_Create, create, .create_options = values, .num_options = count);
+  ClientOptions options = {0};
+  ClientRequest request = {engine->root->first_device, devices, store};
+  if (platform->client_options) platform->client_options(engine->arena, &request, &options);
+  PJRT_ARGS(Client_Create, create, .create_options = named_values(engine->arena, options),
+            .num_options = options.count);
   engine->is_joined = platform->joins_processes && store->size > 0;
   if (engine->is_joined) {
     create.kv_get_callback = get;
@@ -88,6 +105,52 @@ Status *client_create(Engine *engine, int devices) {
                            engine->path, platform));
   engine->client = create.client;
   engine->owns_client = true;
+  return NULL;
+}
+
+static void destroy_topology(void *object) {
+  const Engine *engine = object;
+  if (engine->topology && !engine_was_forked())
+    PJRT_RELEASE(engine->api, TopologyDescription_Destroy, .topology = engine->topology);
+}
+
+Status *topology_create(Engine *engine, const char *model) {
+  const Platform *platform = engine->platform;
+  if (!platform->find_model)
+    return status_new(HLOW_UNSUPPORTED,
+                      "the %s plugin compiles only for this machine's own device, not for %s",
+                      platform->name, model);
+  TRY(platform->find_model(engine->arena, model, &engine->model));
+  arena_defer(engine->arena, destroy_topology, engine);
+  PJRT_ARGS(TopologyDescription_Create, create, .topology_name = "",
+            .create_options = named_values(engine->arena, engine->model.options),
+            .num_options = engine->model.options.count);
+  TRY(plugin_start_failure(engine->arena,
+                           PJRT_CALL(engine->api, TopologyDescription_Create, create), engine->path,
+                           platform));
+  engine->topology = create.topology;
+  return NULL;
+}
+
+// ---- Its devices
+
+Status *device_inspect(Engine *engine) {
+  const char *wanted = engine->platform->architecture_attribute;
+  DeviceModel *model = &engine->model;
+  model->architecture = "";
+  TRY(device_identify(engine->arena, engine, 0, &model->kind, &(int){0}));
+  if (!wanted) return NULL;
+  PJRT_ARGS(Device_MemoryStats, memory, .device = engine->devices[0]);
+  hlow_status_free(PJRT_CALL(engine->api, Device_MemoryStats, memory));
+  if (memory.bytes_limit_is_set) model->memory_bytes = memory.bytes_limit;
+  PJRT_ARGS(Device_GetDescription, device, .device = engine->devices[0]);
+  TRY(PJRT_CALL(engine->api, Device_GetDescription, device));
+  PJRT_ARGS(DeviceDescription_Attributes, all, .device_description = device.device_description);
+  TRY(PJRT_CALL(engine->api, DeviceDescription_Attributes, all));
+  for (const PJRT_NamedValue *at = all.attributes; at < all.attributes + all.num_attributes; at++)
+    if (at->type == PJRT_NamedValue_kString && bytes_equal((Bytes){(char *)at->name, at->name_size},
+                                                           (Bytes){(char *)wanted, strlen(wanted)}))
+      model->architecture = arena_strndup(engine->arena, at->string_value, at->value_size);
   return NULL;
 }
 

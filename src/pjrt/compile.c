@@ -65,11 +65,12 @@ static void abandon(Compilation *c) {
 }
 
 // On the way, it frees the others that have finished.
-static Compilation *take_abandoned(const Engine *engine, Bytes text) {
+static Compilation *take_abandoned(const Executable *like, Bytes text) {
   Compilation *found = NULL;
   pthread_mutex_lock(&lock);
   for (Compilation **link = &abandoned, *c; !found && (c = *link);) {
-    if (c->executable->engine == engine && c->size == text.size &&
+    if (c->executable->engine == like->engine &&
+        c->executable->deterministic == like->deterministic && c->size == text.size &&
         !memcmp(c->text, text.data, text.size)) {
       *link = c->next;
       found = c;
@@ -99,7 +100,7 @@ static Compilation *start(Executable *executable, Bytes text) {
 // It may replace `*executable`, also by NULL.
 static Status *build_in_background(Executable **executable, Bytes text) {
   const Engine *engine = (*executable)->engine;
-  Compilation *c = take_abandoned(engine, text);
+  Compilation *c = take_abandoned(*executable, text);
   if (c)
     executable_free(*executable);
   else if (!(c = start(*executable, text)))
@@ -127,14 +128,15 @@ static Status *load_or_build(Arena *arena, Executable **executable, Bytes text) 
                                          : executable_build(*executable, text);
 }
 
-Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
+Status *executable_compile(Engine *engine, const char *text, size_t size, int flags,
                            Executable **out) {
   *out = NULL;
   TRY(engine_check_process());
   Executable *executable = calloc(1, sizeof *executable);
   if (!executable) return status_out_of_memory();
   executable->engine = engine_retain(engine);
-  executable->counted = counted;
+  executable->counted = flags & COMPILE_COUNTED;
+  executable->deterministic = flags & COMPILE_DETERMINISTIC;
 
   Arena *arena = arena_new();
   Status *status = arena ? load_or_build(arena, &executable, (Bytes){(char *)text, size})

@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/json_load.h"
@@ -24,7 +25,8 @@ static Status *inspect_client(Engine *engine) {
       arena_strndup(engine->arena, version.platform_version, version.platform_version_size);
   engine->devices = devices.addressable_devices;
   engine->device_count = devices.num_addressable_devices;
-  return engine->device_count ? NULL : status_new(HLOW_ENGINE, "%s has no device", engine->path);
+  return engine->device_count ? device_inspect(engine)
+                              : status_new(HLOW_ENGINE, "%s has no device", engine->path);
 }
 
 static void destroy_client(void *object) {
@@ -34,6 +36,12 @@ static void destroy_client(void *object) {
 }
 
 Status *engine_start(Engine *engine, bool new_client) {
+  if (engine->topology) {
+    engine->client_name = engine->platform->client_name;
+    engine->platform_version = "";
+    engine->cache.directory = NULL;  // Only a client can load what it holds.
+    return engine_set_compile_options(engine);
+  }
   arena_defer(engine->arena, destroy_client, engine);
   int devices = grid_local_devices(engine->grid);
   if (new_client) TRY(memory_require_to_start(engine->platform, devices));
@@ -48,6 +56,20 @@ static Status *check_store(const hlow_store *store) {
     return NULL;
   return status_new(HLOW_INVALID,
                     "a store needs a rank below its size, a device and two functions");
+}
+
+static Status *choose_device(Engine *engine, const char *device) {
+  engine->first_device = engine->store.device;
+  if ((!device || !*device) && !engine->store.size && engine->platform->chooses_devices)
+    device = getenv("HLOW_DEVICE");
+  if (!device || !*device) return NULL;
+  if (device[strspn(device, "0123456789")]) return topology_create(engine, device);
+  long number = strtol(device, NULL, 10);
+  if (number >= MOST_DEVICES || (number && !engine->platform->chooses_devices))
+    return status_new(HLOW_INVALID, "the %s plugin has no device %s to choose",
+                      engine->platform->name, device);
+  engine->first_device = (int)number;
+  return NULL;
 }
 
 static Status *open_in(Arena *arena, const char *path, const Platform *platform,
@@ -72,6 +94,7 @@ static Status *open_in(Arena *arena, const char *path, const Platform *platform,
   TRY(cache_init(arena, options->cache_dir, &engine->cache));
   TRY(plugin_load(arena, engine->path, platform, &engine->plugin));
   engine->api = engine->plugin->api;
+  TRY(choose_device(engine, options->device));
   TRY(engine_start(engine, true));
   *out = engine;
   return NULL;
@@ -104,9 +127,21 @@ void hlow_engine_free(hlow_engine *engine) {
 
 // ---- An open engine
 
+Engine *engine_root(Engine *engine) { return engine->root; }
 const struct Target *engine_target(const Engine *engine) { return engine->root->target; }
 const Platform *engine_platform(const Engine *engine) { return engine->platform; }
 const char *engine_client_name(const Engine *engine) { return engine->client_name; }
+
+const DeviceModel *engine_device_model(const Engine *engine) { return &engine->model; }
+int engine_device_number(const Engine *engine) { return engine->root->first_device; }
+bool engine_only_compiles(const Engine *engine) { return engine->topology; }
+
+Status *engine_require_device(const Engine *engine) {
+  if (!engine->topology) return engine_check_process();
+  return status_new(HLOW_INVALID,
+                    "nothing can run on a device that is only named, as %s is; give a GPU's number",
+                    engine->model.kind);
+}
 
 bool engine_calls_host(const Engine *engine) {
   return engine->platform->calls_host && pjrt_ffi_extension(engine->api);
@@ -165,12 +200,16 @@ static Status *describe(Text *text, const void *context) {
   const PJRT_Api_Version *api = &engine->api->pjrt_api_version;
   const char *pjrt = arena_printf(arena, "%d.%d", api->major_version, api->minor_version);
   const char *stablehlo = stablehlo_version(arena, engine->api);
+  int type = engine->platform->dlpack_type;
+  json_t *dlpack = type ? json_pack("[i, i]", type, engine->first_device) : json_null();
   return text_json(text,
-                   json_pack("{s:o, s:s, s:s, s:s, s:s?, s:O, s:o, s:o}", "plugin",
+                   json_pack("{s:o, s:s, s:s, s:s, s:s?, s:O, s:o, s:o, s:o, s:b, s:b}", "plugin",
                              json_text_or_null(engine->path), "platform", engine->client_name,
                              "platform_version", engine->platform_version, "pjrt_version", pjrt,
                              "stablehlo_version", stablehlo, "devices", devices, "device_bytes",
-                             describe_spread_bytes(engine), "patches", describe_patches(engine)));
+                             describe_spread_bytes(engine), "patches", describe_patches(engine),
+                             "dlpack_device", dlpack, "runs_ahead", engine->platform->runs_ahead,
+                             "host_memory", engine->platform->shares_memory));
 }
 
 hlow_status *hlow_engine_describe(const hlow_engine *engine, hlow_text **out) {

@@ -42,31 +42,40 @@ static Status *compile(Executable *executable, Bytes text) {
                           .code_size = text.size,
                           .format = "mlir",
                           .format_size = strlen("mlir")};
+  Bytes options = engine->compile_options[executable->deterministic];
   PJRT_ARGS(Client_Compile, args, .client = engine->client, .program = &program,
-            .compile_options = engine->compile_options.data,
-            .compile_options_size = engine->compile_options.size);
+            .compile_options = options.data, .compile_options_size = options.size);
+  PJRT_ARGS(Compile, ahead, .topology = engine->topology, .program = &program,
+            .compile_options = options.data, .compile_options_size = options.size);
   registry_hold();
-  Status *status = PJRT_CALL(engine->api, Client_Compile, args);
+  Status *status = engine->topology ? PJRT_CALL(engine->api, Compile, ahead)
+                                    : PJRT_CALL(engine->api, Client_Compile, args);
   registry_release();
   TRY(status_prefix(status, "the %s plugin cannot compile the program%s", engine->client_name,
                     status && getenv("XLA_FLAGS") ? " with these XLA_FLAGS" : ""));
   executable->loaded = args.executable;
+  executable->compiled = ahead.executable;
   return NULL;
 }
 
 static Status *inspect(Executable *executable) {
   const PJRT_Api *api = executable->engine->api;
   PJRT_ARGS(LoadedExecutable_GetExecutable, get, .loaded_executable = executable->loaded);
-  TRY(PJRT_CALL(api, LoadedExecutable_GetExecutable, get));
-  executable->compiled = get.executable;
-  PJRT_ARGS(Executable_NumOutputs, count, .executable = get.executable);
+  if (executable->loaded) {
+    TRY(PJRT_CALL(api, LoadedExecutable_GetExecutable, get));
+    executable->compiled = get.executable;
+  }
+  PJRT_ARGS(Executable_NumOutputs, count, .executable = executable->compiled);
   TRY(PJRT_CALL(api, Executable_NumOutputs, count));
   executable->result_count = count.num_outputs;
-  if (!executable->engine->platform->shares_memory) return NULL;
-  PJRT_ARGS(Executable_GetCompiledMemoryStats, needs, .executable = get.executable);
+  PJRT_ARGS(Executable_GetCompiledMemoryStats, needs, .executable = executable->compiled);
   hlow_status_free(PJRT_CALL(api, Executable_GetCompiledMemoryStats, needs));
-  executable->run_bytes =
-      needs.temp_size_in_bytes + needs.output_size_in_bytes - needs.alias_size_in_bytes;
+  executable->memory = (MemoryUse){needs.argument_size_in_bytes, needs.output_size_in_bytes,
+                                   needs.alias_size_in_bytes, needs.temp_size_in_bytes,
+                                   needs.generated_code_size_in_bytes};
+  if (executable->engine->platform->shares_memory)
+    executable->run_bytes =
+        needs.temp_size_in_bytes + needs.output_size_in_bytes - needs.alias_size_in_bytes;
   return NULL;
 }
 
@@ -75,7 +84,8 @@ static Status *build(Arena *arena, Executable *executable, Bytes text) {
   int64_t start = clock_nanoseconds();
   TRY(compile(executable, text));
   TRY(inspect(executable));
-  store_cached(arena, executable, (CacheKey){executable->engine->fingerprint, text});
+  store_cached(arena, executable,
+               (CacheKey){executable->engine->fingerprint[executable->deterministic], text});
   // The compiler frees tens of megabytes in small pieces, which malloc would keep.
   os_trim_heap();
   engine_account(executable->engine, WORK_COMPILE, executable->counted, start);
@@ -92,7 +102,9 @@ Status *executable_build(Executable *executable, Bytes text) {
 Status *executable_load(Arena *arena, Executable *executable, Bytes text) {
   Engine *engine = executable->engine;
   int64_t start = clock_nanoseconds();
-  if (!load_cached(arena, executable, (CacheKey){engine->fingerprint, text})) return NULL;
+  if (!load_cached(arena, executable,
+                   (CacheKey){engine->fingerprint[executable->deterministic], text}))
+    return NULL;
   engine_account(engine, WORK_LOAD, executable->counted, start);
   return inspect(executable);
 }
@@ -100,9 +112,9 @@ Status *executable_load(Arena *arena, Executable *executable, Bytes text) {
 void executable_free(Executable *executable) {
   if (!executable) return;
   const PJRT_Api *api = executable->engine->api;
+  if (executable->compiled && !engine_was_forked())
+    PJRT_RELEASE(api, Executable_Destroy, .executable = executable->compiled);
   if (executable->loaded && !engine_was_forked()) {
-    if (executable->compiled)
-      PJRT_RELEASE(api, Executable_Destroy, .executable = executable->compiled);
     PJRT_RELEASE(api, LoadedExecutable_Destroy, .executable = executable->loaded);
     platform_release_pool(executable->engine->platform);
   }
@@ -114,3 +126,5 @@ Status *executable_check_results(const Executable *executable, const hlow_tensor
                                  int count) {
   return results_check(executable->engine->api, executable->compiled, types, count);
 }
+
+MemoryUse executable_memory(const Executable *executable) { return executable->memory; }

@@ -9,7 +9,8 @@ struct Executable {
   PJRT_Executable *compiled;  // The same program, apart from its device.
   size_t result_count;
   int64_t run_bytes;  // Of the host's memory, that a run allocates for one device.
-  bool counted;
+  MemoryUse memory;
+  bool counted, deterministic;
 };
 
 // Compiles the text into an executable that has only its engine, and stores it in the cache.

@@ -17,7 +17,12 @@ static Status *call_plugin(Execution *e) {
     inputs[d] = e->handles + d * argument_count;
     outputs[d] = all_outputs + d * count;
   }
-  PJRT_ExecuteOptions options = {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
+  int64_t *foreign = (int64_t *)(all_outputs + devices * count);
+  PJRT_ExecuteOptions options = {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
+                                 .non_donatable_input_indices = foreign};
+  for (size_t i = 0; engine->platform->dlpack_type && i < argument_count; i++)
+    if (e->arguments[i]->is_foreign)
+      foreign[options.num_non_donatable_input_indices++] = (int64_t)i;
   PJRT_ARGS(LoadedExecutable_Execute, run, .executable = e->executable->loaded, .options = &options,
             .argument_lists = inputs, .num_devices = devices, .num_args = argument_count,
             .output_lists = outputs, .device_complete_events = e->done);
@@ -69,12 +74,13 @@ static Status *start_in_turn(Execution *e) {
 // The results are made ahead of the launch, after which a failure would lose what was donated.
 static Status *prepare(Execution *e) {
   int devices = device_count(e);
-  TRY(engine_check_process());
+  TRY(engine_require_device(engine_of(e)));
   if ((size_t)e->result_count != e->executable->result_count)
     return status_new(HLOW_INTERNAL, "the executable has %zu results, not %d",
                       e->executable->result_count, e->result_count);
   TRY(memory_require(engine_of(e)->platform, devices * e->executable->run_bytes, "the call"));
-  e->handles = calloc((size_t)devices * (e->argument_count + e->result_count), sizeof(void *));
+  e->handles = calloc((size_t)devices * (e->argument_count + e->result_count) + e->argument_count,
+                      sizeof(int64_t));
   if (!e->handles) return status_out_of_memory();
   for (int i = 0; i < devices * e->argument_count; i++) e->handles[i] = e->arguments[i]->handle;
   for (int i = 0; i < devices * e->result_count; i++)
@@ -110,6 +116,22 @@ Status *execution_await(Execution *e) {
   if (takes_turns(engine)) pthread_mutex_unlock(&engine->root->devices_lock);
   engine_account(engine, WORK_EXECUTE, e->executable->counted, e->start);
   return finish(e, e->status);
+}
+
+Completion *execution_detach(Execution *e) {
+  engine_account(engine_of(e), WORK_EXECUTE, e->executable->counted, e->start);
+  finish(e, NULL);
+  return e->done[0];
+}
+
+bool completion_is_ready(const Engine *engine, Completion *completion) {
+  PJRT_ARGS(Event_IsReady, question, .event = completion, .is_ready = true);
+  if (completion) hlow_status_free(PJRT_CALL(engine->api, Event_IsReady, question));
+  return question.is_ready;
+}
+
+Status *completion_await(const Engine *engine, Completion *completion) {
+  return pjrt_await(engine->api, completion);
 }
 
 Status *executable_run(Executable *executable, Buffer *const *arguments, int argument_count,

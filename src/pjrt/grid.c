@@ -14,15 +14,18 @@ static Status *check_grid(const Engine *root, Grid grid) {
                       "collectives among %d processes need the CPU plugin, or the CUDA plugin "
                       "opened after torch.distributed is set up (in C, with an hlow_store)",
                       grid.replicas);
-  size_t most = root->platform->makes_devices ? MOST_DEVICES : root->device_count;
+  bool opens_more =
+      root->platform->makes_devices || (root->platform->chooses_devices && !root->is_joined);
+  size_t most = opens_more ? MOST_DEVICES : root->device_count;
   if ((size_t)count > most)
     return status_new(HLOW_INVALID, "the program needs %d devices, but the %s plugin has %zu",
                       count, root->client_name, most);
   return NULL;
 }
 
-// A client that makes its devices has the number of devices that it was made with, and a thread for
-// each. So programs on one device keep the first client, and each grid gets its own.
+// A client that makes or chooses its devices has only those that it was made with, and takes
+// threads or memory for each. So programs on one device keep the first client, and each grid gets
+// its own.
 static Status *derive(Arena *arena, Engine *root, Grid grid, Engine **out) {
   if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
   Engine *engine = NEW(arena, Engine);
@@ -35,8 +38,13 @@ static Status *derive(Arena *arena, Engine *root, Grid grid, Engine **out) {
                      .plugin = root->plugin,
                      .api = root->api,
                      .client = root->client,
+                     .model = root->model,
+                     .topology = root->topology,
                      .cache = {root->cache.directory, root->cache.limit}};
   TRY(engine_start(engine, (size_t)grid_local_devices(grid) > root->device_count));
+  if (!engine->topology && engine->device_count < (size_t)grid_local_devices(grid))
+    return status_new(HLOW_INVALID, "the program needs %d devices, but the %s plugin has %zu",
+                      grid_local_devices(grid), root->client_name, engine->device_count);
   *out = root->next = engine;
   return NULL;
 }

@@ -73,12 +73,8 @@ Status *engine_set_compile_options(Engine *engine) {
     TRY(engine->platform->compile_options(engine->arena, &overrides));
   // Otherwise a bfloat16 product that is converted to float32 is never rounded.
   VEC_PUSH(engine->arena, overrides, (CompileOption){"xla_allow_excess_precision"});
-  engine->compile_options = serialize(engine, overrides);
   Text key = {.arena = engine->arena};
-  const char *device;
-  int id;
-  TRY(device_identify(engine->arena, engine, 0, &device, &id));
-  text_printf(&key, "%s\n", device);
+  text_printf(&key, "%s, number %d\n", engine->model.kind, engine->root->first_device);
   // An executable remembers its devices, and among processes their numbers differ.
   const hlow_store *store = &engine->root->store;
   if (engine->root->is_joined) text_printf(&key, "rank %d of %d\n", store->rank, store->size);
@@ -87,7 +83,14 @@ Status *engine_set_compile_options(Engine *engine) {
   if (engine->platform->fingerprint && !engine->platform->fingerprint(&key))
     engine->cache.directory = NULL;
   add_environment(&key);
-  text_append(&key, engine->compile_options.data, engine->compile_options.size);
-  engine->fingerprint = (Bytes){key.data, key.size};
+  const CompileOption *deterministic = &engine->platform->deterministic_option;
+  for (int i = 0; i < 2; i++) {
+    if (i && deterministic->name) VEC_PUSH(engine->arena, overrides, *deterministic);
+    engine->compile_options[i] = serialize(engine, overrides);
+    Text whole = {.arena = engine->arena};
+    text_append(&whole, key.data, key.size);
+    text_append(&whole, engine->compile_options[i].data, engine->compile_options[i].size);
+    engine->fingerprint[i] = (Bytes){whole.data, whole.size};
+  }
   return NULL;
 }

@@ -41,9 +41,26 @@ Status *pjrt_await(const PJRT_Api *api, PJRT_Event *event) {
   return status;
 }
 
-const PjrtFfiExtension *pjrt_ffi_extension(const PJRT_Api *api) {
+static const void *find_extension(const PJRT_Api *api, PJRT_Extension_Type type, size_t size) {
   for (const PJRT_Extension_Base *at = api->extension_start; at; at = at->next)
-    if (at->type == PJRT_Extension_Type_FFI && at->struct_size >= sizeof(PjrtFfiExtension))
-      return (const PjrtFfiExtension *)at;
+    if (at->type == type && at->struct_size >= size) return at;
   return NULL;
+}
+
+const PjrtFfiExtension *pjrt_ffi_extension(const PJRT_Api *api) {
+  return find_extension(api, PJRT_Extension_Type_FFI, sizeof(PjrtFfiExtension));
+}
+
+const PjrtStreamExtension *pjrt_stream_extension(const PJRT_Api *api) {
+  return find_extension(api, PJRT_Extension_Type_Stream, sizeof(PjrtStreamExtension));
+}
+
+PJRT_Buffer_MemoryLayout pjrt_row_major(int rank, int64_t minor_to_major[HLOW_MAX_RANK]) {
+  for (int d = 0; d < rank; d++) minor_to_major[d] = rank - 1 - d;
+  return (PJRT_Buffer_MemoryLayout){
+      .struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+      .type = PJRT_Buffer_MemoryLayout_Type_Tiled,
+      .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                .minor_to_major = minor_to_major,
+                .minor_to_major_size = rank}};
 }

@@ -46,3 +46,27 @@ typedef struct {
 
 // NULL if the plugin cannot register handlers.
 const PjrtFfiExtension *pjrt_ffi_extension(const PJRT_Api *api);
+
+// The stream extension, as in pjrt_c_api_stream_extension.h.
+typedef struct {
+  size_t struct_size;
+  PJRT_Device *device;
+  intptr_t stream;
+} PjrtStreamQuestion;
+
+typedef struct {
+  size_t struct_size;
+  intptr_t stream;
+  PJRT_Buffer *buffer;
+} PjrtStreamWait;
+
+typedef struct {
+  PJRT_Extension_Base base;
+  PJRT_Error *(*get_stream)(PjrtStreamQuestion *args);
+  PJRT_Error *(*wait_stream)(PjrtStreamWait *args);
+} PjrtStreamExtension;
+
+const PjrtStreamExtension *pjrt_stream_extension(const PJRT_Api *api);  // Or NULL.
+
+// It fills in `minor_to_major`, and points to it.
+PJRT_Buffer_MemoryLayout pjrt_row_major(int rank, int64_t minor_to_major[HLOW_MAX_RANK]);

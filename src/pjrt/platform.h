@@ -4,13 +4,27 @@
 #include "base/os/library.h"
 #include "base/text.h"
 
-// A value in PJRT_Client_Create's options. A list has this one item.
+// A value in the options for a client or a topology.
 typedef struct {
   const char *name;
-  enum { OPTION_BOOL, OPTION_INT, OPTION_INT_LIST } type;
+  enum { OPTION_BOOL, OPTION_INT, OPTION_FLOAT, OPTION_INT_RANGE, OPTION_STRING } type;
   int64_t value;
+  int count;  // A range is a list of so many integers, from `value` on.
+  const char *string;
 } ClientOption;
-enum { MOST_CLIENT_OPTIONS = 8 };
+typedef VEC(ClientOption) ClientOptions;
+
+typedef struct {
+  int first_device, device_count;
+  const hlow_store *store;  // Its size is 0 if there is none.
+} ClientRequest;
+
+// A device to compile for, which need not be present.
+typedef struct {
+  const char *kind, *architecture;
+  int64_t memory_bytes;
+  ClientOptions options;  // For PJRT_TopologyDescription_Create.
+} DeviceModel;
 
 // One of XLA's debug options, to override. Without a value, it is a switch to turn off.
 typedef struct {
@@ -34,6 +48,7 @@ typedef struct {
 // Every pointer but `name` may be NULL.
 typedef struct Platform {
   const char *name;  // As in --plugin. A plugin's file that has it in its name is taken for one.
+  const char *other_name;   // So is one that has this.
   const char *client_name;  // What PJRT_Client_PlatformName gives. NULL accepts any.
   const char *file;         // A pattern for the plugin's file below site-packages,
   const char *package;      // and what `pip install` takes to put it there.
@@ -41,14 +56,20 @@ typedef struct Platform {
   bool shares_memory;    // Buffers lie in this process's memory.
   bool calls_host;       // Executables can call FFI handlers that run on the host.
   bool makes_devices;    // A client has as many devices as it is asked for.
+  bool chooses_devices;  // A client opens only the devices that it is asked for.
+  bool runs_ahead;       // A launch returns before the device has done the work.
   bool joins_processes;  // Its clients meet through a store, and carry out collectives themselves.
+
+  int dlpack_type;                     // Its DLDeviceType, if it shares tensors by DLPack.
+  const char *architecture_attribute;  // The attribute of a device that tells its generation.
 
   const Patch *patches;  // Up to one without a name. Each is applied once to a library.
   // What its log last said was wrong, or "".
   const char *(*logged_error)(Arena *arena);
-  // For a client of so many devices. `store` has size 0 if there is none. Returns their number.
-  int (*client_options)(int devices, const hlow_store *store, ClientOption *out);
+  void (*client_options)(Arena *arena, const ClientRequest *request, ClientOptions *out);
+  Status *(*find_model)(Arena *arena, const char *name, DeviceModel *out);
   Status *(*compile_options)(Arena *arena, CompileOptions *options);  // Later ones win.
+  CompileOption deterministic_option;  // It has no name if there is no need of one.
   // Adds what the machine code depends on besides the device's model. False turns the cache off.
   bool (*fingerprint)(Text *text);
 

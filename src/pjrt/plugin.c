@@ -10,7 +10,8 @@
 
 #define ADVICE "; give cpu, cuda, tpu or a PJRT plugin's path"
 
-enum { OLDEST_MINOR = 40 };  // Since then, the API's structs have only grown at their ends.
+// Since then, the API's structs have only grown at their ends, and have all that hlow fills in.
+enum { OLDEST_MINOR = 61 };
 
 enum { MOST_PATCHES = 16 };
 

@@ -22,9 +22,15 @@ struct Target;
 Status *engine_open(const char *path, const Platform *platform, const struct Target *target,
                     const hlow_engine_options *options, Engine **out);
 Engine *engine_retain(Engine *engine);  // hlow_engine_free releases it.
+Engine *engine_root(Engine *engine);    // The one that was opened.
 const struct Target *engine_target(const Engine *engine);
 const Platform *engine_platform(const Engine *engine);
 const char *engine_client_name(const Engine *engine);  // What the plugin calls its platform.
+
+const DeviceModel *engine_device_model(const Engine *engine);  // Its `memory_bytes` may be 0.
+int engine_device_number(const Engine *engine);
+bool engine_only_compiles(const Engine *engine);      // Its device is a model, and is not there.
+Status *engine_require_device(const Engine *engine);  // And that the process was not forked.
 
 // Whether its executables can call FFI handlers that run on the host.
 bool engine_calls_host(const Engine *engine);
@@ -74,15 +80,28 @@ typedef enum {
 Status *buffer_upload(Engine *engine, const hlow_tensor *tensor, BufferMode mode, Buffer **out);
 Status *buffer_upload_to(Engine *engine, int device, const hlow_tensor *tensor, BufferMode mode,
                          Buffer **out);
-// The elements, dense, row-major, aligned and writable, for as long as the buffer lives. They are
-// the buffer's own memory on the host, and a copy if it is elsewhere or split. Never NULL, even
-// when there are none.
-Status *buffer_read(Buffer *buffer, void **data);
+// The elements on the host: dense, row-major, aligned and writable. They are the buffer's own
+// memory where that is the host's, and a copy if it is elsewhere or split.
+typedef struct {
+  void *data;   // Never NULL, even when there are none.
+  void *owned;  // The copy, for the caller to free, or NULL.
+} HostView;
+Status *buffer_read(Buffer *buffer, HostView *out);
+Status *buffer_read_in(Arena *arena, Buffer *buffer, void **data);  // The arena frees the copy.
 // Whether the plugin has not taken it. After a run that failed, one that was donated may be either.
 bool buffer_is_intact(const Buffer *buffer);
+Buffer *buffer_retain(Buffer *buffer);  // It then takes one more buffer_free.
 void buffer_free(Buffer *buffer);
 // Places for buffers. Whatever they hold when the arena is freed is freed with it.
 Buffer **buffers_new(Arena *arena, int count);
+
+// Memory that another library has on the first device, and that is ready on hlow_engine_stream.
+// After a success, freeing the buffer calls `release`.
+Status *buffer_borrow(Engine *engine, const hlow_tensor *tensor, void (*release)(void *context),
+                      void *context, Buffer **out);
+// Gives the address on the device, and makes the other library's stream wait until it is ready.
+Status *buffer_lend(Buffer *buffer, intptr_t stream, void **data);
+bool buffer_is_foreign(const Buffer *buffer);  // Borrowed or lent.
 
 // A buffer may consist of a part on each device of a mesh.
 Status *buffer_spread(Engine *engine, const Sharding *sharding, const hlow_tensor *tensor,
@@ -96,10 +115,19 @@ Buffer *buffer_part(Buffer *buffer, int device);        // which is its own part
 bool buffer_lies_on(const Buffer *buffer, const Engine *engine, int device,
                     const Sharding *sharding);
 
-// Compiles StableHLO text for the engine's grid, or loads the result from the cache. One that is
-// not `counted`, as it only serves another, adds to the engine's times but not to its counts.
-Status *executable_compile(Engine *engine, const char *text, size_t size, bool counted,
+enum {
+  COMPILE_COUNTED = 1,  // Otherwise it only serves another, and adds to the engine's times alone.
+  COMPILE_DETERMINISTIC = 2,
+};
+// Compiles StableHLO text for the engine's grid, or loads the result from the cache.
+Status *executable_compile(Engine *engine, const char *text, size_t size, int flags,
                            Executable **out);
+
+// Bytes on one device. Those that are `aliased` count among both arguments and outputs.
+typedef struct {
+  int64_t arguments, outputs, aliased, temporaries, code;
+} MemoryUse;
+MemoryUse executable_memory(const Executable *executable);
 
 // One run of an executable, from its launch until it has been awaited. It must not move meanwhile.
 typedef struct {
@@ -119,7 +147,8 @@ typedef struct {
   Status *status;
   bool has_thread;
   pthread_t thread;
-  struct PJRT_Buffer **handles;  // The arguments, and room for the results after them.
+  struct PJRT_Buffer *
+      *handles;  // The arguments, room for the results, and for a list of positions.
   struct PJRT_Event *done[MOST_DEVICES];
 } Execution;
 
@@ -127,6 +156,12 @@ typedef struct {
 // call execution_await. If either fails, there are no results.
 Status *execution_launch(Execution *execution);
 Status *execution_await(Execution *execution);
+// In place of execution_await, for a run on the engine that was opened, with no `stop`: leaves it
+// running. The results can be used at once, and the completion tells whether they are real.
+typedef struct PJRT_Event Completion;
+Completion *execution_detach(Execution *execution);
+bool completion_is_ready(const Engine *engine, Completion *completion);
+Status *completion_await(const Engine *engine, Completion *completion);  // It frees it.
 // Both steps, for an executable that watches no flag.
 Status *executable_run(Executable *executable, Buffer *const *arguments, int argument_count,
                        Buffer **results, int result_count);

@@ -46,7 +46,7 @@ Status *buffer_join(const Sharding *sharding, const hlow_tensor *type, Buffer *c
   }
   *spread = (Spread){*sharding, {type->dtype, type->rank, spread->shape}};
   for (int d = 0; d < type->rank; d++) spread->shape[d] = type->shape[d];
-  **out = (Buffer){engine_retain(parts[0]->engine), .spread = spread};
+  **out = (Buffer){engine_retain(parts[0]->engine), .spread = spread, .references = 1};
   for (int i = 0; i < count; i++) {
     spread->parts[i].buffer = parts[i];
     (*out)->engine->root->spread_bytes[i] += spread->parts[i].bytes = bytes_on_device(parts[i]);
@@ -84,9 +84,10 @@ Status *spread_assemble(const Spread *spread, void **data) {
   for (int i = 0; i < spread->sharding.mesh.device_count; i++) {
     int64_t shape[HLOW_MAX_RANK], strides[HLOW_MAX_RANK];
     hlow_tensor block = sharding_block(&spread->sharding, i, &whole, shape, strides);
-    hlow_tensor part = {block.dtype, block.rank, shape};
-    TRY(buffer_read(spread->parts[i].buffer, &part.data));
-    host_copy(&block, &part);
+    HostView part;
+    TRY(buffer_read(spread->parts[i].buffer, &part));
+    host_copy(&block, &(hlow_tensor){block.dtype, block.rank, shape, NULL, part.data});
+    free(part.owned);
   }
   return NULL;
 }

@@ -1,4 +1,7 @@
 // Brings each kind of argument to where an executable wants it.
+#include <math.h>
+#include <stdlib.h>
+
 #include "program/padding.h"
 #include "program/run.h"
 
@@ -31,18 +34,34 @@ static Status *supply_resident(Supply s, const hlow_buffer *buffer, Buffer **out
     return NULL;
   int64_t strides[HLOW_MAX_RANK];
   hlow_tensor tensor;
-  TRY(resident_view(buffer, strides, &tensor));
+  void *owned;
+  TRY(resident_view(buffer, strides, &tensor, &owned));
+  arena_defer(s.run->arena, free, owned);
   tensor = padding_add(s.run->arena, &tensor, &s.port->type);
   return upload(s, &tensor, BUFFER_COPY, out);
+}
+
+static hlow_tensor in_float32(Arena *arena, const hlow_tensor *wide, NumberPart part) {
+  const double *numbers = host_clone(arena, wide).data;
+  float *parts = NEW_ARRAY(arena, float, host_numel(wide));
+  for (int64_t i = 0; i < host_numel(wide); i++) {
+    parts[i] = (float)numbers[i];
+    if (part == NUMBER_REST)
+      parts[i] = isfinite(parts[i]) ? (float)(numbers[i] - parts[i]) : isfinite(numbers[i]) != 0;
+  }
+  return (hlow_tensor){HLOW_FLOAT32, wide->rank, wide->shape, NULL, parts};
 }
 
 static Status *supply_input(Supply s, Buffer **out) {
   const hlow_buffer *resident = input_buffer(s.run, s.port->index);
   const hlow_datum *input = &s.run->inputs[s.port->index];
   if (resident) return supply_resident(s, resident, out);
-  if (input->kind != HLOW_KIND_TENSOR) return lend(s, &input->real, out);
-  hlow_tensor padded = padding_add(s.run->arena, &input->tensor, &s.port->type);
-  return upload(s, &padded, BUFFER_BORROW, out);
+  if (input->kind != HLOW_KIND_TENSOR && !s.port->part) return lend(s, &input->real, out);
+  hlow_tensor number = {HLOW_FLOAT64, .data = (void *)&input->real};
+  hlow_tensor tensor = input->kind == HLOW_KIND_TENSOR ? input->tensor : number;
+  if (s.port->part) tensor = in_float32(s.run->arena, &tensor, s.port->part);
+  tensor = padding_add(s.run->arena, &tensor, &s.port->type);
+  return upload(s, &tensor, BUFFER_BORROW, out);
 }
 
 static Status *supply_state(Supply s, Buffer **out) {

@@ -9,6 +9,9 @@ struct Pending {
   Program *program;
   Run *runs;  // One for each replica. They all have the same variant.
   bool flushes_denormals;
+  hlow_numerics numerics;
+  bool may_detach;
+  Outcome *outcome;  // If the device is to be left running.
   atomic_bool stop;
   Execution execution;  // Without an executable if there is nothing to compute.
 };
@@ -24,7 +27,8 @@ static Status *of_replica(const Run *run, Status *status) {
 static VariantKey key_of(const Pending *p, const Run *run) {
   return (VariantKey){{run->key.data, run->key.size},
                       {(char *)run->sizes.at, run->sizes.count * sizeof(int64_t)},
-                      p->flushes_denormals};
+                      p->flushes_denormals,
+                      p->numerics};
 }
 
 static Status *require_one_variant(const Pending *p) {
@@ -152,12 +156,83 @@ static Status *deliver(const Pending *p) {
   return of_replica(blamed, status);
 }
 
+// ---- Calls that were left running, and this one among them
+
+// Calls `visit` for all that the call reads and that an earlier call may have written.
+static Status *each_source(const Pending *p, Status *(*visit)(Provenance source)) {
+  for (const Run *run = p->runs; run < end_of(p); run++)
+    for (int i = 0; run->buffers && i < p->program->graph->inputs.count; i++)
+      if (run->buffers[i]) TRY(visit(run->buffers[i]->provenance));
+  return visit(p->program->state);
+}
+
+static bool can_run_ahead(const Pending *p) {
+  const Run *run = p->runs;
+  const Variant *v = run->variant;
+  bool can = engine_platform(v->engine)->runs_ahead && v->engine == p->program->engine &&
+             !p->program->graph->world.communicate;
+  for (int i = 0; can && i < v->results.count; i++)
+    can = !run_needs_on_host(run, &v->results.at[i]);
+  return can;
+}
+
+static void release_outcome(void *outcome) { outcome_release(outcome); }
+
+// It is made before the launch, after which nothing may fail.
+static Status *prepare_outcome(Pending *p) {
+  const Run *run = p->runs;
+  int count = p->program->graph->inputs.count;
+  Outcome *outcome =
+      outcome_new(p->program, p->program->engine, (Variant *)run->variant, count + 1);
+  if (!outcome) return status_out_of_memory();
+  arena_defer(p->arena, release_outcome, outcome);
+  outcome_add_source(outcome, p->program->state);
+  for (int i = 0; run->buffers && i < count; i++) {
+    if (!run->buffers[i]) continue;
+    outcome_add_source(outcome, run->buffers[i]->provenance);
+    if (buffer_is_foreign(run->buffers[i]->held)) outcome_keep(outcome, run->buffers[i]->held);
+  }
+  p->outcome = outcome;
+  return NULL;
+}
+
+// Writes happen only if the checks before them pass, so a failed check spares what they wrote to.
+static void mark_written(const Pending *p, const BoundPort *port) {
+  const Run *run = p->runs;
+  if (port->kind == PORT_WEIGHT) provenance_set(&p->program->state, p->outcome, 0);
+  if (port->kind == PORT_INPUT)
+    provenance_set(&run->buffers[port->index]->provenance, p->outcome, 0);
+  if (port->kind == PORT_OUTPUT && run->kept[port->index])
+    provenance_set(&run->kept[port->index]->provenance, p->outcome, port->checks_before);
+}
+
+static Status *leave_running(Pending *p) {
+  const Variant *v = p->runs->variant;
+  Buffer **results = p->execution.results, *failure = NULL;
+  for (int i = 0; i < v->results.count; i++) {
+    if (v->results.at[i].kind != PORT_FAILURE) continue;
+    failure = results[i];
+    results[i] = NULL;
+  }
+  outcome_start(p->outcome, execution_detach(&p->execution), failure);
+  Status *status = keep_state(p, NULL);
+  for (int i = 0; i < v->results.count; i++) {
+    if (!status) status = run_deliver(p->runs, &v->results.at[i], &results[i]);
+    mark_written(p, &v->results.at[i]);
+  }
+  return status;
+}
+
 // ---- One execution
 
 static Status *launch(Pending *p) {
   p->execution = (Execution){0};
   TRY(choose_variant(p));
   if (!p->runs->variant->executable) return NULL;
+  if (p->may_detach && can_run_ahead(p))
+    TRY(prepare_outcome(p));
+  else
+    TRY(each_source(p, provenance_await));
   Status *status = launch_variant(p);
   // The plugin may have taken the state before it refused.
   return status && p->execution.executable ? keep_state(p, status) : status;
@@ -166,6 +241,7 @@ static Status *launch(Pending *p) {
 // A call that was told to stop says so, even if its loop had ended.
 static Status *await(Pending *p) {
   if (!p->execution.executable) return NULL;
+  if (p->outcome) return leave_running(p);
   Status *status = keep_state(p, execution_await(&p->execution));
   if (!status) status = deliver(p);
   if (!p->stop) return status;
@@ -196,6 +272,9 @@ static Pending *pending_new(Arena *arena, Program *program, const CallArguments 
   p->arena = arena;
   p->program = program;
   p->runs = NEW_ARRAY(arena, Run, program->replicas);
+  p->may_detach = given->may_detach;
+  p->numerics =
+      numerics_for(program->target, given->numerics ? *given->numerics : program->options.numerics);
   p->flushes_denormals = denormals_are_flushed();
   for (int r = 0; r < program->replicas; r++) {
     size_t input = (size_t)r * graph->inputs.count, output = (size_t)r * graph->outputs.count;
@@ -219,6 +298,10 @@ static Status *launch_guarded(Arena *arena, Program *program, const CallArgument
   TRY(weights_require_state(program->weights));
   Pending *p = pending_new(arena, program, given);
   for (Run *run = p->runs; run < end_of(p); run++) TRY(of_replica(run, run_take_inputs(run)));
+  if (engine_platform(program->engine)->runs_ahead) {
+    TRY(outcomes_collect(program->engine, false));
+    TRY(each_source(p, provenance_peek));
+  }
   draw_seeds(p, given->seed);
   TRY(launch(p));
   while (p->runs->variant->wants_size) {

@@ -7,10 +7,13 @@
 typedef struct {
   const hlow_datum *inputs;
   size_t input_count, output_count;
-  // The call fills in one of these two, by whether the outputs stay on the device.
+  // Either may be NULL. Tensors go to `kept` if they can, and the rest to `outputs` if they can.
   hlow_result **outputs;
   hlow_buffer **kept;
-  const uint64_t *seed;  // NULL takes the next of the program's own.
+  const uint64_t *seed;           // NULL takes the next of the program's own.
+  const hlow_numerics *numerics;  // So does NULL here.
+  // If nothing is needed on the host, call_await leaves an accelerator running. See outcome.h.
+  bool may_detach;
 } CallArguments;
 
 typedef struct Pending Pending;

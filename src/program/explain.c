@@ -14,6 +14,8 @@ static const char *reason_for(const Graph *graph, const Request *request, const 
                               const Variant *v) {
   if (before->key.flushes_denormals != v->key.flushes_denormals)
     return v->key.flushes_denormals ? "denormals are now flushed" : "denormals are now kept";
+  if (!numerics_equal(before->key.numerics, v->key.numerics))
+    return "the precision of float32 or the choice of deterministic algorithms has changed";
   for (int i = 0; request->inputs && i < graph->inputs.count; i++)
     if (strcmp(before->inputs[i], v->inputs[i]) != 0)
       return arena_printf(v->arena, "input '%s' was %s, and is now %s",

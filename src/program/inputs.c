@@ -140,8 +140,9 @@ static Status *check_memory(const Run *runs, const Run *run) {
   for (int i = 0; i < run->program->graph->inputs.count; i++) {
     if (run->inputs[i].kind != HLOW_KIND_TENSOR) continue;
     if (run->program->effects.written_inputs[i]) TRY(check_written(runs, run, i));
-    // A buffer has no layout of its own, so it can take the recorded one.
-    if (v->input_strides && !input_buffer(run, i)) TRY(check_strides(run, i, v->input_strides[i]));
+    // A buffer that only hlow sees has no layout of its own, so it can take the recorded one.
+    bool has_layout = !input_buffer(run, i) || buffer_is_foreign(input_buffer(run, i)->held);
+    if (v->input_strides && has_layout) TRY(check_strides(run, i, v->input_strides[i]));
   }
   return NULL;
 }

@@ -65,12 +65,12 @@ static Status *compute(Weights *weights, const Preparations *work, Buffer *const
   pass_prune_arguments(&once);
 
   const Port *ports = once.arguments.at;
-  Buffer **arguments = NEW_ARRAY(scratch, Buffer *, once.arguments.count);
+  Buffer **arguments = buffers_new(scratch, once.arguments.count);
   Buffer **computed = NEW_ARRAY(scratch, Buffer *, once.results.count);
   for (int i = 0; i < once.arguments.count; i++)
-    TRY(weights_frozen(weights, ports[i].index, weights->engine, NULL, &arguments[i]));
+    TRY(weights_frozen_once(weights, ports[i].index, &arguments[i]));
   Executable *executable;
-  TRY(compile_module(weights->engine, &once, false, &executable));
+  TRY(compile_module(weights->engine, &once, 0, &executable));
   Status *status =
       executable_run(executable, arguments, once.arguments.count, computed, once.results.count);
   executable_free(executable);
@@ -138,8 +138,8 @@ static Status *pack(Engine *engine, const Preparation *item, const hlow_tensor *
 // ---- Both
 
 // Takes `computed[item->result]`, if the item has one.
-static Status *make(Weights *weights, const Preparation *item, Buffer **computed, Shelf *shelf,
-                    Buffer **out) {
+static Status *make(Arena *scratch, Weights *weights, const Preparation *item, Buffer **computed,
+                    Shelf *shelf, Buffer **out) {
   hlow_tensor source = item->source;
   if (item->weight >= 0) {
     TRY(pack(weights->engine, item, &source, shelf, out));
@@ -148,7 +148,7 @@ static Status *make(Weights *weights, const Preparation *item, Buffer **computed
   }
   Buffer **result = &computed[item->result];
   if (item->preparer) {
-    TRY(buffer_read(*result, &source.data));
+    TRY(buffer_read_in(scratch, *result, &source.data));
     TRY(pack(weights->engine, item, &source, shelf, out));
     buffer_free(*result);
   } else {
@@ -172,7 +172,7 @@ static Status *make_missing(Weights *weights, const Preparations *work, Prepared
     Bytes identity = work->items.at[i].identity;
     if (!out[i] && identity.size) out[i] = map_get(&group->buffers, identity.data, identity.size);
     if (out[i]) continue;
-    TRY(make(weights, &work->items.at[i], computed, &shelf, &made[i]));
+    TRY(make(work->once.b->arena, weights, &work->items.at[i], computed, &shelf, &made[i]));
     out[i] = made[i];
     if (identity.size) *map_slot(&group->buffers, identity.data, identity.size) = made[i];
   }

@@ -1,6 +1,8 @@
 // Makes and frees programs, and guards their state.
 #include "program/program.h"
 
+#include <stdlib.h>
+
 #include "base/os/threads.h"
 #include "program/handlers/handlers.h"
 #include "program/result.h"
@@ -43,7 +45,7 @@ Status *program_new(Arena *arena, Engine *engine, const Graph *graph,
                                NEW_ARRAY(arena, bool, graph->weights.count)};
   TRY(join_world(program));
   TRY(lower_effects(graph, &program->effects));
-  TRY(graph_require_data(graph));
+  if (!engine_only_compiles(engine)) TRY(graph_require_data(graph));
   for (int i = 0; i < graph->weights.count; i++)
     program->has_state |= program->effects.written_weights[i];
   if (program->target->register_handlers) TRY(program->target->register_handlers(engine));
@@ -53,6 +55,8 @@ Status *program_new(Arena *arena, Engine *engine, const Graph *graph,
 }
 
 void program_free(Program *program) {
+  outcomes_finish_all(program, program->engine);
+  provenance_set(&program->state, NULL, 0);
   for (Variant *v = program->variants, *next; v; v = next) {
     next = v->next;
     variant_release(v);
@@ -73,12 +77,17 @@ void program_release_state(Program *program) {
 
 Status *program_copy_weight(Program *program, int index, int replica, hlow_result **out) {
   hlow_datum datum = *program->graph->weights.at[index].port.sample;
-  if (program->effects.written_weights[index]) TRY(weights_require_state(program->weights));
-  if (program->effects.written_weights[index] && program->weights->buffers[index]) {
-    datum.tensor.strides = NULL;
-    Buffer *state = program->weights->buffers[index];
-    TRY(buffer_read(program->replicas > 1 ? buffer_part(state, replica) : state,
-                    &datum.tensor.data));
-  }
-  return result_copy(&datum, out);
+  if (engine_only_compiles(program->engine)) TRY(graph_require_data(program->graph));
+  if (!program->effects.written_weights[index]) return result_copy(&datum, out);
+  TRY(weights_require_state(program->weights));
+  TRY(provenance_await(program->state));
+  Buffer *state = program->weights->buffers[index];
+  if (!state) return result_copy(&datum, out);
+  HostView view;
+  TRY(buffer_read(program->replicas > 1 ? buffer_part(state, replica) : state, &view));
+  datum.tensor.strides = NULL;
+  datum.tensor.data = view.data;
+  Status *status = result_copy(&datum, out);
+  free(view.owned);
+  return status;
 }

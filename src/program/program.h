@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "program/variant.h"
+#include "program/outcome.h"
 
 typedef struct hlow_program {
   Arena *arena;
@@ -22,6 +22,7 @@ typedef struct hlow_program {
   // guards the arena and the weights.
   pthread_mutex_t turn;
   Weights *weights;
+  Provenance state;  // Of the weights that it writes to.
 
   // Held for a moment, for these and for the variants' clocks.
   pthread_mutex_t lock;
@@ -55,6 +56,14 @@ typedef struct {
 // Finds or builds the variant. Call it with the state held, and release the variant after use. It
 // allocates only from arenas of its own.
 Status *program_variant(Program *program, const CallKind *kind, Variant **out);
+
+// Plans and compiles, but prepares no weights. It may take the jump of either arena.
+Status *program_compile_variant(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
+                                Plan *plan);
+
+// ---- ahead.c
+
+Status *program_compile(Program *program, const hlow_datum *inputs, hlow_text **out);
 
 // ---- explain.c
 

@@ -5,7 +5,7 @@ enum { MOST_VARIANTS = 64 };
 
 static bool same_key(const VariantKey *a, const VariantKey *b) {
   return bytes_equal(a->inputs, b->inputs) && bytes_equal(a->sizes, b->sizes) &&
-         a->flushes_denormals == b->flushes_denormals;
+         a->flushes_denormals == b->flushes_denormals && numerics_equal(a->numerics, b->numerics);
 }
 
 static Variant *put_first(Variant **list, Variant *v) {

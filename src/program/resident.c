@@ -37,11 +37,16 @@ Status *resident_require(const hlow_buffer *buffer, const Engine *engine) {
   return NULL;
 }
 
-Status *resident_view(const hlow_buffer *buffer, int64_t *strides, hlow_tensor *out) {
+Status *resident_view(const hlow_buffer *buffer, int64_t *strides, hlow_tensor *out, void **owned) {
+  TRY(provenance_await(buffer->provenance));
   host_strides(&buffer->padded, strides);
   *out = buffer->type;
   out->strides = strides;
-  return buffer_read(buffer->held, &out->data);
+  HostView view;
+  TRY(buffer_read(buffer->held, &view));
+  out->data = view.data;
+  *owned = view.owned;
+  return NULL;
 }
 
 static Status *require_data(const hlow_tensor *tensor) {
@@ -67,14 +72,18 @@ hlow_status *hlow_buffer_read(const hlow_buffer *buffer, const hlow_tensor *to) 
     return status_new(HLOW_INVALID, "the tensor must have the buffer's dtype and shape");
   int64_t strides[HLOW_MAX_RANK], start = clock_nanoseconds();
   hlow_tensor from;
-  TRY(resident_view(buffer, strides, &from));
+  void *owned;
+  TRY(resident_view(buffer, strides, &from, &owned));
   host_copy(to, &from);
+  free(owned);
   if (engine_platform(buffer->engine)->shares_memory)
     engine_account(buffer->engine, WORK_DOWNLOAD, 1, start);
   return NULL;
 }
 
 void hlow_buffer_free(hlow_buffer *buffer) {
-  if (buffer) buffer_free(buffer->held);
+  if (!buffer) return;
+  buffer_free(buffer->held);
+  provenance_set(&buffer->provenance, NULL, 0);
   free(buffer);
 }

@@ -29,15 +29,20 @@ static void set_tensor(hlow_result *result, const hlow_tensor *type, void *data)
 
 Status *result_from_buffer(Buffer *buffer, hlow_kind kind, const hlow_tensor *type,
                            hlow_result **out) {
-  void *data = NULL;
+  HostView view = {0};
   hlow_result *result = calloc(1, sizeof *result);
-  Status *status = result ? buffer_read(buffer, &data) : status_out_of_memory();
+  Status *status = result ? buffer_read(buffer, &view) : status_out_of_memory();
   if (status) {
     buffer_free(buffer);
     free(result);
     return status;
   }
-  result->buffer = buffer;
+  void *data = view.data;
+  result->memory = view.owned;
+  if (view.owned)
+    buffer_free(buffer);
+  else
+    result->buffer = buffer;
   result->datum.kind = kind;
   if (kind == HLOW_KIND_TENSOR)
     set_tensor(result, type, data);

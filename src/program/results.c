@@ -14,14 +14,11 @@ static Status *read_failure(Run *run, const BoundPort *port, const hlow_tensor *
   const int64_t *failure = tensor->data;
   if (failure[0] < 1 || failure[0] > run->variant->checks.count) return NULL;
   const Check *check = &run->variant->checks.at[failure[0] - 1];
-  const char *message = check->message, *gap = strstr(message, "{}");
+  const char *message = check->message;
   run->peer_failed = !strcmp(message, PEER_FAILED);
   if (run->peer_failed && run->exchange) return exchange_failure(run->exchange, check->origin);
   if (!strcmp(message, HANDLER_FAILED)) return handler_failure(failure[1], check->origin);
-  if (gap)
-    message = arena_printf(run->arena, "%.*s%jd%s", (int)(gap - message), message,
-                           (intmax_t)failure[1], gap + 2);
-  return status_at(check->origin, HLOW_RAISED, "%s", message);
+  return variant_failure(run->variant, failure);
 }
 
 // Crops an output that has been delivered with its padding.
@@ -76,8 +73,13 @@ static Buffer *take(Buffer **result) {
   return buffer;
 }
 
+static bool stays_on_device(const Run *run, const BoundPort *output) {
+  return run->kept &&
+         (!run->outputs || run->variant->outputs[output->index].kind == HLOW_KIND_TENSOR);
+}
+
 static Status *take_output(Run *run, const BoundPort *port, Buffer **result) {
-  if (run->kept)
+  if (stays_on_device(run, port))
     return resident_new(run->program->engine, take(result), &port->type, &run->kept[port->index]);
   return result_from_buffer(take(result), run->variant->outputs[port->index].kind, &port->type,
                             &run->outputs[port->index]);
@@ -115,18 +117,24 @@ void run_keep_state(Run *run, const BoundPort *port, Buffer **result) {
   if (RECEIVERS[port->kind].keep_state) RECEIVERS[port->kind].keep_state(run, port, result);
 }
 
+bool run_needs_on_host(const Run *run, const BoundPort *port) {
+  if (port->kind == PORT_OUTPUT) return !stays_on_device(run, port);
+  if (port->kind == PORT_INPUT) return !input_buffer(run, port->index);
+  return port->kind != PORT_WEIGHT && port->kind != PORT_FAILURE;
+}
+
 Status *run_deliver(Run *run, const BoundPort *port, Buffer **result) {
   if (RECEIVERS[port->kind].take) return RECEIVERS[port->kind].take(run, port, result);
   if (!*result || !RECEIVERS[port->kind].read) return NULL;
   hlow_tensor tensor = port->type;
-  TRY(buffer_read(*result, &tensor.data));
+  TRY(buffer_read_in(run->arena, *result, &tensor.data));
   return RECEIVERS[port->kind].read(run, port, &tensor);
 }
 
 static Status *deliver_constant(Run *run, const hlow_datum *datum, int index) {
-  if (!run->kept) return run->outputs[index] ? NULL : result_copy(datum, &run->outputs[index]);
-  if (run->kept[index] || datum->kind == HLOW_KIND_NONE || datum->kind == HLOW_KIND_STRING)
-    return NULL;
+  if (run->kept && run->kept[index]) return NULL;
+  if (run->outputs) return run->outputs[index] ? NULL : result_copy(datum, &run->outputs[index]);
+  if (datum->kind == HLOW_KIND_NONE || datum->kind == HLOW_KIND_STRING) return NULL;
   hlow_tensor number = {dtype_of_kind(datum->kind), .data = (void *)&datum->integer};
   return hlow_buffer_new(run->program->engine, &number, &run->kept[index]);
 }

@@ -13,7 +13,8 @@ typedef struct {
   bool owns_inputs;          // `inputs` is a copy, in the arena.
   hlow_buffer **buffers;     // By input. NULL if none is one.
   hlow_result **outputs;
-  hlow_buffer **kept;  // In place of `outputs`, if they stay on the device.
+  hlow_buffer *
+      *kept;  // For the outputs that stay on the device: tensors, and without `outputs`, numbers.
 
   Text key;            // For VariantKey's `inputs`.
   SymbolSizes limits;  // If the program pads.
@@ -46,6 +47,7 @@ Status *run_argument(Run *run, const BoundPort *port, Buffer **temporary, Buffer
 
 // Takes a result that replaces an argument which was donated. It is NULL if the execution failed.
 void run_keep_state(Run *run, const BoundPort *port, Buffer **result);
+bool run_needs_on_host(const Run *run, const BoundPort *port);  // So that the call has to wait.
 Status *run_deliver(Run *run, const BoundPort *port, Buffer **result);
 // Delivers the outputs that need no computing.
 Status *run_deliver_constants(Run *run);

@@ -39,7 +39,8 @@ static PlanRequest request_for(Arena *arena, const Program *program, const CallK
                          .replicas = program->replicas,
                          .written_inputs = program->effects.written_inputs,
                          .flushes_denormals = kind->key.flushes_denormals,
-                         .profile = program->options.profile};
+                         .profile = program->options.profile,
+                         .numerics = kind->key.numerics};
   if (kind->buffers)
     describe_residents(arena, program->graph->inputs.count, kind->buffers, &request);
   return request;
@@ -49,23 +50,51 @@ static Bytes copy_bytes(Arena *arena, Bytes bytes) {
   return (Bytes){arena_copy(arena, bytes.data, bytes.size, 1), bytes.size};
 }
 
-static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
-  v->key = (VariantKey){copy_bytes(v->arena, kind->key.inputs),
-                        copy_bytes(v->arena, kind->key.sizes), kind->key.flushes_denormals};
-  PlanRequest request = request_for(scratch, program, kind);
-  explain_variant(program, &request.lowering, v);
-
+static Status *plan_and_compile(Program *program, const PlanRequest *request, Arena *scratch,
+                                Variant *v, Plan *plan, const char **library_fault) {
   report(program, "lowering");
   int64_t start = clock_nanoseconds();
-  Plan plan;
-  TRY(plan_new(scratch, program->graph, &request, program->target, &plan));
-  TRY(variant_take_plan(v, program->engine, program->graph, &plan));
+  TRY(plan_new(scratch, program->graph, request, program->target, plan));
+  TRY(variant_take_plan(v, program->engine, program->graph, plan));
   engine_account(program->engine, WORK_LOWER, 1, start);
   if (!v->results.count) return NULL;
-
-  // The compiler's memory is given back before the weights take theirs.
   report(program, "compiling");
-  TRY(variant_compile(v, program->graph, &plan));
+  TRY(variant_try_libraries(v, plan, library_fault));
+  if (*library_fault) return NULL;
+  Status *status = variant_compile(v, program->graph, plan);
+  if (hlow_status_code(status) != HLOW_ENGINE || !plan->trials.count) return status;
+  arena_defer(scratch, (void (*)(void *))hlow_status_free, status);
+  *library_fault = status_reason(status);
+  return NULL;
+}
+
+Status *program_compile_variant(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
+                                Plan *plan) {
+  v->key = kind->key;
+  v->key.inputs = copy_bytes(v->arena, kind->key.inputs);
+  v->key.sizes = copy_bytes(v->arena, kind->key.sizes);
+  PlanRequest request = request_for(scratch, program, kind);
+  const char *fault = NULL;
+  TRY(plan_and_compile(program, &request, scratch, v, plan, &fault));
+  if (!fault) return NULL;
+  const hlow_program_options *options = &program->options;
+  if (options->recompiling)
+    options->recompiling(
+        options->progress_context,
+        arena_printf(scratch, "a fused kernel of the device's is left out: %s", fault));
+  request.without_libraries = true;
+  return plan_and_compile(program, &request, scratch, v, plan, &fault);
+}
+
+static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
+  if (engine_only_compiles(program->engine)) return engine_require_device(program->engine);
+  v->key = kind->key;
+  PlanRequest request = request_for(scratch, program, kind);
+  explain_variant(program, &request.lowering, v);
+  Plan plan;
+  TRY(program_compile_variant(program, kind, scratch, v, &plan));
+  if (!v->executable) return NULL;
+  // The compiler's memory has been given back before the weights take theirs.
   report(program, "preparing weights");
   return variant_bind_constants(v, program->weights, program->effects.written_weights, &plan);
 }

@@ -1,6 +1,8 @@
 // Turns a plan into what a call needs: an executable, its ports, and its constant arguments.
 #include "program/variant.h"
 
+#include <string.h>
+
 #include "program/module.h"
 
 static Variant *variant_in(Arena *arena) {
@@ -43,6 +45,8 @@ static BoundPort bound_port(Variant *v, const Port *port) {
                      port->index,
                      {ir_dtype(port->value), ir_rank(port->value), shape},
                      port->dim,
+                     port->checks_before,
+                     port->part,
                      .sharding = sharding_of(v, port)};
 }
 
@@ -65,6 +69,8 @@ Status *variant_take_plan(Variant *v, Engine *root, const Graph *graph, const Pl
   Arena *arena = v->arena;
   const Lowered *lowered = &plan->lowered;
   const Module *module = &lowered->module;
+  v->arguments.count = v->results.count = v->checks.count = v->steps.count =
+      0;  // Of a plan that failed.
   v->device_count = grid_local_devices(plan->grid);
   TRY(engine_for_grid(root, plan->grid, &v->engine));
   for (int i = 0; i < module->arguments.count; i++)
@@ -86,6 +92,10 @@ Status *variant_take_plan(Variant *v, Engine *root, const Graph *graph, const Pl
 
 // ---- Compiling
 
+static int flags_of(const Variant *v) {
+  return v->key.numerics.deterministic ? COMPILE_DETERMINISTIC : 0;
+}
+
 // Another tool wrote the module, and what its directory says of it is not taken on trust.
 static Status *compile_foreign(Variant *v, const Graph *graph) {
   hlow_tensor *types = NEW_ARRAY(v->arena, hlow_tensor, graph->outputs.count);
@@ -94,13 +104,45 @@ static Status *compile_foreign(Variant *v, const Graph *graph) {
     types[i] = (hlow_tensor){port->dtype, port->rank, port->shape};
   }
   Bytes code = graph->foreign->artifact;
-  TRY(executable_compile(v->engine, code.data, code.size, true, &v->executable));
+  TRY(executable_compile(v->engine, code.data, code.size, COMPILE_COUNTED | flags_of(v),
+                         &v->executable));
   return executable_check_results(v->executable, types, graph->outputs.count);
 }
 
 Status *variant_compile(Variant *v, const Graph *graph, const Plan *plan) {
-  return graph->foreign ? compile_foreign(v, graph)
-                        : compile_module(v->engine, &plan->lowered.module, true, &v->executable);
+  if (graph->foreign) return compile_foreign(v, graph);
+  return compile_module(v->engine, &plan->lowered.module, COMPILE_COUNTED | flags_of(v),
+                        &v->executable);
+}
+
+static Status *run_trial(const Variant *v, const Module *trial, bool *passed) {
+  Buffer **buffers = buffers_new(trial->b->arena, 2);
+  hlow_tensor seed = {HLOW_UINT64, 1, (int64_t[]){2}, NULL, (uint64_t[]){1, 0}};
+  Engine *engine = engine_root(v->engine);
+  TRY(buffer_upload(engine, &seed, BUFFER_COPY, &buffers[0]));
+  Executable *executable;
+  TRY(compile_module(engine, trial, flags_of(v), &executable));
+  Status *status = executable_run(executable, &buffers[0], 1, &buffers[1], 1);
+  executable_free(executable);
+  void *verdict;
+  TRY(status ? status : buffer_read_in(trial->b->arena, buffers[1], &verdict));
+  *passed = *(const bool *)verdict;
+  return NULL;
+}
+
+static void release_status(void *status) { hlow_status_free(status); }
+
+Status *variant_try_libraries(Variant *v, const Plan *plan, const char **fault) {
+  *fault = NULL;
+  for (int i = 0; !*fault && i < plan->trials.count && !engine_only_compiles(v->engine); i++) {
+    bool passed = false;
+    Status *status = run_trial(v, &plan->trials.at[i], &passed);
+    if (hlow_status_code(status) == HLOW_INTERRUPTED) return status;
+    if (status) arena_defer(plan->trials.at[i].b->arena, release_status, status);
+    if (!passed)
+      *fault = status ? status_reason(status) : "its results differ from the plain form's";
+  }
+  return NULL;
 }
 
 // ---- Constant arguments
@@ -111,6 +153,7 @@ typedef struct {
   const bool *written;
   Ports by_address;
   Buffer **prepared;
+  Arena *scratch;
 } Binder;
 
 // Gives the port a buffer that the variant owns.
@@ -133,7 +176,7 @@ static Status *bind_prepared(const Binder *b, BoundPort *port) {
   port->constant = b->prepared[port->index];
   if (!port->sharding) return NULL;
   void *data;
-  TRY(buffer_read(port->constant, &data));
+  TRY(buffer_read_in(b->scratch, port->constant, &data));
   return upload_constant(b, port, data, BUFFER_BORROW);
 }
 
@@ -144,7 +187,7 @@ static Status *bind_addresses(const Binder *b, BoundPort *table) {
   for (int i = 0; i < b->by_address.count; i++) {
     BoundPort entry = {b->by_address.at[i].kind, b->by_address.at[i].index};
     TRY(bind(b, &entry));
-    TRY(buffer_read(entry.constant, &addresses[i]));
+    TRY(buffer_read_in(b->v->arena, entry.constant, &addresses[i]));
   }
   return upload_constant(b, table, (void *)addresses, BUFFER_COPY);
 }
@@ -162,9 +205,24 @@ static Status *bind(const Binder *b, BoundPort *port) {
 Status *variant_bind_constants(Variant *v, Weights *weights, const bool *written,
                                const Plan *plan) {
   const Preparations *work = &plan->preparations;
-  Binder b = {v, weights, written, plan->by_address,
-              NEW_ARRAY(work->once.b->arena, Buffer *, work->items.count)};
+  Binder b = {v,
+              weights,
+              written,
+              plan->by_address,
+              NEW_ARRAY(work->once.b->arena, Buffer *, work->items.count),
+              work->once.b->arena};
   TRY(weights_prepare(weights, work, v->arena, b.prepared));
   for (int i = 0; i < v->arguments.count; i++) TRY(bind(&b, &v->arguments.at[i]));
   return NULL;
+}
+
+// ---- Checks
+
+Status *variant_failure(const Variant *v, const int64_t failure[2]) {
+  if (failure[0] < 1 || failure[0] > v->checks.count) return NULL;
+  const Check *check = &v->checks.at[failure[0] - 1];
+  const char *message = check->message, *gap = strstr(message, "{}");
+  if (!gap) return status_at(check->origin, HLOW_RAISED, "%s", message);
+  return status_at(check->origin, HLOW_RAISED, "%.*s%jd%s", (int)(gap - message), message,
+                   (intmax_t)failure[1], gap + 2);
 }

@@ -9,7 +9,8 @@ typedef struct {
   PortKind kind;
   int index;
   hlow_tensor type;  // Without data.
-  int dim;
+  int dim, checks_before;
+  NumberPart part;
   Buffer *constant;          // An argument that is the same in every call.
   const Sharding *sharding;  // NULL on one device, and for what each replica has its own of.
 } BoundPort;
@@ -19,6 +20,7 @@ typedef struct {
   Bytes inputs;  // All that lowering may depend on in them.
   Bytes sizes;   // Those that depend on data, as far as the call has read them.
   bool flushes_denormals;
+  hlow_numerics numerics;
 } VariantKey;
 
 // It keeps what calls need of its plan. Once it is built, only its `clock` changes.
@@ -51,6 +53,10 @@ Status *variant_take_plan(Variant *v, Engine *root, const Graph *graph, const Pl
 Status *variant_compile(Variant *v, const Graph *graph, const Plan *plan);
 // `written` tells the weights that are not frozen.
 Status *variant_bind_constants(Variant *v, Weights *weights, const bool *written, const Plan *plan);
+// Whether the libraries that the plan calls work on the device. Only an interruption is an error.
+Status *variant_try_libraries(Variant *v, const Plan *plan, const char **fault);
+// The error that a PORT_FAILURE result stands for, if any.
+Status *variant_failure(const Variant *v, const int64_t failure[2]);
 void variant_release(Variant *v);
 
 // ---- recent.c: a list of variants, the most recently used first. The caller guards it.

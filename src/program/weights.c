@@ -1,6 +1,8 @@
 // Brings weights to the engine as they are stored.
 #include "program/weights.h"
 
+#include <stdlib.h>
+
 #include "base/os/memory.h"
 
 Weights *weights_new(Arena *arena, Engine *engine, const Graph *graph) {
@@ -29,6 +31,13 @@ static Status *on_first_device(Weights *weights, int index, Buffer **out) {
   return NULL;
 }
 
+Status *weights_frozen_once(Weights *weights, int index, Buffer **out) {
+  if (!weights->buffers[index])
+    return buffer_upload(weights->engine, stored(weights, index), BUFFER_BORROW, out);
+  *out = buffer_retain(weights->buffers[index]);
+  return NULL;
+}
+
 Status *weights_frozen(Weights *weights, int index, Engine *engine, const Sharding *sharding,
                        Buffer **out) {
   if (!sharding) return on_first_device(weights, index, out);
@@ -50,10 +59,13 @@ Status *weights_state(Weights *weights, int index, Engine *engine, const Shardin
   Buffer *old = *out = weights->buffers[index];
   if (old && buffer_lies_on(old, engine, 0, sharding)) return NULL;
   hlow_tensor tensor = *stored(weights, index);
-  if (old) tensor.strides = NULL;
-  if (old) TRY(buffer_read(old, &tensor.data));
-  TRY(sharding ? buffer_spread(engine, sharding, &tensor, BUFFER_COPY, out)
-               : buffer_upload(engine, &tensor, BUFFER_COPY, out));
+  HostView view = {tensor.data};
+  if (old) TRY(buffer_read(old, &view));
+  if (old) tensor = (hlow_tensor){tensor.dtype, tensor.rank, tensor.shape, NULL, view.data};
+  Status *status = sharding ? buffer_spread(engine, sharding, &tensor, BUFFER_COPY, out)
+                            : buffer_upload(engine, &tensor, BUFFER_COPY, out);
+  free(view.owned);
+  TRY(status);
   buffer_free(old);
   weights->buffers[index] = *out;
   weights_release_pages(weights, index);

@@ -27,6 +27,8 @@ Status *weights_frozen(Weights *weights, int index, Engine *engine, const Shardi
                        Buffer **out);
 Status *weights_state(Weights *weights, int index, Engine *engine, const Sharding *sharding,
                       Buffer **out);
+// A frozen one that is needed only for a moment, and so does not stay. The caller frees it.
+Status *weights_frozen_once(Weights *weights, int index, Buffer **out);
 // Takes over `written`, which is what a run made of the weight, or NULL if the run failed.
 void weights_replace_state(Weights *weights, int index, Buffer *written);
 Status *weights_require_state(const Weights *weights);

@@ -16,9 +16,14 @@ static const char *plugin_or_default(const Target *const *targets, const char *p
   return plugin && *plugin ? plugin : targets[0]->platform->name;
 }
 
+static bool suggests(const char *file, const Platform *platform) {
+  return strstr(file, platform->name) ||
+         (platform->other_name && strstr(file, platform->other_name));
+}
+
 const Target *target_named(const Target *const *targets, const char *plugin) {
   const char *file = basename(plugin_or_default(targets, plugin));
-  while (targets[1] && !strstr(file, targets[0]->platform->name)) targets++;
+  while (targets[1] && !suggests(file, targets[0]->platform)) targets++;
   return targets[0];
 }
 
@@ -69,4 +74,18 @@ Status *target_open_engine(const Target *const *targets, const hlow_engine_optio
 const Target *target_of(const Engine *engine) {
   const Target *target = engine_target(engine);
   return target->refine ? target->refine(engine) : target;
+}
+
+Status *target_for_text(const Target *const *targets, const char *name, const Target **out) {
+  *out = &GENERIC_TARGET;
+  if (!name || !strcmp(name, GENERIC_TARGET.platform->name)) return NULL;
+  char known[128] = "";
+  for (; *targets; targets++) {
+    if (!(*targets)->has_text) continue;
+    *out = (*targets)->refine ? (*targets)->refine(NULL) : *targets;
+    if (!strcmp(name, (*targets)->platform->name)) return NULL;
+    snprintf(known + strlen(known), sizeof known - strlen(known), " or %s",
+             (*targets)->platform->name);
+  }
+  return status_new(HLOW_INVALID, "the target must be generic%s, not %s", known, name);
 }

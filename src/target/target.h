@@ -14,11 +14,15 @@ typedef struct {
 } ProfileStep;
 typedef VEC(ProfileStep) ProfileSteps;
 
+// Modules that check a library on the device. Each takes a PORT_SEED and gives one bool, and has
+// yet to go through the steps that follow.
+typedef VEC(Module) Trials;
+
 // Every function may be NULL. Errors of those that take a module stay on its builder.
 typedef struct Target {
   const Platform *platform;
   // The target that a new program should take instead, as the environment or the engine may rule
-  // some of this one's steps out.
+  // some of this one's steps out. For text, `engine` is NULL.
   const struct Target *(*refine)(const Engine *engine);
   Status *(*register_handlers)(Engine *engine);  // Those that its steps make calls to.
 
@@ -28,13 +32,24 @@ typedef struct Target {
   bool fast_loops;    // A round of a small loop takes nanoseconds.
   bool float_sums;    // It sums the integers of a quantized product faster in float32 than int32.
   bool rounds_products;  // Its compiler never fuses a product and a sum into a multiply-add.
+  bool narrow_products;  // It multiplies 8-bit and 16-bit operands without widening them.
+  bool takes_numerics;   // hlow_numerics makes a difference to it.
+  bool fuses_norms;      // It makes one kernel of a norm, unless there are guards within.
+  bool has_tf32;
+  bool has_text;  // hlow_lower can write for it, as its steps need no engine.
 
   // ---- Steps, in their order
 
-  // Sees composites whole. All sizes are constants, and the module is not sharded.
+  // Hands composites to a library of the device's. Should a trial or the compiler then fail, the
+  // program is planned again without this step.
+  Trials (*call_libraries)(Module *module);
+  // Sees composites whole. The module is not sharded, and unless it is for text, all sizes are
+  // constants.
   void (*rewrite)(Module *module);
   // Sees plain operations, and mends those that its compiler would get wrong.
   void (*legalize)(Module *module, bool flushes_denormals);
+  // Guards text for compilers that hlow knows nothing of.
+  void (*make_portable)(Module *module);
   // Has custom calls find their constants through one PORT_ADDRESSES argument, and gives the port
   // behind each of its entries. Preparations are already split off, and there is one device.
   Ports (*pass_by_address)(Module *module);
@@ -53,5 +68,7 @@ extern const Target *const TARGETS[];
 const Target *target_named(const Target *const *targets, const char *plugin);
 Status *target_open_engine(const Target *const *targets, const hlow_engine_options *options,
                            Engine **out);
+// NULL means "generic".
+Status *target_for_text(const Target *const *targets, const char *name, const Target **out);
 // The target for a new program on an engine that target_open_engine made.
 const Target *target_of(const Engine *engine);

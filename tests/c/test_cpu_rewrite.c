@@ -1,6 +1,7 @@
 // What is left of a program after cpu_rewrite. tests/cpu/test_cpu.py checks the values.
 #include <math.h>
 
+#include "ir/attention.h"
 #include "passes/passes.h"
 #include "target/cpu/cpu.h"
 #include "target/cpu/rewrite/rewrite.h"
@@ -179,7 +180,7 @@ static void attention_reads_and_writes_heads_in_place(void **state) {
   Value qkv = linear(input(DIMS(2, 9, 32)), 96), part[3];
   for (int i = 0; i < 3; i++) part[i] = heads(ir_narrow(qkv, 2, size_of(32L * i), size_of(32)), 4);
   Value y =
-      ir_attention(part[0], part[1], part[2], ir_absent(b), ir_like(qkv, 0.3), true, HLOW_NO_DTYPE);
+      ir_attention(&(Attention){part[0], part[1], part[2], ir_absent(b), ir_like(qkv, 0.3), true});
   leaves(VALUES(linear(ir_reshape(ir_swap_dims(y, 1, 2), DIMS(2, 9, 32)), 32)),
          "product attention product");
 }
@@ -249,7 +250,8 @@ static void kernels_round_to_bfloat16_themselves(void **state) {
   y = ir_convert(linear(rounded(ir_mul(y, weight(DIMS(64)))), 64), HLOW_BFLOAT16);
   Value q = ir_convert(heads(y, 2), HLOW_FLOAT32);
   Value cache = ir_convert(ir_argument(b, HLOW_BFLOAT16, DIMS(1, 2, 9, 32), false), HLOW_FLOAT32);
-  y = ir_attention(q, cache, cache, ir_absent(b), ir_like(x, 0.3), false, HLOW_BFLOAT16);
+  y = ir_attention(
+      &(Attention){q, cache, cache, ir_absent(b), ir_like(x, 0.3), false, HLOW_BFLOAT16});
   leaves(VALUES(rounded(y)), "product norm product attention");
 }
 

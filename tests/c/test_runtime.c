@@ -75,9 +75,10 @@ static Buffer *upload(Engine *engine, float *data, BufferMode mode) {
 }
 
 static float *elements(Buffer *buffer) {
-  void *data;
-  succeeds(buffer_read(buffer, &data));
-  return data;
+  HostView view;
+  succeeds(buffer_read(buffer, &view));
+  assert_null(view.owned);
+  return view.data;
 }
 
 static float run_on(Engine *engine, Executable *executable, float x) {

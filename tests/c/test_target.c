@@ -10,11 +10,9 @@
 
 static int devices_asked;
 
-static int toy_options(int devices, const hlow_store *store, ClientOption *out) {
-  (void)store;
-  devices_asked = devices;
-  out[0] = (ClientOption){"cpu_device_count", OPTION_INT, 3};
-  return 1;
+static void toy_options(Arena *arena, const ClientRequest *request, ClientOptions *out) {
+  devices_asked = request->device_count;
+  VEC_PUSH(arena, *out, (ClientOption){"cpu_device_count", OPTION_INT, 3});
 }
 
 // So that its work shows, it takes GELU for the negative.
@@ -25,7 +23,7 @@ static Value negate_gelu(Value x, void *context) {
 
 static void toy_rewrite(Module *module) { ir_rewrite(module, negate_gelu, NULL); }
 
-static const Platform TOY_PLATFORM = {"toy", "cpu", "xla_cpu_pjrt.so", "toy-pjrt",
+static const Platform TOY_PLATFORM = {"toy", .client_name = "cpu", "xla_cpu_pjrt.so", "toy-pjrt",
                                       .client_options = toy_options};
 static const Target TOY_TARGET = {&TOY_PLATFORM, .rewrite = toy_rewrite};
 
@@ -72,7 +70,7 @@ static void a_row_makes_a_target(void **state) {
 // By its file's name the plugin is for the first row, but its client says otherwise.
 static void the_client_has_the_last_word(void **state) {
   (void)state;
-  const Target mistaken = {&(Platform){"xla", "abacus"}};
+  const Target mistaken = {&(Platform){"xla", .client_name = "abacus"}};
   Engine *engine =
       open_among((const Target *[]){&mistaken, &TOY_TARGET, &GENERIC_TARGET, NULL}, NULL);
   assert_ptr_equal(target_of(engine), &TOY_TARGET);

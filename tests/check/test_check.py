@@ -217,12 +217,13 @@ class Flushing:
 
         if name == "program":
             return lambda *args: Flushing(method(*args))
-        return run if name.startswith("run") else method
+        return run if name in ("run", "launch") else method
 
 
 @pytest.fixture
 def flushing_plugin(monkeypatch):
-    for module in "hlow._program", "hlow._device.programs":
+    importlib.import_module("hlow._device.programs").engine()  # It is remembered.
+    for module in "hlow._engine", "hlow._device.programs":
         engine = importlib.import_module(module).engine
         monkeypatch.setattr(f"{module}.engine", lambda *args, real=engine: Flushing(real(*args)))
 

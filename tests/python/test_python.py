@@ -172,7 +172,7 @@ def test_a_bare_fx_graph_needs_no_recorded_types():
     graph.input("x", value)
     graph.output(*converter.convert(module, [_fx.reference(value)]))
     graph.finish()
-    program = hlow.Program(graph, _tree.flat_arguments(1), None, _program._Settings())
+    program = hlow.Program(graph, _tree.flat_arguments(1), None, _program.Settings())
     assert_close(program(x), function(x))
 
 

@@ -46,7 +46,7 @@ def plugins(tmp_path_factory, real):
         written("risc.so", start[:18] + b"\xf3\0" + start[20:]): ["another kind of processor"],
         dependent: ["libdriver.so", "LD_LIBRARY_PATH"],
         built("other", "-DENTRY=Other"): ["not a PJRT plugin", advice],
-        built("old", "-DMINOR=1"): ["PJRT version 0.1;", "install a plugin with version 0.40"],
+        built("old", "-DMINOR=1"): ["PJRT version 0.1;", "install a plugin with version 0.61"],
         built("new", "-DMAJOR=1"): ["PJRT version 1.", "install a plugin with version 0.40"],
         built("small", "-DSIZE=64"): ["incomplete; install a newer plugin"],
         built("lacking", "-DCREATE=0"): ["lacks PJRT_Client_Create; install a newer one"],
@@ -91,7 +91,9 @@ def test_flags_that_would_end_the_process_are_refused(tmp_path):
     for flags in f"{known} --xla_of_next_year=1", file:
         message = refusal("run", CNN, **with_flags(flags))
         assert "XLA_FLAGS" in message and "No such compile option: 'xla_of_next_year'" in message
-    assert "'soon' is not a valid" in refusal("run", CNN, **with_flags("--xla_dump_hlo_as_text=soon"))
+    assert "'soon' is not a valid" in refusal(
+        "run", CNN, **with_flags("--xla_dump_hlo_as_text=soon")
+    )
     assert "must begin with --" in refusal("run", CNN, **with_flags("xla_dump_to=x"))
     succeeds("run", CNN, "-o", tmp_path / "out.npz", **with_flags(known))
     faulty.assert_cnn_result(tmp_path / "out.npz")
@@ -100,12 +102,17 @@ def test_flags_that_would_end_the_process_are_refused(tmp_path):
 def test_the_plugin_is_silent_and_the_environment_is_never_written(tmp_path):
     source = tmp_path / "forbid.c"
     source.write_text("void abort(); int setenv() { abort(); } int mallopt() { abort(); }")
-    subprocess.run(["cc", "-shared", "-fPIC", "-w", source, "-o", tmp_path / "forbid.so"], check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-w", source, "-o", tmp_path / "forbid.so"], check=True
+    )
     environment = os.environ | {"LD_PRELOAD": str(tmp_path / "forbid.so")}
     environment.pop("TF_CPP_MIN_LOG_LEVEL", None)
     done = hlow("devices", env=environment)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "cpu_device_count" in hlow("devices", env=environment | {"TF_CPP_MIN_LOG_LEVEL": "0"}).stderr
+    assert (
+        "cpu_device_count"
+        in hlow("devices", env=environment | {"TF_CPP_MIN_LOG_LEVEL": "0"}).stderr
+    )
 
 
 def test_devices_says_which_patches_are_active(monkeypatch):

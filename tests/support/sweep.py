@@ -1,6 +1,7 @@
 """Runs PyTorch's own operator samples (op_db) through hlow, from saved archives.
 
 With --gradients it compares their gradients instead, through torch.compile or on the device.
+With --gpu it only compiles them, with no GPU present.
 
 Exports are kept in the directory, and so is each verdict, for --resume. Cases run in worker
 processes, so a crash or a hang is only a verdict. The exit status is 1 if any verdict is not one
@@ -29,7 +30,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import torch
 
 from opinfo.expectations import is_expected
-from opinfo.judge import GRADIENT_VERDICTS, VERDICTS, judge_case
+from opinfo.judge import GRADIENT_VERDICTS, VERDICTS, compile_case, judge_case
 
 ALL_DTYPES = "float32,int64,bfloat16,bool,int32,float16,float64,complex64"
 SECONDS_PER_CASE = 900
@@ -61,8 +62,12 @@ class Job:
     verdicts = VERDICTS
 
     @property
+    def is_static(self):
+        return self.way == "static"
+
+    @property
     def directory(self):
-        return self.root / f"{self.name}.{self.dtype}{'' if self.way == 'static' else '.dynamic'}"
+        return self.root / f"{self.name}.{self.dtype}{'' if self.is_static else '.dynamic'}"
 
     @property
     def case_file(self):
@@ -85,7 +90,7 @@ class Job:
     def export(self):
         from opinfo import export, resize
 
-        source = export if self.way == "static" else resize
+        source = export if self.is_static else resize
         with contextlib.redirect_stderr(io.StringIO()):  # Export prints each graph it gives up on.
             case = source.export_case(self.name, getattr(torch, self.dtype), self.directory)
         draft = self.case_file.with_suffix(f".{os.getpid()}")
@@ -96,8 +101,11 @@ class Job:
         if not self.case_file.exists():
             self.export()
         case = torch.load(self.case_file, weights_only=False)
-        self.record(judge_case(case, self.directory, padded=self.way == "bounded"))
+        self.record(self.judge(case))
         return self.verdict()
+
+    def judge(self, case):
+        return judge_case(case, self.directory, padded=self.way == "bounded")
 
 
 @dataclasses.dataclass
@@ -120,6 +128,23 @@ class GradientJob(Job):
 
         self.record(judge_gradients(self.name, getattr(torch, self.dtype), self.way, self.samples))
         return self.verdict()
+
+
+@dataclasses.dataclass
+class GpuJob(Job):
+    """It only compiles. Its way is a model of GPU."""
+
+    is_static = True
+
+    @property
+    def verdict_file(self):
+        return self.directory / f"{self.way}.json"
+
+    def is_as_expected(self):
+        return self.verdict()[0] != "crash"
+
+    def judge(self, case):
+        return compile_case(case, self.directory, self.way)
 
 
 def serve(pipe):
@@ -176,6 +201,7 @@ def main():
     parser.add_argument("--dtypes", default=ALL_DTYPES, help="default: %(default)s")
     parser.add_argument("--shapes", default="static", help="any of static,specialised,bounded")
     parser.add_argument("--gradients", help="any of compile,device")
+    parser.add_argument("--gpu", help="only compile, for a model such as h100")
     parser.add_argument("--samples", type=int, default=2, help="for each gradient; default: 2")
     parser.add_argument("--directory", type=Path, default="build/sweep")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
@@ -185,10 +211,11 @@ def main():
 
     root = options.directory / torch.__version__
     make = functools.partial(GradientJob, samples=options.samples) if options.gradients else Job
+    make = GpuJob if options.gpu else make
     jobs = [
         make(name, dtype, way, root)
         for dtype in options.dtypes.split(",")
-        for way in (options.gradients or options.shapes).split(",")
+        for way in (options.gpu or options.gradients or options.shapes).split(",")
         for name in op_names(root)
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.names)
     ]

@@ -69,14 +69,13 @@ class Arguments:
             defined[index] = add_input(index, converter.declare(self._placeholders[index]))
         return [defined[index] for index in sorted(defined)]
 
-    def describe(self, args: Sequence[Any]) -> tuple[list[_core.Datum], list[torch.Tensor]]:
-        """The program's inputs, and the tensors to keep alive while it runs."""
+    def take(self, args: Sequence[Any]) -> tuple[list[torch.Tensor], list[_core.Datum]]:
+        """The program's inputs: its tensors, and then its numbers."""
         tensors = [
-            _torch.readable(args[index].permute(order) if order else args[index])
-            for index, order in self._tensors
+            args[index].permute(order) if order else args[index] for index, order in self._tensors
         ]
         tensors += [torch.tensor(args[index], device="cpu") for index in self._operands]
-        return [*map(_torch.describe, tensors), *[args[index] for index in self._numbers]], tensors
+        return tensors, [args[index] for index in self._numbers]
 
 
 class Results:
@@ -89,6 +88,7 @@ class Results:
         self.count = len(results)
         self._orders: list[tuple[int, layout.Order]] = []
         self._devices: list[tuple[int, torch.device]] = []
+        self._on_host: list[int] = []
         self._gaps: list[tuple[int, Sequence[int], int]] = []
         for index, example in enumerate(map(nodes.example, output.args[0])):
             order = layout.memory_order(example)
@@ -97,13 +97,18 @@ class Results:
                 self._orders.append((index, layout.inverse(order)))
             if isinstance(example, torch.Tensor) and example.device.type != "cpu":
                 self._devices.append((index, example.device))
+            elif isinstance(example, torch.Tensor):
+                self._on_host.append(index)
             if layout.has_fixed_gaps(example):
                 self._gaps.append((index, example.stride(), example.storage_offset()))
 
-    def wrap(self, data: Sequence[Any]) -> list[Any]:
+    def wrap(self, data: Sequence[Any], lent: bool = False) -> list[Any]:
+        """With `lent`, the tensors are PyTorch's already, and on a GPU."""
         results: list[Any] = [_torch.wrap(*each) if type(each) is tuple else each for each in data]
         for index, order in self._orders:
             layout.permute_in_place(results[index], order)
+        for index in self._on_host if lent else ():
+            results[index] = results[index].cpu()
         for index, device in self._devices:
             results[index] = results[index].to(device)
         for index, strides, offset in self._gaps:

@@ -21,7 +21,10 @@ P = TypeVar("P")
 
 
 class Weights:
-    """The parameters and buffers among the inputs of Dynamo's graph."""
+    """The parameters and buffers among the inputs of Dynamo's graph.
+
+    Those on a GPU are left out, as a program reads them in place there.
+    """
 
     def __init__(self, examples: Sequence[Any]) -> None:
         marked = [each for each in examples if is_static_input(each)]
@@ -31,7 +34,7 @@ class Weights:
         return [
             index
             for index, arg in enumerate(args)
-            if isinstance(arg, torch.nn.Parameter) or id(arg) in self._buffers
+            if (isinstance(arg, torch.nn.Parameter) or id(arg) in self._buffers) and arg.is_cpu
         ]
 
 

@@ -11,10 +11,10 @@ import torch
 
 from hlow._compile.freeze import Weights
 from hlow._error import Error
-from hlow._program import _Settings
 from hlow._pytorch.dynamo import inductor_modes, inductor_options
+from hlow._runner import Settings
 
-_SETTINGS = ("plugin", "buckets")
+_SETTINGS = ("plugin", "buckets", "precision")
 
 
 def _is_inductors(option: str) -> bool:
@@ -23,7 +23,7 @@ def _is_inductors(option: str) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    settings: _Settings
+    settings: Settings
     default_dtype: torch.dtype  # As traced. A backward graph is compiled later.
     weights: Weights | None  # Those to freeze.
 
@@ -40,7 +40,7 @@ class Options:
             if name not in known:
                 warnings.warn(f"hlow ignores Inductor's option {name!r}", stacklevel=2)
         return Options(
-            _Settings(**{name: options[name] for name in _SETTINGS if name in options}),
+            Settings(**{name: options[name] for name in _SETTINGS if name in options}),
             torch.get_default_dtype(),
             Weights(examples) if options.get("freeze") else None,
         )

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import fx
 
-from hlow import _custom, _fx, _torch
+from hlow import _core, _custom, _dlpack, _fx, _torch
 from hlow._compile import nodes, symbols
 from hlow._compile.boundary import Arguments, Results
 from hlow._compile.freeze import Snapshots
 from hlow._compile.options import Options
 from hlow._error import Error
+from hlow._runner import Runner
 
 
 class Refusal(Exception):
@@ -36,14 +37,28 @@ class _Program:
         inputs = self._arguments.define(graph, converter, weights)
         self._results = Results(graph, module, converter.convert(module, inputs))
         graph.finish()
-        graph = options.settings.place(graph)
-        self._program = options.settings.start(graph)
-        self._is_random = self._program.is_random()
+        self._runner = Runner(options.settings.place(graph), options.settings)
 
     def __call__(self, args: Sequence[Any]) -> list[Any]:
-        data, _alive = self._arguments.describe(args)
-        seed = [_torch.draw_seed()] if self._is_random else []
-        return self._results.wrap(self._program.run(data, self._results.count, *seed))
+        tensors, numbers = self._arguments.take(args)
+        runner, count = self._runner, self._results.count
+        shared = {
+            i: x for i, x in enumerate(tensors) if not x.is_cpu and runner.shares_memory_with(x)
+        }
+        alive = {i: _torch.readable(x) for i, x in enumerate(tensors) if i not in shared}
+        data: list[_core.Datum] = [
+            _torch.describe(alive[i]) if i in alive else None for i in range(len(tensors))
+        ]
+        if not shared:
+            return self._results.wrap(runner.run(data + numbers, count))
+        for index, buffer in zip(
+            shared, _dlpack.borrow(runner.engine, [*shared.values()]), strict=True
+        ):
+            data[index] = buffer
+        device = next(iter(shared.values())).device
+        return self._results.wrap(
+            _dlpack.lend(runner.engine, runner.launch(data + numbers, count), device), lent=True
+        )
 
 
 class Segment:

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from hlow import _metrics
+from hlow import _engine, _metrics
 from hlow._error import Error
 
 if TYPE_CHECKING:
@@ -38,11 +38,16 @@ def device(index: int | None = None) -> torch.device:
     return hooks.register(sync)
 
 
-def sync() -> None:
-    """Runs all that the device has recorded, and waits for it."""
+def sync(wait: bool = False) -> None:
+    """Runs all that the device has recorded.
+
+    An accelerator is left running, so its errors come with a later read or sync, unless `wait`.
+    """
     _metrics.note_sync()
     if trace := sys.modules.get("hlow._device.trace"):
         trace.current.run()
+    for engine in _engine.opened() if wait else ():
+        engine.wait()
 
 
 def stablehlo(tensors: torch.Tensor | Iterable[torch.Tensor] | None = None) -> str:

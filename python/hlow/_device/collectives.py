@@ -17,7 +17,7 @@ import torch.distributed as dist
 from torch._ops import OpOverload
 from torch.utils import _pytree
 
-from hlow import _core, _fx, _torch, _world
+from hlow import _core, _fx, _numerics, _torch, _world
 from hlow._device import programs
 from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Type
@@ -47,7 +47,7 @@ def _program(step: Node, types: tuple[Type, ...], _group: object) -> _core.Progr
     for result in step.add_to(graph, "collective", operands, iter(())):
         graph.output(result)
     graph.finish()
-    return programs.engine().program(_world.place(graph), False, False, [])
+    return programs.engine().program(_world.place(graph), False, False, [], _numerics.current())
 
 
 def _execute(
@@ -56,7 +56,7 @@ def _execute(
     flag = torch.tensor(ok, device="cpu")
     outputs: list[_core.Buffer | None] = [None] * step.result_count
     program = _program(step, tuple(types), dist.group.WORLD)
-    program.run_on_device([_torch.describe(flag), *inputs], outputs)
+    program.launch([_torch.describe(flag), *inputs], outputs, False, None, None)
     return outputs
 
 
@@ -84,6 +84,7 @@ def _run(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
             buffers = [current.buffer_of(value) for value in whole]
             current.run()
+            programs.engine().wait()  # The others have to hear of an error that would come late.
         except Error:
             if not any(value.type.symbols for value in whole):
                 _tell_of_failure(step, tensors)

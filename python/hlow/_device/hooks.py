@@ -29,7 +29,7 @@ class _Module(types.ModuleType):
 
     _initialized = True  # Without it, a checkpoint does not restore the random state.
 
-    def __init__(self, sync: Callable[[], None]) -> None:
+    def __init__(self, sync: Callable[[bool], None]) -> None:
         super().__init__("torch.hlow")
         self._sync = sync
 
@@ -54,7 +54,7 @@ class _Module(types.ModuleType):
         return contextlib.nullcontext()
 
     def synchronize(self, device: Any = None) -> None:
-        self._sync()
+        self._sync(True)
 
     def get_amp_supported_dtype(self) -> list[torch.dtype]:
         return [torch.bfloat16, torch.float16]
@@ -107,7 +107,7 @@ def _add_control_flow() -> None:
 
 
 @functools.cache
-def register(sync: Callable[[], None]) -> torch.device:
+def register(sync: Callable[[bool], None]) -> torch.device:
     taken = torch._C._get_privateuse1_backend_name()
     if taken != "privateuseone":
         raise Error(f"PyTorch has room for one more device, and '{taken}' has taken it")

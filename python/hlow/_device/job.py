@@ -52,6 +52,10 @@ class Job(NamedTuple):
 def _at(error: Error, place: _metrics.Place | None) -> Error:
     """A program serves every trace like its own, so it does not know their lines."""
     reason = str(error).rpartition("\n  in ")[0]
+    if error.file:
+        reason = reason.removeprefix(f"{error.file}:{error.line}: ").removesuffix(
+            f"\n    {error.source}"
+        )
     if not place:  # As in a backward pass.
         return Error(f"{reason}\n  in {error.op}", error.code, error.op)
     file, line, source = _metrics.located(place)

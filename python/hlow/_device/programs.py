@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch.utils import _pytree
 
-from hlow import _core, _custom, _engine, _fx, _metrics, _torch
+from hlow import _core, _custom, _engine, _fx, _metrics, _numerics, _torch
 from hlow._error import Error
 from hlow._metrics import Place
 
@@ -110,6 +110,7 @@ class Recording(NamedTuple):
     scalars: list[int | float]
     unsteady: list[int]  # The positions of scalars that are expected to change.
     places: list[Place | None]
+    numerics: _core.Numerics | None
 
     def head(self, length: int) -> Recording:
         """The first steps, with those outputs that they give."""
@@ -127,6 +128,11 @@ class Recording(NamedTuple):
 @functools.cache
 def engine() -> _core.Engine:
     return _engine.engine(None)
+
+
+@functools.cache
+def follows_numerics() -> bool:
+    return _engine.facts(engine()).is_accelerator
 
 
 # ---- Building
@@ -271,9 +277,12 @@ class _Entry:
         ]
         try:
             if not self._program:
-                graph = to_graph(recording, self._lifted)
-                self._program = engine().program(graph, self._bounded, False, [])
-            self._program.run_on_device([*data, *inputs], outputs)
+                # An error that comes late has only the program to tell its line.
+                graph = to_graph(recording, self._lifted, _engine.facts(engine()).runs_ahead)
+                self._program = engine().program(
+                    graph, self._bounded, False, [], _numerics.current()
+                )
+            self._program.launch([*data, *inputs], outputs, False, None, recording.numerics)
         except Error as error:
             if error.code != "unsupported" or not self._bounded:
                 raise
@@ -287,7 +296,7 @@ _entries: dict[tuple[Any, ...], _Entry] = {}  # The most recently used comes las
 def run(
     recording: Recording, inputs: list[_core.Buffer], outputs: list[_core.Buffer | None]
 ) -> None:
-    """Fills `outputs`, as `Program.run_on_device` does."""
+    """Fills `outputs`, as `Program.launch` does."""
     key = recording[:4]
     if not (entry := _entries.pop(key, None)):
         if _entries:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from hlow import _core, _fx, _metrics, _text, _torch
+from hlow import _core, _fx, _metrics, _numerics, _text, _torch
 from hlow._device import programs, sizes
 from hlow._device.job import Job
 from hlow._device.programs import OPERAND, Input, Node, Recording, node
@@ -41,6 +41,7 @@ class Trace:
         self.lock = threading.RLock()  # Held by callers of all but `run` and `text`.
         self.epoch = 0
         self._cut: tuple[Node, Place | None] | None = None
+        self._numerics: _core.Numerics | None = None  # As they were when it was recorded.
         self._clear()
 
     def _clear(self) -> None:
@@ -69,6 +70,9 @@ class Trace:
         The innermost `skipped` frames are known to be hlow's.
         """
         place, in_optimizer = _metrics.caller_and_optimizer(skipped)
+        if programs.follows_numerics() and (numerics := _numerics.current()) != self._numerics:
+            self.run()
+            self._numerics = numerics
         if self._optimizing and not in_optimizer:
             # A training loop that never syncs is cut after every second step of its optimizer.
             if self._optimizing in self._optimizer_steps:
@@ -201,6 +205,7 @@ class Trace:
             self._scalars,
             self._unsteady,
             self._places,
+            self._numerics,
         )
 
     def _live(self) -> list[Value]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from hlow import _device, _metrics
+from hlow import _device, _engine, _metrics
 from hlow._error import Error
 from hlow.compat._registry import provide, provide_values
 
@@ -19,8 +19,7 @@ _closures: collections.deque[Callable[[], object]] = collections.deque()
 
 @provide("")
 def sync(wait: bool = False, reset_scope: bool = True) -> None:
-    """It always waits."""
-    _device.sync()
+    _device.sync(wait)
     due = list(_closures)  # A closure may sync, or add another for the next step.
     _closures.clear()
     for closure in due:
@@ -39,7 +38,8 @@ def add_step_closure(
 
 @provide("core.xla_model")
 def wait_device_ops(devices: Sequence[str] = ()) -> None:
-    """Nothing is ever in flight, as sync() waits."""
+    for engine in _engine.opened():
+        engine.wait()
 
 
 @provide("core.xla_model")

@@ -27,9 +27,8 @@ Value zero_diagonal_info(Value a) {
 
 // Column k is a[:, k] - l[:, :k] l[k, :k]^H, over the root of its diagonal entry. If that entry is
 // not positive, it is stored and the rest of the matrix is left as it was, as in LAPACK.
-Cholesky cholesky_factor(Value a) {
-  Value info = ir_full(a.b, HLOW_INT64, matrix_shape(a, size_of(1), size_of(1)), 0);
-  if (ir_is_empty(a)) return (Cholesky){a, info};
+static Value expand_cholesky(Value self) {
+  Value a = ir_operand(self, 0), info = ir_full(a.b, HLOW_INT64, ir_node(self)->types[1]->shape, 0);
   Loop loop = ir_for(ir_dim(a, -1), VALUES(lower_triangle(a), info));
   Value l = loop.state[0], k = loop.index, rows = row_numbers(a), old = column_at(l, k);
   Value done = zero_unless(ir_lt(column_numbers(a), k), ir_mul(l, ir_conj(row_at(l, k))));
@@ -43,5 +42,15 @@ Cholesky cholesky_factor(Value a) {
   column = ir_select(running, ir_select(ir_eq(rows, k), diagonal, below), old);
   info = ir_select(ir_and(running, ir_not(positive)), ir_offset(k, 1), loop.state[1]);
   ir_end_for(&loop, (Value[]){with_column(l, k, column), info});
-  return (Cholesky){loop.state[0], loop.state[1]};
+  return ir_tuple(loop.state, 2);
+}
+
+static const Composite CHOLESKY = {CHOLESKY_NAME, expand_cholesky, .expands_early = true};
+
+Cholesky cholesky_factor(Value a) {
+  Value info = ir_full(a.b, HLOW_INT64, matrix_shape(a, size_of(1), size_of(1)), 0);
+  if (ir_is_empty(a)) return (Cholesky){a, info};
+  const Type *types[] = {ir_type(a), ir_type(info)};
+  Value both = ir_composite(&CHOLESKY, (Node){OPERANDS(a), .types = types, .type_count = 2});
+  return (Cholesky){ir_result(both, 0), ir_result(both, 1)};
 }

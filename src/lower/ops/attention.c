@@ -1,6 +1,7 @@
 // Scaled dot-product attention, and the kernels that PyTorch picks among for it.
 #include <math.h>
 
+#include "ir/attention.h"
 #include "ir/nn.h"
 #include "lower/ops/backward.h"
 #include "lower/ops/dropout.h"
@@ -32,12 +33,6 @@ static Value default_scale(Value q) {
   return ir_rsqrt(ir_size(q.b, ir_dtype(q), width));
 }
 
-// The operands of ir_attention.
-typedef struct {
-  Value q, k, v, bias, scale;
-  bool causal;
-} Attention;
-
 static Attention read_attention(Call *c, bool grouped) {
   Value qkv[] = {arg_tensor(c, "query"), arg_tensor(c, "key"), arg_tensor(c, "value")};
   Shape batch = {0};
@@ -54,17 +49,17 @@ static Attention read_attention(Call *c, bool grouped) {
   return (Attention){q, qkv[1], qkv[2], mask_as_bias(c, mask, q), scale, arg_bool(c, "is_causal")};
 }
 
-static Value scores(const Attention *a) {
-  return ir_attention_scores(a->q, a->k, a->bias, a->scale, a->causal);
+static Value weights(const Attention *a) {
+  return ir_softmax(attention_scores(a), ir_rank(a->q) - 1, true);
 }
 
-static Value weights(const Attention *a) { return ir_softmax(scores(a), ir_rank(a->q) - 1, true); }
+static DType narrow_dtype(const Call *c) {
+  return c->dtype != c->compute ? c->dtype : HLOW_NO_DTYPE;
+}
 
-static Value attend(Call *c, const Attention *a, bool fused) {
-  double p = arg_float(c, "dropout_p");
-  if (p != 0) return ir_matmul(drop_elements(c, weights(a), p), a->v);
-  DType rounded = fused && c->dtype != c->compute ? c->dtype : HLOW_NO_DTYPE;
-  return ir_attention(a->q, a->k, a->v, a->bias, a->scale, a->causal, rounded);
+static Value with_dropout(Call *c, const Attention *a) {
+  return ir_matmul(rounded_for_product(c, drop_elements(c, weights(a), arg_float(c, "dropout_p"))),
+                   a->v);
 }
 
 // Whether PyTorch would pick its fused kernel for the CPU.
@@ -82,7 +77,9 @@ static bool is_fused(Call *c) {
 
 static Value attention(Call *c) {
   Attention a = read_attention(c, arg_bool(c, "enable_gqa"));
-  return attend(c, &a, is_fused(c));
+  if (arg_float(c, "dropout_p") != 0) return with_dropout(c, &a);
+  if (is_fused(c) || has_narrow_products(c)) a.rounded = narrow_dtype(c);
+  return ir_attention(&a);
 }
 
 // Also gives the weights. A given dropout mask says which to keep, and the values make up for it.
@@ -110,19 +107,23 @@ static Attention read_fused(Call *c) {
   return a;
 }
 
-// What the backward pass needs of the softmax. A query that sees no key gets `unseeing`.
-static Value log_sum_exp(const Attention *a, double unseeing) {
-  Value s = ir_rounded(scores(a)), top = ir_reduce(s, AXES(3), &MAXIMUM);
-  Value sum = ir_reduce(ir_exp(ir_sub(s, ir_unsqueeze(top, 3))), AXES(3), &SUM);
-  return ir_select(ir_eq(top, ir_like(s, -INFINITY)), ir_like(s, unseeing),
-                   ir_add(top, ir_log(sum)));
+// Adds the output as a result, and gives what the backward pass needs of the softmax. A query that
+// sees no key gets `unseeing`.
+static Value attend(Call *c, Attention a, double unseeing) {
+  if (arg_float(c, "dropout_p") != 0) {
+    result(c, with_dropout(c, &a));
+    return attention_log_sum_exp(&a, ir_like(a.q, unseeing));
+  }
+  a.rounded = narrow_dtype(c);
+  Value both = ir_attention_with_statistics(&a, ir_like(a.q, unseeing));
+  result(c, ir_result(both, 0));
+  return ir_result(both, 1);
 }
 
 static Value cpu_flash_attention(Call *c) {
   Attention a = read_fused(c);
   if (arg_float(c, "dropout_p") != 0) return invalid(c, "this kernel has no dropout");
-  result(c, attend(c, &a, true));
-  return result_as(c, log_sum_exp(&a, 0), c->compute);
+  return result_as(c, attend(c, a, 0), c->compute);
 }
 
 // The GPU's kernels also return the state of their random numbers, which here is zero.
@@ -152,8 +153,7 @@ static Attention read_gpu_flash(Call *c) {
 
 static Value gpu_flash_attention(Call *c) {
   Attention a = read_gpu_flash(c);
-  result(c, attend(c, &a, true));
-  result_as(c, log_sum_exp(&a, INFINITY), HLOW_FLOAT32);
+  result_as(c, attend(c, a, INFINITY), HLOW_FLOAT32);
   sequence_results(c, &a);
   zeros(c, HLOW_UINT64, SHAPE(size_of(2)));
   zeros(c, HLOW_UINT64, (Shape){0});
@@ -162,8 +162,7 @@ static Value gpu_flash_attention(Call *c) {
 
 static Value cudnn_attention(Call *c) {
   Attention a = read_fused(c);
-  result(c, attend(c, &a, true));
-  result_as(c, ir_unsqueeze(log_sum_exp(&a, -INFINITY), 3), HLOW_FLOAT32);
+  result_as(c, ir_unsqueeze(attend(c, a, -INFINITY), 3), HLOW_FLOAT32);
   sequence_results(c, &a);
   zeros(c, HLOW_INT64, (Shape){0});
   zeros(c, HLOW_INT64, (Shape){0});
@@ -175,9 +174,8 @@ static Value efficient_attention(Call *c) {
   Attention a = read_fused(c);
   Size queries = ir_dim(a.q, 2);
   Size padded = size_mul(size_ceil_div(queries, 32), arg_bool(c, "compute_log_sumexp") ? 32 : 0);
-  Value sums = log_sum_exp(&a, 0);
+  Value sums = attend(c, a, 0);
   sums = ir_pad_dim(sums, ir_like(sums, INFINITY), 2, size_of(0), size_sub(padded, queries));
-  result(c, attend(c, &a, true));
   result_as(c, sums, HLOW_FLOAT32);
   zeros(c, HLOW_INT64, (Shape){0});
   return zeros(c, HLOW_INT64, (Shape){0});
@@ -192,14 +190,8 @@ static Value sum_groups(Value x, Value model) {
   return size_is(group, 1) ? x : ir_reduce(ir_reshape(x, grouped), AXES(2), &SUM);
 }
 
-// x^T y, for each head.
-static Value summed_over_queries(Value x, Value y) {
-  return ir_dot(x, y, (DotDims){AXES(0, 1), AXES(0, 1), AXES(2), AXES(2)});
-}
-
 enum { GPU_FLASH = 1 };
 
-// With weights w = exp(scores - logsumexp), the scores' gradient is w (g v^T - sum(g out)).
 static Value attention_backward(Call *c) {
   Attention a = (c->op->variant == GPU_FLASH ? read_gpu_flash : read_fused)(c);
   // PyTorch cannot stand in here, as it would drop other weights than hlow's forward pass did.
@@ -212,17 +204,16 @@ static Value attention_backward(Call *c) {
   Value sums = cast(arg_tensor(c, "logsumexp"), c->compute);
   if (ir_rank(sums) == 3) sums = ir_unsqueeze(sums, 3);
   sums = ir_narrow(sums, 2, size_of(0), ir_dim(a.q, 2));
-  Value s = ir_rounded(scores(&a)), unseen = ir_eq(s, ir_like(s, -INFINITY));
-  Value w = ir_select(unseen, ir_like(s, 0), ir_exp(ir_sub(s, sums)));
-  Value dw = ir_dot(grad, a.v, (DotDims){AXES(0, 1), AXES(0, 1), AXES(3), AXES(3)});
-  Value ds = ir_mul(w, ir_sub(dw, ir_reduce_keep(ir_mul(grad, out), AXES(3), &SUM)));
-
-  result(c, ir_mul(ir_matmul(ds, a.k), a.scale));
-  result(c, sum_groups(ir_mul(summed_over_queries(ds, a.q), a.scale), arg_tensor(c, "key")));
-  result(c, sum_groups(summed_over_queries(w, grad), arg_tensor(c, "value")));
+  if (has_narrow_products(c)) a.rounded = narrow_dtype(c);
+  AttentionSaved saved = {grad, out, sums};
+  Value d = ir_attention_gradient(&a, &saved);
+  result(c, ir_result(d, 0));
+  result(c, sum_groups(ir_result(d, 1), arg_tensor(c, "key")));
+  result(c, sum_groups(ir_result(d, 2), arg_tensor(c, "value")));
   Args wanted = arg_list(c, "grad_input_mask");
   if (wanted.count < 4) return no_result(c);
-  return result(c, to_int(c, &wanted.at[3]) ? ds : ir_absent(c->b));
+  return result(
+      c, to_int(c, &wanted.at[3]) ? attention_gradients(&a, &saved).scores : ir_absent(c->b));
 }
 
 #define OF_FLOATS PROMOTE_SAME, FLOATS, "query key value"

@@ -92,7 +92,7 @@ static Value convolution(Call *c) {
   Convolution spec = read_spec(c, x, weight);
   if (failed(c)) return x;
   bool is_transposed = c->op->variant || arg_bool(c, "transposed");
-  Value y = (is_transposed ? transposed : plain)(c, x, weight, spec);
+  Value y = rounded_for_product(c, (is_transposed ? transposed : plain)(c, x, weight, spec));
   if (ir_present(bias)) {
     REQUIRE_EQ(c, ir_numel(bias), ir_dim(y, 1), "the bias needs one element for each channel");
     y = ir_add(y, ir_broadcast_in(bias, ir_shape(y), AXES(1)));
@@ -106,8 +106,8 @@ static Value convolution(Call *c) {
 static Value conv_tbc(Call *c) {
   Shape pad = SHAPE(arg_size(c, "pad"));
   Convolution spec = {AXES(1, 2, 0), AXES(2, 1, 0), AXES(1, 2, 0), .low = pad, .high = pad};
-  return ir_add(ir_convolution(arg_tensor(c, "self"), arg_tensor(c, "weight"), spec),
-                arg_tensor(c, "bias"));
+  Value y = ir_convolution(arg_tensor(c, "self"), arg_tensor(c, "weight"), spec);
+  return ir_add(rounded_for_product(c, y), arg_tensor(c, "bias"));
 }
 
 // ---- Gradients

@@ -215,22 +215,23 @@ static Value int8_weight_mm(Call *c) {
   return ir_mul(ir_matmul(arg_tensor(c, "self"), weight), arg_tensor(c, "scales"));
 }
 
-// A float8 matrix times its scale: one number, or one for each position along `dim`.
-static Value dequantised(Call *c, const char *name, const char *scale_name, int dim) {
-  Value x = matrix_as(c, name, FLOATS, HLOW_FLOAT32);
+// The scale of a float8 matrix: one number, or one for each position along `dim`.
+static Value scale_of(Call *c, Value x, const char *scale_name, int dim) {
   Values scales = arg_tensors(c, scale_name);
   Shape along = shape_with(shape_filled(2, 1), dim, ir_dim(x, dim));
   if (scales.count == 1 && size_is(ir_numel(scales.at[0]), 1))
-    return ir_mul(x, ir_reshape(scales.at[0], (Shape){0}));
-  if (scales.count == 1 && shape_eq(ir_shape(scales.at[0]), along) == YES)
-    return ir_mul(x, scales.at[0]);
+    return ir_reshape(scales.at[0], (Shape){0});
+  if (scales.count == 1 && shape_eq(ir_shape(scales.at[0]), along) == YES) return scales.at[0];
   return unsupported(c, "scales for blocks of a matrix; use one for the tensor or for each row");
 }
 
 // PyTorch ignores scale_result.
 static Value scaled_mm(Call *c) {
   if (arg_list(c, "contraction_dim").count) return unsupported(c, "a choice of contraction_dim");
-  Value y = ir_matmul(dequantised(c, "self", "scale_a", 0), dequantised(c, "mat2", "scale_b", 1));
+  Value a = matrix_as(c, "self", FLOATS, HLOW_FLOAT32),
+        b = matrix_as(c, "mat2", FLOATS, HLOW_FLOAT32);
+  Value y =
+      ir_mul(ir_mul(ir_matmul(a, b), scale_of(c, a, "scale_a", 0)), scale_of(c, b, "scale_b", 1));
   Value bias = arg_tensor(c, "bias");
   return cast(ir_present(bias) ? ir_add(y, widen(bias)) : y, arg_dtype(c, "out_dtype", c->dtype));
 }

@@ -4,21 +4,13 @@
 #include <math.h>
 
 #include "ir/nn.h"
+#include "ir/order.h"
 #include "lower/math/elementary.h"
 #include "lower/ops/gather.h"
 #include "lower/ops/reduction.h"
 
-static Value ranks_below(Value a, Value b) {
-  return ir_or(ir_lt(a, b), ir_and(ir_is_nan(b), ir_not(ir_is_nan(a))));
-}
-
-static Value goes_before(const Value *a, const Value *b, const void *descending) {
-  return *(const bool *)descending ? ranks_below(*b, *a) : ranks_below(*a, *b);
-}
-
 Sorted sorted_along(Value x, int dim, bool descending) {
-  Value positions = ir_iota(x.b, HLOW_INT64, ir_shape(x), dim);
-  Value both = ir_sort(VALUES(x, positions), dim, goes_before, &descending);
+  Value both = ir_sort_with_positions(x, dim, descending);
   return (Sorted){ir_result(both, 0), ir_result(both, 1)};
 }
 
@@ -41,9 +33,8 @@ static Value topk(Call *c) {
   REQUIRE_LE(c, 0, k, "k must not be negative");
   REQUIRE_LE(c, k, ir_dim(x, dim), "k is larger than dimension %d of %s", dim, ir_type_text(self));
   if (!ir_rank(self)) return results(c, VALUES(self, ir_int(c->b, HLOW_INT64, 0)));
-  Sorted s = sorted_along(x, dim, arg_bool(c, "largest"));
-  return results(c, VALUES(ir_narrow(s.values, dim, size_of(0), k),
-                           ir_narrow(s.positions, dim, size_of(0), k)));
+  Value both = ir_top_k(x, dim, k, arg_bool(c, "largest"));
+  return results(c, VALUES(ir_result(both, 0), ir_result(both, 1)));
 }
 
 // ---- Order statistics

@@ -2,6 +2,7 @@
 // nn.TransformerEncoderLayer.
 #include <math.h>
 
+#include "ir/attention.h"
 #include "ir/nn.h"
 #include "lower/ops/stepwise.h"
 
@@ -53,9 +54,11 @@ static Value attend(Call *c, const Value inputs[3], Size heads, Value *weights) 
   Value q = project(c, inputs[0], 0, heads), k = project(c, inputs[1], 1, heads);
   Value v = project(c, inputs[2], 2, heads), none = ir_absent(c->b);
   Value scale = ir_rsqrt(ir_size(c->b, ir_dtype(q), ir_dim(q, -1)));
-  *weights = softmax_of_visible(c, ir_attention_scores(q, k, none, scale, false), 3);
-  Value y = arg_given(c, "mask") ? ir_matmul(*weights, v)
-                                 : ir_attention(q, k, v, none, scale, false, HLOW_NO_DTYPE);
+  Attention a = {q, k, v, none, scale};
+  if (has_narrow_products(c) && c->dtype != c->compute) a.rounded = c->dtype;
+  *weights = softmax_of_visible(c, attention_scores(&a), 3);
+  Value y =
+      arg_given(c, "mask") ? ir_matmul(rounded_for_product(c, *weights), v) : ir_attention(&a);
   y = ir_reshape(ir_swap_dims(y, 1, 2), ir_shape(inputs[0]));
   return named_linear(c, cast(y, c->dtype), "proj_weight", "proj_bias");
 }

@@ -28,10 +28,8 @@ static const Patch patches[] = {{"denormals", unflush},
                                 {0}};
 
 // By default there are four devices, and at least as many threads, even on two cores.
-static int client_options(int devices, const hlow_store *store, ClientOption *out) {
-  (void)store;
-  out[0] = (ClientOption){"cpu_device_count", OPTION_INT, devices};
-  return 1;
+static void client_options(Arena *arena, const ClientRequest *request, ClientOptions *out) {
+  VEC_PUSH(arena, *out, (ClientOption){"cpu_device_count", OPTION_INT, request->device_count});
 }
 
 // XLA has no switch for fused multiply-adds, but on x86 it can be held to AVX, which has none.

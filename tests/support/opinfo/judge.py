@@ -8,6 +8,7 @@ from torch.testing._comparison import default_tolerances
 from torch.utils import _pytree as pytree
 
 import hlow
+from gpu import gpu_compiler
 from opinfo import expectations, properties
 
 # From the best to the worst. "nearer" is outside the tolerance of eager's answer, but no further
@@ -129,6 +130,25 @@ def judge_archive(case, path, samples, padded):
             yield "wrong", f"{sample}: {' '.join(str(error).split())}"
 
 
+def compile_archive(path, samples, model):
+    """A refusal has to name the user's line."""
+    try:
+        program = hlow.load(path, plugin=gpu_compiler(), device=model)
+        program.compile(*(sample.tensors for sample in samples))
+    except hlow.Error as error:
+        ours = error.code in ("internal", "engine") or not error.op
+        return "crash" if ours else "refused", f"{path.name}: {error.op}: {reason(error)}"
+    return "pass", ""
+
+
+def worst(verdicts):
+    return max(verdicts, key=lambda v: VERDICTS.index(v[0]), default=("absent", ""))
+
+
+def compile_case(case, directory, model):
+    return worst(compile_archive(directory / file, each, model) for file, each in case.archives)
+
+
 def reason(error):
     return str(error).splitlines()[0].removeprefix(f"{error.file}:{error.line}: ")
 
@@ -141,4 +161,4 @@ def judge_case(case, directory, padded=False):
         for file, samples in case.archives
         for verdict in judge_archive(case, directory / file, samples, padded)
     ]
-    return max(verdicts, key=lambda v: VERDICTS.index(v[0]), default=("absent", ""))
+    return worst(verdicts)

@@ -1,6 +1,7 @@
 // Attention, whether it arrives as the composite or as two products around a softmax.
 #include <math.h>
 
+#include "ir/attention.h"
 #include "target/cpu/rewrite/rewrite.h"
 
 typedef struct {
@@ -13,10 +14,10 @@ typedef struct {
   Value bias;       // Absent, or with the scores' shape.
   Value scale;
   bool causal, safe, rounds;
-} Attention;
+} Matched;
 
 // A decoder's cache is read at its own width.
-static void try_narrow_cache(const Attention *a, KernelCall *call) {
+static void try_narrow_cache(const Matched *a, KernelCall *call) {
   Value k = narrow_source(a->k.value), v = narrow_source(a->v.value);
   if (!ir_present(k) || !ir_present(v) || ir_dtype(k) != ir_dtype(v)) return;
   KernelCall narrow = *call;
@@ -27,7 +28,7 @@ static void try_narrow_cache(const Attention *a, KernelCall *call) {
   if (attention_reads_in_place(spec)) *call = narrow;
 }
 
-static Value emit(const Attention *a, Shape shape) {
+static Value emit(const Matched *a, Shape shape) {
   KernelCall call = {{KERNEL_ATTENTION}};
   AttentionSpec *spec = &call.parameters.attention;
   *spec = (AttentionSpec){.batch = extent(a->q.value, a->q.roles.batch),
@@ -65,9 +66,9 @@ static Value from_composite(Value x) {
   Roles roles = trailing_roles(ir_rank(q));
   if (ir_present(bias))
     bias = ir_broadcast(bias, shape_with(ir_shape(q), ir_rank(q) - 1, ir_dim(k, -2)));
-  Attention a = {{q, roles},   {k, roles},       {v, roles},
-                 bias,         ir_operand(x, 4), .causal = ir_attribute_int(x, 0),
-                 .safe = true, .rounds = rounded};
+  Matched a = {{q, roles},   {k, roles},       {v, roles},
+               bias,         ir_operand(x, 4), .causal = ir_attribute_int(x, 0),
+               .safe = true, .rounds = rounded};
   return emit(&a, ir_shape(x));
 }
 
@@ -103,7 +104,7 @@ static bool match_softmax(Value weights, Value *scores, bool *safe) {
 }
 
 // Whether v is a constant times a product, which is then q k^T.
-static bool match_scaled_product(Value v, Attention *a) {
+static bool match_scaled_product(Value v, Matched *a) {
   Value rest;
   double scale = 1;
   if (ir_is(v, IR_RESHAPE)) v = exclusive_source(ir_operand(v, 0));
@@ -122,7 +123,7 @@ static bool match_scaled_product(Value v, Attention *a) {
   return true;
 }
 
-static bool match_scores(Value scores, Attention *a) {
+static bool match_scores(Value scores, Matched *a) {
   a->bias = ir_absent(scores.b);
   if (!ir_is(scores, IR_ADD)) return match_scaled_product(scores, a);
   for (int side = 0; side < 2; side++) {
@@ -133,7 +134,7 @@ static bool match_scores(Value scores, Attention *a) {
 }
 
 // Whether v, in order, is a batch of matrices with a row for each query and a column for each key.
-static bool lists_scores(Value v, Roles roles, const Attention *a) {
+static bool lists_scores(Value v, Roles roles, const Matched *a) {
   Axes order = axes_join(roles.batch, axes_join(roles.rows, roles.columns));
   return axes_equal(order, axes_range(0, ir_rank(v))) &&
          extent(v, roles.rows) == extent(a->q.value, a->q.roles.rows) &&
@@ -142,7 +143,7 @@ static bool lists_scores(Value v, Roles roles, const Attention *a) {
 
 static Value from_products(Value x) {
   Value weights = ir_operand(x, 0), scores;
-  Attention a = {.v = {ir_operand(x, 1), right_roles(x)}};
+  Matched a = {.v = {ir_operand(x, 1), right_roles(x)}};
   bool matches = suits_kernels(weights) && match_softmax(weights, &scores, &a.safe) &&
                  match_scores(scores, &a) && lists_scores(weights, left_roles(x), &a) &&
                  lists_scores(scores, trailing_roles(ir_rank(scores)), &a);

@@ -36,11 +36,6 @@ static Value if_expands_to(Value x, const Composite *composite, Node node) {
   return ir_same(composite->expand(whole), x) ? whole : x;
 }
 
-static bool is_square(Value v, Value x) {
-  Value other;
-  return match_with(v, IR_MUL, x, &other) && ir_same(other, x);
-}
-
 // 1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))
 static bool is_gelu_gate(Value v, Value x) {
   Value tanh, sum, term, cube, square;
@@ -62,15 +57,6 @@ static bool match_gelu_tanh(Value a, Value b, Value *x) {
     if (is_gelu_gate(ir_operand(a, 1 - side), *x)) return true;
   }
   return false;
-}
-
-static bool is_mean_square(Value v, Value x) {
-  v = without_reshapes(v);
-  if (!ir_is(v, IR_DIV) || !is_number(ir_operand(v, 1), (double)ir_dim(x, -1).value)) return false;
-  Value sum = without_reshapes(ir_operand(v, 0));
-  return ir_is(sum, IR_REDUCE) && ir_node(sum)->detail == &SUM &&
-         axes_equal(ir_attribute_axes(sum, 0), AXES(ir_rank(x) - 1)) &&
-         is_square(ir_operand(sum, 0), x);
 }
 
 // Whether v is rsqrt(mean(x^2) + epsilon) for each row of x, repeated along that row.

@@ -2,6 +2,7 @@
 // many users the nodes left by the one before have.
 #include "target/cpu/rewrite/rewrite.h"
 
+#include "passes/passes.h"
 #include "target/cpu/cpu.h"
 
 // Transformed weights are an extra copy. They may take this much, and a fifth of the weights' size.
@@ -79,6 +80,7 @@ static Value chain(Value x, void *context) {
 
 void cpu_rewrite(Module *module) {
   int64_t spare = spare_bytes(module);
+  pass_expand_early(module);
   ir_rewrite(module, leave_bfloat16, NULL);
   ir_rewrite(module, recognize, NULL);
   ir_rewrite(module, choose_kernel, &spare);

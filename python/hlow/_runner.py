@@ -1,0 +1,97 @@
+"""A graph on an engine: the choice of that engine, and what each call passes besides its inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from hlow import _core, _engine, _numerics, _world
+from hlow._error import Error, choose
+
+if TYPE_CHECKING:
+    import torch
+
+Shapes = Literal["specialised", "bounded"]
+Buckets = Literal["powers_of_two"] | Sequence[int] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    plugin: _engine.StrPath | None = None
+    shapes: Shapes = "specialised"
+    buckets: Buckets = None
+    replicas: int | None = None
+    groups: _world.Groups | None = None
+    device: int | str | None = None
+    precision: _numerics.Precision | None = None
+
+    def place(self, graph: _core.Graph) -> _core.Graph:
+        return _world.place(graph, self.replicas, self.groups)
+
+    def start(self, graph: _core.Graph, engine: _core.Engine) -> _core.Program:
+        """`graph` is what `place` gave."""
+        bounded = choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})
+        if isinstance(self.buckets, str):
+            powers, sizes = choose("buckets", self.buckets, {"powers_of_two": 1}), []
+        else:
+            powers, sizes = 0, list(self.buckets or ())
+        numerics = _numerics.current(self.precision)
+        return engine.program(graph, bool(bounded), bool(powers), sizes, numerics)
+
+
+class Runner:
+    """Unless its settings say where to run, it moves to the GPU of the first tensor that has one."""
+
+    def __init__(self, graph: _core.Graph, settings: Settings) -> None:
+        self._settings = settings
+        self._moving = threading.Lock()
+        self._may_move = settings.device is None
+        self._start(graph, _engine.engine(settings.plugin, settings.device))
+
+    def _start(self, graph: _core.Graph, engine: _core.Engine) -> None:
+        self.program = self._settings.start(graph, engine)
+        self._is_random = self.program.is_random()
+        self._is_plain = not self._is_random and not _engine.facts(engine).is_accelerator
+        self.engine = engine
+
+    def shares_memory_with(self, tensor: torch.Tensor) -> bool:
+        """For a tensor that is not on the CPU. If not, it has to go by way of the host."""
+        kind = tensor.device.type
+        plugin = _engine.plugin_name(self._settings.plugin, default=kind)
+        known = _engine.facts(self.engine).dlpack_device
+        if self._settings.replicas or kind not in (
+            _core.plugin_target(plugin),
+            _engine.facts(self.engine).platform,
+        ):
+            return False
+        with self._moving:
+            if self._may_move and known != tensor.__dlpack_device__():
+                self._start(self.program.snapshot(), _engine.engine(plugin, tensor.device.index))
+            self._may_move = False
+        if (own := _engine.facts(self.engine).dlpack_device) != tensor.__dlpack_device__():
+            place = f"GPU {own[1]}" if own else "a device that shares no memory"
+            raise Error(f"it is on {tensor.device}, but the program runs on {place}")
+        return True
+
+    def _options(self) -> tuple[int | None, _core.Numerics]:
+        seed = None
+        if self._is_random and sys.modules.get("torch"):
+            from hlow import _torch
+
+            seed = _torch.draw_seed()
+        return seed, _numerics.current(self._settings.precision)
+
+    def run(self, data: list[_core.Datum], count: int) -> list[_core.TensorResult | _core.Scalar]:
+        """The results come to the host."""
+        if self._is_plain:
+            return self.program.run(data, count)
+        return self.program.run(data, count, *self._options())
+
+    def launch(self, data: list[_core.Datum], count: int) -> list[Any]:
+        """Tensors stay on the device, as buffers."""
+        results: list[Any] = [None] * count
+        self.program.launch(data, results, True, *self._options())
+        return results
