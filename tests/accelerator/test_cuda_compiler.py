@@ -19,6 +19,11 @@ pytestmark = pytest.mark.gpu
 aten = torch.ops.aten
 
 
+@pytest.fixture(autouse=True)
+def default_log(monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)  # Importing JAX sets it.
+
+
 @pytest.fixture
 def compiled(tmp_path, monkeypatch):
     """Compiles for an H100, and gives the report, the optimized module and the PTX."""
@@ -28,7 +33,7 @@ def compiled(tmp_path, monkeypatch):
         dump = tmp_path / str(next(calls))
         exported = torch.export.load(command.export(tmp_path / "model.pt2", function, *args))
         if through_text:  # This format's module goes to the plugin as it is.
-            hlow.load(exported).save(tmp_path / "text", "torch_xla")
+            hlow.load(exported).save(tmp_path / "text", "torch_xla", weights="inline")
         monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={dump}")
         source = tmp_path / ("text" if through_text else "model.pt2")
         given = [tmp_path / "in.pt"]
@@ -115,7 +120,7 @@ def test_attention_takes_little_memory(monkeypatch, fused, count, megabytes):
 
 
 def test_division_is_exact(compiled):
-    ptx = compiled(torch.div, randn(64), randn(64, seed=1))[2]
+    ptx = compiled(lambda x, y: x / y, randn(64), randn(64, seed=1))[2]
     assert "div.rn.f32" in ptx and not re.search(r"div\.(full|approx)", ptx)
 
 
