@@ -10,15 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import dlpack
 
 from hlow import _core, _torch
 from hlow._error import Error
 
 _ALIGNMENT = 64
 
-# XLA would reuse a result's memory at once, while PyTorch's kernels may have yet to read it. So each
-# buffer whose tensor has died waits here, with an event that comes after those kernels.
+# XLA would reuse a result's memory at once, while PyTorch's kernels may have yet to read it. So
+# each buffer whose tensor has died waits here, with an event that comes after those kernels.
 _released: collections.deque[tuple[Any, _core.Buffer]] = collections.deque()
 _releasing = threading.Lock()
 
@@ -51,7 +50,7 @@ def borrow(engine: _core.Engine, tensors: Sequence[Tensor]) -> list[_core.Buffer
     ready = torch.cuda.ExternalStream(engine.stream(), device)
     ready.wait_stream(torch.cuda.current_stream(device))
     return [
-        engine.borrow(dlpack.to_dlpack(each))
+        engine.borrow(torch.to_dlpack(each))
         if each.numel()
         else engine.buffer(_torch.describe(each))
         for each in dense
@@ -62,7 +61,7 @@ def _lent(buffer: _core.Buffer, stream: Any, device: torch.device) -> Tensor:
     code, shape = buffer.type()
     if 0 in shape:
         return torch.empty(shape, dtype=_torch.dtype_of(code), device=device)
-    tensor: Tensor = dlpack.from_dlpack(buffer.lend(stream.cuda_stream))
+    tensor: Tensor = torch.from_dlpack(buffer.lend(stream.cuda_stream))
     weakref.finalize(tensor.untyped_storage(), _release, stream, buffer).atexit = False
     return tensor
 

@@ -43,7 +43,7 @@ class Settings:
 
 
 class Runner:
-    """Unless its settings say where to run, it moves to the GPU of the first tensor that has one."""
+    """Unless its settings name a device, it moves to the GPU of the first tensor that is on one."""
 
     def __init__(self, graph: _core.Graph, settings: Settings) -> None:
         self._settings = settings

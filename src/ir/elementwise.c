@@ -66,6 +66,10 @@ Value ir_conj(Value x) {
   return ir_dtype_in(x, COMPLEXES) ? ir_complex(ir_real(x), ir_neg(ir_imag(x))) : x;
 }
 
+Value ir_scale_parts(Value z, Value factor) {
+  return ir_complex(ir_mul(ir_real(z), factor), ir_mul(ir_imag(z), factor));
+}
+
 Value ir_complex(Value real, Value imag) {
   DType dtype = dtype_complex(ir_dtype(real));
   if (dtype_real(dtype) != ir_dtype(real))

@@ -37,7 +37,8 @@ Value ir_real(Value x);  // These three take any dtype.
 Value ir_imag(Value x);
 Value ir_conj(Value x);
 Value ir_complex(Value real, Value imag);
-Value ir_is_finite(Value x);  // These two take any dtype.
+Value ir_scale_parts(Value z, Value factor);  // By a real number, which keeps infinities.
+Value ir_is_finite(Value x);                  // These two take any dtype.
 Value ir_is_nan(Value x);
 Value ir_select(Value condition, Value x, Value y);
 // StableHLO's conversion: it saturates from float to integer. To bool it is x != 0, and from

@@ -17,7 +17,7 @@ hlow_status *hlow_engine_stream(hlow_engine *engine, intptr_t *out) {
 
 // The plugin calls it on a thread of its own, and maybe before the device has finished with the
 // memory. It is of no use, then, but the plugin aborts without one.
-static void ignore_deletion(void *memory, void *context) {}
+static void ignore_deletion(void *memory, void *context) { (void)memory, (void)context; }
 
 Status *buffer_borrow(Engine *engine, const hlow_tensor *tensor, void (*release)(void *context),
                       void *context, Buffer **out) {

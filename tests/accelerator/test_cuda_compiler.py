@@ -144,7 +144,7 @@ def test_top_k_has_its_kernel(compiled):
 def test_every_model_of_gpu(tmp_path, torch_settings):
     torch.use_deterministic_algorithms(True)
     x = randn(2, 2, 64, 64).bfloat16()
-    with pytest.raises(hlow.Error, match="one of (.*)") as refusal:
+    with pytest.raises(hlow.Error, match="one of ") as refusal:
         hlow.export(torch.sin, (x,), plugin=gpu_compiler(), device="abacus")
     for model in str(refusal.value).rpartition("one of ")[2].split(", "):
         program = hlow.export(

@@ -98,7 +98,7 @@ def test_a_bad_index_is_reported_late_and_spoils_what_depends_on_it(gpu):
         before.cpu()
     assert_same([before.cpu(), x.cpu()], [randn(3) * 2, randn(3)])
     for spoiled in picked, later, picked * 2:
-        with pytest.raises(hlow.Error, match="never computed.*index 7"):
+        with pytest.raises(hlow.Error, match=r"never computed.*index 7"):
             spoiled.cpu()
 
 

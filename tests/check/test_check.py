@@ -283,9 +283,9 @@ def test_what_is_compared(fn, message):
 # ---- 16 bits
 
 
-def test_sixteen_bits_are_judged_against_float64(monkeypatch):
+@torch.backends.mkldnn.flags(enabled=False)
+def test_sixteen_bits_are_judged_against_float64():
     # Without oneDNN, eager rounds each partial sum of this, and hlow only the total.
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     x, weight = randn(1, 1, 12, 12, dtype=torch.bfloat16), randn(1, 1, 7, 7, dtype=torch.bfloat16)
     convolve = nn.functional.conv_transpose2d
     assert all("against float64" in note for note in notes(hlow.check(convolve, x, weight)))

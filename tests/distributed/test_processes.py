@@ -152,9 +152,9 @@ def test_the_cuda_plugin_gets_the_store_and_its_own_collectives(tmp_path, monkey
         assert (total.tolist(), alone.tolist()) == ([4, 2], [1, 2, 3])
         assert "index 3 is out of range" in failure
         assert "needs 2 devices, but the cuda plugin has 1" in refusal
-        assert log.splitlines()[:8] == [
-            *("preallocate = 0", f"node_id = {rank}", "num_nodes = 2"),
-            *(f"visible_devices = {5 + rank}", "got 2 bytes: a", "got 2 bytes: b"),
+        assert log.splitlines()[:9] == [
+            *("preallocate = 0", "memory_fraction = 1", f"visible_devices = {5 + rank}"),
+            *(f"node_id = {rank}", "num_nodes = 2", "got 2 bytes: a", "got 2 bytes: b"),
             "error 4: no rank has put in the store the key k",
             "error 5: the store lacks the key absent",
         ]

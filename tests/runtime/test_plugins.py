@@ -47,7 +47,7 @@ def plugins(tmp_path_factory, real):
         dependent: ["libdriver.so", "LD_LIBRARY_PATH"],
         built("other", "-DENTRY=Other"): ["not a PJRT plugin", advice],
         built("old", "-DMINOR=1"): ["PJRT version 0.1;", "install a plugin with version 0.61"],
-        built("new", "-DMAJOR=1"): ["PJRT version 1.", "install a plugin with version 0.40"],
+        built("new", "-DMAJOR=1"): ["PJRT version 1.", "install a plugin with version 0.61"],
         built("small", "-DSIZE=64"): ["incomplete; install a newer plugin"],
         built("lacking", "-DCREATE=0"): ["lacks PJRT_Client_Create; install a newer one"],
         built("deviceless"): ["no device was found", "check its device and its driver"],

@@ -23,7 +23,8 @@ class Product(NamedTuple):
 def products(text):
     """The dot products and convolutions of StableHLO text."""
     element = r"tensor<(?:[\d?]+x)*(\w+)>"
-    pattern = rf"stablehlo\.(dot_general|convolution).*(HIGHEST|HIGH|DEFAULT)\W* : \({element}, {element}\) -> {element}"
+    types = rf"\({element}, {element}\) -> {element}"
+    pattern = rf"stablehlo\.(dot_general|convolution).*(HIGHEST|HIGH|DEFAULT)\W* : {types}"
     return [Product(kind, (a, b), y, p) for kind, p, a, b, y in re.findall(pattern, text)]
 
 

@@ -33,7 +33,8 @@ def _parser() -> argparse.ArgumentParser:
         "cases",
         nargs="*",
         metavar="CASE",
-        help="operators, models, training, benchmark, or a pattern such as 'models/resnet*' (default: all)",
+        help="operators, models, training, benchmark, or a pattern such as 'models/resnet*' "
+        "(default: all)",
     )
     add("--plugin", help="a plugin's name or path (default: $HLOW_PLUGIN, then cuda)")
     add("--results", type=Path, default="hlow-suite.jsonl", help="(default: %(default)s)")

@@ -32,7 +32,11 @@ def _time(name: str, setup: Setup) -> Figures:
     torch.compiler.reset()
     model = _models.build(name, 1 if setup.small else 16, setup.small)
     module, args = _models.moved(model, setup.device, torch.bfloat16)
-    peers = {"eager": module, "inductor": torch.compile(module), "hlow": hlow.export(module, args)}
+    peers: dict[str, Callable[..., Any]] = {
+        "eager": module,
+        "inductor": torch.compile(module),
+        "hlow": hlow.export(module, args),
+    }
     errors = {peer: error_of(peers[peer](*args), module(*args)) for peer in ("inductor", "hlow")}
     require(
         errors["hlow"] <= 3 * errors["inductor"] + 0.05,

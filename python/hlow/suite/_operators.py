@@ -113,7 +113,7 @@ def _duplicate_writes(_: Setup) -> None:
 
 
 def _streams(setup: Setup) -> None:
-    """PyTorch writes each input just before the call, and drops each result just after reading it."""
+    """PyTorch writes each input just before the call, and drops each result once it is read."""
     x = torch.zeros(64 if setup.small else 4096, 4096, device=setup.device)
     program = hlow.export(lambda x: x * 2, (x,))
     before, totals = hlow.metrics(), []

@@ -1,4 +1,4 @@
-"""Runs cases in another process, so that a crash or a hang is only a result, and keeps the results."""
+"""Runs cases in another process, where a crash or a hang is only a result, and keeps results."""
 
 from __future__ import annotations
 

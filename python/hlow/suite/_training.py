@@ -28,7 +28,7 @@ def _losses(model: _models.Model, device: torch.device, compiles: bool, autocast
     losses = []
     for _ in range(_STEPS):
         loss = forward(x)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         hlow.sync()

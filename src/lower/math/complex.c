@@ -9,10 +9,6 @@ static Value over_i(Value z) { return ir_complex(ir_imag(z), ir_neg(ir_real(z)))
 // z + k, which leaves y as it is.
 static Value shifted(Value z, double k) { return ir_complex(ir_offset(ir_real(z), k), ir_imag(z)); }
 
-Value complex_scale(Value z, Value factor) {
-  return ir_complex(ir_mul(ir_real(z), factor), ir_mul(ir_imag(z), factor));
-}
-
 static Value has_infinity(Value z) {
   return ir_or(is_infinite(ir_real(z)), is_infinite(ir_imag(z)));
 }
@@ -86,7 +82,7 @@ static Value c_product(Value z, Value w) {
   Value plain = ir_mul(z, w), direction = ir_mul(without_nan(z), without_nan(w));
   Value is_lost = ir_and(ir_is_nan(ir_real(plain)), ir_is_nan(ir_imag(plain)));
   return ir_select(ir_and(is_lost, ir_or(has_infinity(z), has_infinity(w))),
-                   complex_scale(direction, ir_like(ir_real(z), INFINITY)), plain);
+                   ir_scale_parts(direction, ir_like(ir_real(z), INFINITY)), plain);
 }
 
 // As in C, so that 0 to the power of 0 is NaN.

@@ -44,7 +44,6 @@ Value real_atanh(Value x);
 
 // ---- Of complex numbers (complex.c). The sign of a zero part picks the side of a branch cut.
 
-Value complex_scale(Value z, Value factor);  // By a real number.
 Value complex_div(Value z, Value w);
 Value complex_reciprocal(Value z);
 Value complex_sqrt(Value z);

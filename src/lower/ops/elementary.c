@@ -15,7 +15,7 @@ static Value function(Call *c) {
   return ir_dtype_in(x, COMPLEXES) ? f->complex(x) : f->real(x);
 }
 
-static Value times(Value z, double k) { return complex_scale(z, ir_like(ir_real(z), k)); }
+static Value times(Value z, double k) { return ir_scale_parts(z, ir_like(ir_real(z), k)); }
 
 static Value complex_rsqrt(Value z) { return complex_reciprocal(complex_sqrt(z)); }
 static Value real_exp2(Value x) { return ir_pow(ir_like(x, 2), x); }

@@ -131,12 +131,13 @@ def judge_archive(case, path, samples, padded):
 
 
 def compile_archive(path, samples, model):
-    """A refusal has to name the user's line."""
+    """Unless it is of the file as a whole, a refusal has to name the user's line."""
+    program = None
     try:
         program = hlow.load(path, plugin=gpu_compiler(), device=model)
         program.compile(*(sample.tensors for sample in samples))
     except hlow.Error as error:
-        ours = error.code in ("internal", "engine") or not error.op
+        ours = error.code in ("internal", "engine") or (program and not error.op)
         return "crash" if ours else "refused", f"{path.name}: {error.op}: {reason(error)}"
     return "pass", ""
 

@@ -45,6 +45,7 @@ static PJRT_Error *create(PJRT_Client_Create_Args *args) {
   for (size_t i = 0; i < args->num_options; i++) {
     const PJRT_NamedValue *option = &args->create_options[i];
     int value = option->type == PJRT_NamedValue_kBool    ? option->bool_value
+                : option->type == PJRT_NamedValue_kFloat ? (int)option->float_value
                 : option->type == PJRT_NamedValue_kInt64 ? (int)option->int64_value
                                                          : (int)option->int64_array_value[0];
     fprintf(log_file, "%s = %d\n", option->name, value);

@@ -35,20 +35,16 @@ static Value log_of_denormal(Value x) {
                 ir_select(is_tiny(x), ir_like(x, log(NORMALIZER)), ir_like(x, 0)));
 }
 
-static Value scaled_parts(Value z, Value k) {
-  return ir_complex(ir_mul(ir_real(z), k), ir_mul(ir_imag(z), k));
-}
-
 static Value complex_exp_to_denormal(Value z) {
   enum { SHIFT = 32 };
   Value x = ir_real(z), low = has_tiny_exp(x);
   Value y = ir_exp(ir_complex(ir_select(low, ir_add(x, ir_like(x, SHIFT)), x), ir_imag(z)));
-  return scaled_parts(y, ir_select(low, ir_like(x, exp(-SHIFT)), ir_like(x, 1)));
+  return ir_scale_parts(y, ir_select(low, ir_like(x, exp(-SHIFT)), ir_like(x, 1)));
 }
 
 static Value complex_log_of_denormal(Value z) {
   Value x = ir_real(z), tiny = ir_and(is_tiny(x), is_tiny(ir_imag(z)));
-  Value y = ir_log(scaled_parts(z, ir_select(tiny, ir_like(x, NORMALIZER), ir_like(x, 1))));
+  Value y = ir_log(ir_scale_parts(z, ir_select(tiny, ir_like(x, NORMALIZER), ir_like(x, 1))));
   return ir_complex(ir_sub(ir_real(y), ir_select(tiny, ir_like(x, log(NORMALIZER)), ir_like(x, 0))),
                     ir_imag(y));
 }
