@@ -637,9 +637,10 @@ struct DLManagedTensor;
 // The CUDA stream that must wait for the work that produces a tensor, before it is borrowed.
 HLOW_API hlow_status *hlow_engine_stream(hlow_engine *engine, intptr_t *out);
 // Takes over `from`, even on failure. It must be row-major and aligned to 64 bytes. A program that
-// writes to the buffer moves it to new memory, and leaves the lender's as it was.
+// writes to the buffer moves it to new memory, and leaves the lender's as it was. If `from` is a
+// copy that was made to be row-major, give the original's `strides`, which a program may depend on.
 HLOW_API hlow_status *hlow_buffer_from_dlpack(hlow_engine *engine, struct DLManagedTensor *from,
-                                              hlow_buffer **out);
+                                              const int64_t *strides, hlow_buffer **out);
 // Makes `stream` wait for the tensor. The host waits too if a check on the device could still spoil
 // it. Once the buffer is freed and the deleter called, the memory is reused at once, so work that
 // reads it must have finished by then.

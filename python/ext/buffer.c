@@ -33,12 +33,17 @@ static PyObject *read_into(PyObject *self, PyObject *tensor) {
 
 // ---- DLPack's capsules. Whoever takes the tensor out of one renames it.
 
-PyObject *buffer_borrow(PyObject *engine, PyObject *capsule) {
-  struct DLManagedTensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
+PyObject *buffer_borrow(PyObject *engine, PyObject *args) {
+  PyObject *capsule, *given;
+  if (!PyArg_ParseTuple(args, "OO", &capsule, &given)) return NULL;
+  Scratch *scratch = NULL;
+  const int64_t *strides = read_array(&scratch, given, read_int64, sizeof(int64_t), &(size_t){0});
+  struct DLManagedTensor *tensor = strides ? PyCapsule_GetPointer(capsule, "dltensor") : NULL;
   hlow_buffer *buffer;
-  bool made =
-      tensor && !PyCapsule_SetName(capsule, "used_dltensor") &&
-      SUCCEEDED_WITHOUT_GIL(hlow_buffer_from_dlpack(handle_pointer(engine), tensor, &buffer));
+  bool made = tensor && !PyCapsule_SetName(capsule, "used_dltensor") &&
+              SUCCEEDED_WITHOUT_GIL(
+                  hlow_buffer_from_dlpack(handle_pointer(engine), tensor, strides, &buffer));
+  scratch_free(scratch);
   return made ? wrap_buffer(buffer) : NULL;
 }
 

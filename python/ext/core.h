@@ -58,7 +58,7 @@ PyObject *wrap_shape(const hlow_tensor *tensor);
 PyObject *wrap_buffer(hlow_buffer *buffer);  // Takes over the buffer, even on failure.
 
 PyObject *buffer_new(PyObject *engine, PyObject *tensor);
-PyObject *buffer_borrow(PyObject *engine, PyObject *capsule);
+PyObject *buffer_borrow(PyObject *engine, PyObject *args);
 PyObject *graph_new(PyObject *module, PyObject *unused);
 PyObject *graph_read(PyObject *module, PyObject *args);
 PyObject *graph_lower(PyObject *self, PyObject *options);

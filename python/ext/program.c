@@ -189,7 +189,7 @@ static PyObject *stream(PyObject *self, PyObject *Py_UNUSED(unused)) {
 
 static PyMethodDef engine_methods[] = {
     {"describe", describe, METH_NOARGS}, {"program", new_program, METH_VARARGS},
-    {"buffer", buffer_new, METH_O},      {"borrow", buffer_borrow, METH_O},
+    {"buffer", buffer_new, METH_O},      {"borrow", buffer_borrow, METH_VARARGS},
     {"stream", stream, METH_NOARGS},     {"wait", wait_for_calls, METH_NOARGS},
     {"metrics", metrics, METH_NOARGS},   {0},
 };

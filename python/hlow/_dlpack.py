@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import dlpack
 
 from hlow import _core, _torch
 from hlow._error import Error
@@ -43,27 +44,29 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
 
 
+def _borrowed(engine: _core.Engine, original: Tensor, dense: Tensor) -> _core.Buffer:
+    if not dense.numel():
+        return engine.buffer(_torch.describe(dense))
+    capsule = dlpack.to_dlpack(dense)  # type: ignore[attr-defined]
+    return engine.borrow(capsule, original.stride())
+
+
 def borrow(engine: _core.Engine, tensors: Sequence[Tensor]) -> list[_core.Buffer]:
     """They are all on the engine's GPU. Only one that is not contiguous is copied, on that GPU."""
     _free_finished()
     dense, device = list(map(_dense, tensors)), tensors[0].device
     ready = torch.cuda.ExternalStream(engine.stream(), device)
     ready.wait_stream(torch.cuda.current_stream(device))
-    return [
-        engine.borrow(torch.to_dlpack(each))
-        if each.numel()
-        else engine.buffer(_torch.describe(each))
-        for each in dense
-    ]
+    return [_borrowed(engine, *pair) for pair in zip(tensors, dense, strict=True)]
 
 
 def _lent(buffer: _core.Buffer, stream: Any, device: torch.device) -> Tensor:
     code, shape = buffer.type()
     if 0 in shape:
         return torch.empty(shape, dtype=_torch.dtype_of(code), device=device)
-    tensor: Tensor = torch.from_dlpack(buffer.lend(stream.cuda_stream))
+    tensor: Tensor = dlpack.from_dlpack(buffer.lend(stream.cuda_stream))
     weakref.finalize(tensor.untyped_storage(), _release, stream, buffer).atexit = False
-    return tensor
+    return tensor.contiguous()  # It may be the corner of a padded one.
 
 
 def lend(engine: _core.Engine, results: Sequence[Any], device: torch.device) -> list[Any]:

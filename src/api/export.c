@@ -4,17 +4,17 @@
 typedef struct {
   const Graph *graph;
   const hlow_lower_options *options;
-} Job;
+} ExportCall;
 
 static Status *write_module(Text *text, const void *context) {
-  const Job *job = context;
+  const ExportCall *job = context;
   Export export;
   TRY(export_new(text->arena, job->graph, job->options, &export));
   return export_text(&export, text);
 }
 
 static Status *write_signature(Text *text, const void *context) {
-  const Job *job = context;
+  const ExportCall *job = context;
   Export export;
   json_t *json;
   TRY(export_new(text->arena, job->graph, job->options, &export));
@@ -24,12 +24,12 @@ static Status *write_signature(Text *text, const void *context) {
 
 hlow_status *hlow_lower(const hlow_graph *graph, const hlow_lower_options *options,
                         hlow_text **out) {
-  return text_produce(write_module, &(Job){graph, options}, out);
+  return text_produce(write_module, &(ExportCall){graph, options}, out);
 }
 
 hlow_status *hlow_signature(const hlow_graph *graph, const hlow_lower_options *options,
                             hlow_text **out) {
-  return text_produce(write_signature, &(Job){graph, options}, out);
+  return text_produce(write_signature, &(ExportCall){graph, options}, out);
 }
 
 const char *hlow_version(void) { return HLOW_VERSION; }

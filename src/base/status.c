@@ -94,6 +94,10 @@ Status *status_copy(const Status *status) {
   return status_at(&status->origin, status->code, "%s", status->reason);
 }
 
+static void release(void *status) { hlow_status_free(status); }
+
+void status_keep(Arena *arena, Status *status) { arena_defer(arena, release, status); }
+
 void status_ignore(Arena *arena, Status *status) {
   bool lacks_memory = hlow_status_code(status) == HLOW_OUT_OF_MEMORY;
   hlow_status_free(status);

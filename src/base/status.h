@@ -22,6 +22,7 @@ __attribute__((format(printf, 2, 3))) Status *status_prefix(Status *status, cons
                                                             ...);
 __attribute__((returns_nonnull)) Status *status_out_of_memory(void);
 __attribute__((returns_nonnull)) Status *status_copy(const Status *status);
+void status_keep(Arena *arena, Status *status);  // It is freed with the arena.
 // Frees a status that only answers a question. A lack of memory is no answer, so then it jumps.
 void status_ignore(Arena *arena, Status *status);
 

@@ -15,8 +15,11 @@ static Request request_for(const Target *target, Request request) {
   return request;
 }
 
+// A GPU's lowest precision is TF32, and XLA's own products there use it only if they get the
+// lowest.
 static hlow_precision precision_for(const Target *target, hlow_precision precision) {
-  return precision == HLOW_PRECISION_TF32 && !target->has_tf32 ? HLOW_PRECISION_HIGHEST : precision;
+  if (target->has_tf32) return precision ? HLOW_PRECISION_MEDIUM : precision;
+  return precision == HLOW_PRECISION_TF32 ? HLOW_PRECISION_HIGHEST : precision;
 }
 
 hlow_numerics numerics_for(const Target *target, hlow_numerics numerics) {

@@ -17,15 +17,13 @@ void bundle_add(Bundle *bundle, const char *name, hlow_datum datum) {
   VEC_PUSH(bundle->arena, bundle->entries, (BundleEntry){name, datum});
 }
 
-static void release_status(void *status) { hlow_status_free(status); }
-
 Status *bundle_skip(Bundle *bundle, const char *name, Status *status) {
   if (!name) return status;
   // numpy.savez gives such names to arrays that have none.
   bool is_positional = !strncmp(name, "arr_", strlen("arr_"));
   if (hlow_status_code(status) != HLOW_UNSUPPORTED || is_positional)
     return status_prefix(status, "%s", name);
-  arena_defer(bundle->arena, release_status, status);
+  status_keep(bundle->arena, status);
   VEC_PUSH(bundle->arena, bundle->skipped, (SkippedEntry){name, hlow_status_message(status)});
   return NULL;
 }

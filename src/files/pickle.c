@@ -20,33 +20,33 @@ typedef struct {
   VEC(int) marks;
   Pickle result;
   bool failed;
-} Machine;
+} Unpickler;
 
-static Pickled *make(Machine *m, PyKind kind) {
+static Pickled *make(Unpickler *m, PyKind kind) {
   Pickled *object = NEW(m->arena, Pickled);
   object->kind = kind;
   return object;
 }
 
-static Pickled *fault(Machine *m) {
+static Pickled *fault(Unpickler *m) {
   m->failed = true;
   return make(m, PY_NONE);
 }
 
-static Pickled *push(Machine *m, Pickled *object) {
+static Pickled *push(Unpickler *m, Pickled *object) {
   VEC_PUSH(m->arena, m->stack, object);
   return object;
 }
 
-static Pickled *top(Machine *m) {
+static Pickled *top(Unpickler *m) {
   return m->stack.count ? m->stack.at[m->stack.count - 1] : fault(m);
 }
 
-static Pickled *pop(Machine *m) {
+static Pickled *pop(Unpickler *m) {
   return m->stack.count ? m->stack.at[--m->stack.count] : fault(m);
 }
 
-static const char *take(Machine *m, size_t size) {
+static const char *take(Unpickler *m, size_t size) {
   if (size > (size_t)(m->end - m->at)) {
     m->failed = true;
     return NULL;
@@ -55,30 +55,30 @@ static const char *take(Machine *m, size_t size) {
   return m->at - size;
 }
 
-static uint64_t take_unsigned(Machine *m, size_t size) {
+static uint64_t take_unsigned(Unpickler *m, size_t size) {
   uint64_t number = 0;
   const char *bytes = take(m, size);
   if (bytes) memcpy(&number, bytes, size);
   return number;
 }
 
-static const char *take_text(Machine *m, size_t size) {
+static const char *take_text(Unpickler *m, size_t size) {
   const char *bytes = take(m, size);
   return bytes ? arena_strndup(m->arena, bytes, size) : "";
 }
 
-static const char *take_line(Machine *m) {
+static const char *take_line(Unpickler *m) {
   const char *newline = memchr(m->at, '\n', m->end - m->at);
   const char *line = take_text(m, newline ? (size_t)(newline - m->at) : SIZE_MAX);
   take(m, 1);
   return line;
 }
 
-static void push_too_wide(Machine *m) {
+static void push_too_wide(Unpickler *m) {
   push(m, make(m, PY_CALL))->text = "an int of more than 64 bits";
 }
 
-static void push_signed(Machine *m, size_t size) {
+static void push_signed(Unpickler *m, size_t size) {
   if (size > sizeof(int64_t)) {
     const char *bytes = take(m, size);
     if (bytes && size == sizeof(int64_t) + 1 && !bytes[size - 1] && bytes[size - 2] & 0x80)
@@ -91,34 +91,34 @@ static void push_signed(Machine *m, size_t size) {
   push(m, make(m, PY_INT))->integer = (int64_t)((take_unsigned(m, size) ^ sign) - sign);
 }
 
-static void push_float(Machine *m) {
+static void push_float(Unpickler *m) {
   uint64_t bits = __builtin_bswap64(take_unsigned(m, sizeof bits));
   memcpy(&push(m, make(m, PY_FLOAT))->real, &bits, sizeof bits);
 }
 
-static void push_text(Machine *m, PyKind kind, size_t length_size) {
+static void push_text(Unpickler *m, PyKind kind, size_t length_size) {
   push(m, make(m, kind))->text = take_text(m, take_unsigned(m, length_size));
 }
 
-static void push_global(Machine *m, const char *module, const char *name) {
+static void push_global(Unpickler *m, const char *module, const char *name) {
   push(m, make(m, PY_GLOBAL))->text = arena_printf(m->arena, "%.200s.%.200s", module, name);
 }
 
-static const char *pop_string(Machine *m) {
+static const char *pop_string(Unpickler *m) {
   const Pickled *object = pop(m);
   m->failed |= object->kind != PY_STRING;
   return object->kind == PY_STRING ? object->text : "";
 }
 
 // How many objects lie above the last mark, which this removes.
-static int pop_mark(Machine *m) {
+static int pop_mark(Unpickler *m) {
   int count = m->marks.count ? m->stack.count - m->marks.at[--m->marks.count] : -1;
   m->failed |= count < 0;
   return count < 0 ? 0 : count;
 }
 
 // Moves the top `count` objects into `container`, or if that is NULL into the object below them.
-static Pickled *gather(Machine *m, int count, Pickled *container) {
+static Pickled *gather(Unpickler *m, int count, Pickled *container) {
   if (count > m->stack.count) return fault(m);
   m->stack.count -= count;
   if (!container) container = top(m);
@@ -127,9 +127,9 @@ static Pickled *gather(Machine *m, int count, Pickled *container) {
   return container;
 }
 
-static void push_tuple(Machine *m, int count) { push(m, gather(m, count, make(m, PY_SEQUENCE))); }
+static void push_tuple(Unpickler *m, int count) { push(m, gather(m, count, make(m, PY_SEQUENCE))); }
 
-static void push_call(Machine *m, bool is_new) {
+static void push_call(Unpickler *m, bool is_new) {
   Pickled *call = make(m, PY_CALL);
   call->is_new = is_new;
   call->arguments = pop(m);
@@ -144,14 +144,14 @@ static void push_call(Machine *m, bool is_new) {
   push(m, call);
 }
 
-static void push_persistent(Machine *m) {
+static void push_persistent(Unpickler *m) {
   Pickled *object = make(m, PY_PERSISTENT);
   object->arguments = pop(m);
   VEC_PUSH(m->arena, m->result.persistent, push(m, object));
 }
 
 // Picklers number objects in order, so the memo is an array.
-static void memoize(Machine *m, uint64_t index) {
+static void memoize(Unpickler *m, uint64_t index) {
   Pickled *object = top(m);
   if (index == 1 && !m->memo.count) VEC_PUSH(m->arena, m->memo, object);  // As Python 2 began.
   if (index == (uint64_t)m->memo.count)
@@ -160,13 +160,13 @@ static void memoize(Machine *m, uint64_t index) {
     m->failed = true;
 }
 
-static void recall(Machine *m, uint64_t index) {
+static void recall(Unpickler *m, uint64_t index) {
   push(m, index < (uint64_t)m->memo.count ? m->memo.at[index] : fault(m));
 }
 
 // ---- Operands as lines of text
 
-static void push_decimal(Machine *m, const char *line) {
+static void push_decimal(Unpickler *m, const char *line) {
   char *end;
   errno = 0;
   int64_t bits = *line == '-' ? strtoll(line, &end, 10) : (int64_t)strtoull(line, &end, 10);
@@ -181,7 +181,7 @@ static void push_decimal(Machine *m, const char *line) {
     push_too_wide(m);
 }
 
-static void push_decimal_float(Machine *m, const char *line) {
+static void push_decimal_float(Unpickler *m, const char *line) {
   locale_t plain = newlocale(LC_ALL_MASK, "C", 0);  // The host's may have a decimal comma.
   if (!plain) arena_give_up(m->arena);
   char *end;
@@ -198,7 +198,7 @@ static void add_utf8(Text *text, uint32_t code) {
 }
 
 // Latin-1, with \uXXXX or \UXXXXXXXX for all other characters and for a backslash.
-static void push_escaped(Machine *m, const char *line) {
+static void push_escaped(Unpickler *m, const char *line) {
   Text text = {m->arena};
   while (*line) {
     uint32_t code = (unsigned char)*line++;
@@ -215,7 +215,7 @@ static void push_escaped(Machine *m, const char *line) {
 }
 
 // Protocol 0 has only the str() of an ID: ('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 3).
-static void push_printed_id(Machine *m, const char *line) {
+static void push_printed_id(Unpickler *m, const char *line) {
   enum { QUOTED = 3 };
   for (int i = 0; i < QUOTED; i++) {
     const char *start = strchr(line, '\''), *end = start ? strchr(start + 1, '\'') : NULL;
@@ -233,7 +233,7 @@ static void push_printed_id(Machine *m, const char *line) {
 
 // ---- The machine
 
-static void step(Machine *m, int opcode) {
+static void step(Unpickler *m, int opcode) {
   const char *text;
   const Pickled *operand;
   // clang-format off
@@ -292,7 +292,7 @@ static void step(Machine *m, int opcode) {
 
 Status *pickle_take(Arena *arena, Bytes *rest, Pickle *out) {
   Bytes bytes = *rest;
-  Machine m = {.arena = arena, .at = bytes.data, .end = bytes.data + bytes.size};
+  Unpickler m = {.arena = arena, .at = bytes.data, .end = bytes.data + bytes.size};
   for (int opcode, steps = 0; !m.failed && (opcode = (int)take_unsigned(&m, 1)) != STOP; steps++) {
     if (steps == MOST_PICKLE_OPCODES)  // A byte can make an object, so this bounds memory.
       return status_new(HLOW_UNSUPPORTED, "its pickle is past the limit of %d opcodes", steps);

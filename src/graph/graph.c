@@ -273,11 +273,13 @@ static int first_alike(Graph *graph, const hlow_tensor *data) {
 // A large snapshot goes to the private copy, so that it takes no memory once it has been packed.
 static const hlow_datum *keep_weight(Graph *graph, hlow_tensor data, DataOwner owner) {
   enum { LARGE_BYTES = 256 << 10 };
-  bool is_large = data.data && host_is_dense(&data) && host_dense_bytes(&data) >= LARGE_BYTES;
+  bool is_large = data.data && host_dense_bytes(&data) >= LARGE_BYTES &&
+                  host_span(&data).data == data.data &&
+                  host_span(&data).size <= host_dense_bytes(&data);
   void *copied = owner == DATA_SNAPSHOT && is_large
                      ? private_copy_snapshot(graph->stored, host_span(&data))
                      : NULL;
-  if (copied) data = (hlow_tensor){data.dtype, data.rank, data.shape, NULL, copied};
+  if (copied) data.data = copied;
   return keep_datum(graph, &(hlow_datum){HLOW_KIND_TENSOR, .tensor = data},
                     copied ? DATA_IN_ARENA : owner);
 }

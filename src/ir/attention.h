@@ -13,6 +13,10 @@ typedef struct {
   // Unless this is HLOW_NO_DTYPE, the exponentials are rounded to it and divided by their sum last,
   // as in fused kernels, and the results will be rounded to it too.
   DType rounded;
+  // The probability that a weight is dropped. If it is not 0, the uint64 scalar `seed` and a
+  // weight's position decide, so that any block of the weights can be computed again.
+  double dropout;
+  Value seed;
   Value first_query;  // For a block of the queries, an int32 scalar. Otherwise it is zeroed.
 } Attention;
 
@@ -22,7 +26,8 @@ typedef struct {
   Value log_sum_exp;  // [..., l, 1]
 } AttentionSaved;
 
-// Each has the five values of an Attention as its first operands. Attributes: causal, rounded.
+// Each has q, k, v, bias, scale and seed as its first operands.
+enum { ATTENTION_OPERANDS = 6 };
 extern const Composite ATTENTION, ATTENTION_WITH_STATISTICS, ATTENTION_GRADIENT;
 bool ir_is_attention(Value x);  // Any of those.
 Attention ir_attention_of(Value composite);

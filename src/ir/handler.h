@@ -1,11 +1,10 @@
 // The custom call by which a compiled program reaches a handler from hlow_engine_handle.
 #pragma once
 
-#include "hlow.h"
-
 // XLA does not tell a handler which target was called. So all such calls have this target, and the
-// user's in an attribute. Cached executables call it by name: raise the number when it changes.
-#define HANDLER_TARGET "hlow_" HLOW_VERSION "_handler_1"
+// user's in an attribute. Each copy of hlow in a process has its own handlers, and so its own
+// target.
+const char *handler_target(void);
 #define HANDLER_NAME "hlow.target"
 
 // A replica whose custom call returned an error would stop there, and the others would wait for it

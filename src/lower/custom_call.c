@@ -123,7 +123,7 @@ static void custom_call(Call *c, const char *target) {
   if (is_handled) {
     attribute_add(c, &s.attributes, HANDLER_NAME, &(Arg){ARG_STRING, .string = target},
                   HLOW_FLOAT64);
-    target = HANDLER_TARGET;
+    target = handler_target();
   }
   if (s.reports) {
     Arg yes = as_bool(c, true);

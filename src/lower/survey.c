@@ -15,7 +15,7 @@ static void survey_in(Arena *arena, const Graph *graph, Report report, void *con
   l->report_context = context;
   Status *status = lowering_run(l);
   if (status && !l->guessed) {
-    arena_defer(arena, (void (*)(void *))hlow_status_free, status);
+    status_keep(arena, status);
     report(context, status);
   } else {
     hlow_status_free(status);

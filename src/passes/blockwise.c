@@ -9,22 +9,22 @@ enum { MOST_SCORES = 1 << 25, FEWEST_QUERIES = 32 };
 typedef struct {
   Value composite, start;
   Size length;
-} Block;
+} QueryBlock;
 
-static int query_dim(const Block *block) { return ir_rank(block->composite) - 2; }
+static int query_dim(const QueryBlock *block) { return ir_rank(block->composite) - 2; }
 
-static Value part_of(const Block *block, Value x) {
+static Value part_of(const QueryBlock *block, Value x) {
   bool is_shared = !ir_present(x) || size_is(ir_dim(x, query_dim(block)), 1);
   return is_shared ? x : ir_dynamic_narrow(x, query_dim(block), block->start, block->length);
 }
 
-static Value stored(const Block *block, Value all, Value part) {
+static Value stored(const QueryBlock *block, Value all, Value part) {
   return ir_dynamic_update_dim(all, ir_convert(part, ir_dtype(all)), query_dim(block),
                                block->start);
 }
 
 // Adds the block's share to each of the composite's results.
-static const Value *add_block(const Block *block, const Value *results) {
+static const Value *add_block(const QueryBlock *block, const Value *results) {
   Value x = block->composite, *next = NEW_ARRAY(x.b->arena, Value, ir_node(x)->type_count);
   Attention a = ir_attention_of(x);
   a.q = part_of(block, a.q);
@@ -33,7 +33,8 @@ static const Value *add_block(const Block *block, const Value *results) {
   if (!ir_is_composite(x, &ATTENTION_GRADIENT)) {
     next[0] = stored(block, results[0], attention_output(&a));
     if (ir_is_composite(x, &ATTENTION_WITH_STATISTICS))
-      next[1] = stored(block, results[1], attention_log_sum_exp(&a, ir_operand(x, 5)));
+      next[1] =
+          stored(block, results[1], attention_log_sum_exp(&a, ir_operand(x, ATTENTION_OPERANDS)));
     return next;
   }
   AttentionSaved saved = ir_attention_saved_of(x);
@@ -60,10 +61,11 @@ static Value attention_in_blocks(Value x) {
   for (int i = 0; i < node->type_count; i++)
     results[i] = ir_full(b, !i && a.rounded ? a.rounded : ir_dtype(x), node->types[i]->shape, 0);
   Loop loop = ir_for(size_of(queries / length), results, node->type_count);
-  Block block = {x, ir_scale(loop.index, (double)length), size_of(length)};
+  QueryBlock block = {x, ir_scale(loop.index, (double)length), size_of(length)};
   ir_end_for(&loop, add_block(&block, loop.state));
 
-  Block rest = {x, ir_int(b, HLOW_INT64, queries - queries % length), size_of(queries % length)};
+  QueryBlock rest = {x, ir_int(b, HLOW_INT64, queries - queries % length),
+                     size_of(queries % length)};
   const Value *whole = queries % length ? add_block(&rest, loop.state) : loop.state;
   for (int i = 0; i < node->type_count; i++) results[i] = ir_convert(whole[i], ir_dtype(x));
   return ir_tuple(results, node->type_count);

@@ -167,7 +167,8 @@ static Value attention(const Padded *p) {
                        AXES(rank - 1));
   bias = ir_select(real, bias, ir_like(q, -INFINITY));
   Attention old = ir_attention_of(p->old);
-  return ir_attention(&(Attention){q, k, v, bias, p->operands[4], old.causal, old.rounded});
+  return ir_attention(&(Attention){q, k, v, bias, p->operands[4], old.causal, old.rounded,
+                                   old.dropout, p->operands[5]});
 }
 
 static Value composite(const Padded *p) {

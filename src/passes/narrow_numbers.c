@@ -53,7 +53,9 @@ static Value converted(Narrower *n, Value x) {
 // As in the check that a number does not overflow. Near zero, the rest could underflow.
 static Value compared(Narrower *n, Value x) {
   double limit;
-  if (!ir_as_splat(ir_operand(x, 1), &limit) || limit != (float)limit || fabs(limit) < 1) return x;
+  if (!ir_as_splat(ir_operand(x, 1), &limit) || limit != (float)limit || fabs(limit) < 1 ||
+      isinf(limit))
+    return x;
   Value rounded = part_of(n, ir_operand(x, 0), NUMBER_ROUNDED);
   if (!ir_present(rounded)) return x;
   Value rest = part_of(n, ir_operand(x, 0), NUMBER_REST), bound = ir_like(rounded, limit);

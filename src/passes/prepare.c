@@ -20,14 +20,14 @@ typedef struct {
   const Port *weight;
   Shape shape, strides;
   int64_t offset;
-} View;
+} WeightView;
 
-static bool find_view(const Splitter *s, Value x, View *view) {
+static bool find_view(const Splitter *s, Value x, WeightView *view) {
   if (ir_is(x, IR_PARAMETER)) {
     const Port *port = map_get(&s->weights, &x.id, sizeof x.id);
     int64_t strides[HLOW_MAX_RANK];
     host_strides(port->data, strides);
-    *view = (View){port, ir_shape(x), shape_of(strides, ir_rank(x))};
+    *view = (WeightView){port, ir_shape(x), shape_of(strides, ir_rank(x))};
     return true;
   }
   Value source = ir_operand(x, 0);
@@ -72,7 +72,7 @@ static Preparation prepared(Splitter *s, Value x) {
   Arena *arena = x.b->arena;
   Value operand = ir_operand(x, 0);
   Preparation item = {0};
-  View view;
+  WeightView view;
   if (find_view(s, operand, &view)) {
     const hlow_tensor *stored = view.weight->data;
     item.weight = view.weight->index;

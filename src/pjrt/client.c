@@ -46,13 +46,11 @@ static PJRT_Error *put(PJRT_KeyValuePutCallback_Args *args) {
 
 // ---- The client
 
-static PJRT_NamedValue named_value(Arena *arena, const ClientOption *option) {
+static PJRT_NamedValue named_value(const ClientOption *option) {
   PJRT_NamedValue value = {.struct_size = PJRT_NamedValue_STRUCT_SIZE,
                            .name = option->name,
                            .name_size = strlen(option->name),
                            .value_size = 1};
-  int64_t *range = NEW_ARRAY(arena, int64_t, option->count);
-  for (int i = 0; i < option->count; i++) range[i] = option->value + i;
   switch (option->type) {
     case OPTION_BOOL:
       value.type = PJRT_NamedValue_kBool;
@@ -66,10 +64,9 @@ static PJRT_NamedValue named_value(Arena *arena, const ClientOption *option) {
       value.type = PJRT_NamedValue_kFloat;
       value.float_value = (float)option->value;
       break;
-    case OPTION_INT_RANGE:
+    case OPTION_INT_LIST:
       value.type = PJRT_NamedValue_kInt64List;
-      value.int64_array_value = range;
-      value.value_size = option->count;
+      value.int64_array_value = &option->value;
       break;
     case OPTION_STRING:
       value.type = PJRT_NamedValue_kString;
@@ -82,7 +79,7 @@ static PJRT_NamedValue named_value(Arena *arena, const ClientOption *option) {
 
 static const PJRT_NamedValue *named_values(Arena *arena, ClientOptions options) {
   PJRT_NamedValue *values = NEW_ARRAY(arena, PJRT_NamedValue, options.count);
-  for (int i = 0; i < options.count; i++) values[i] = named_value(arena, &options.at[i]);
+  for (int i = 0; i < options.count; i++) values[i] = named_value(&options.at[i]);
   return values;
 }
 
@@ -90,7 +87,7 @@ Status *client_create(Engine *engine, int devices) {
   const Platform *platform = engine->platform;
   hlow_store *store = &engine->store;
   ClientOptions options = {0};
-  ClientRequest request = {engine->root->first_device, devices, store};
+  ClientRequest request = {devices, store};
   if (platform->client_options) platform->client_options(engine->arena, &request, &options);
   PJRT_ARGS(Client_Create, create, .create_options = named_values(engine->arena, options),
             .num_options = options.count);
@@ -133,6 +130,23 @@ Status *topology_create(Engine *engine, const char *model) {
 }
 
 // ---- Its devices
+
+// XLA keeps the devices of a process's first client for all later ones, whatever they ask for.
+Status *device_choose(Engine *engine) {
+  int wanted = engine->root->first_device;
+  if (engine->root->is_joined && engine->device_count > 1)
+    return status_new(HLOW_ENGINE,
+                      "the %s plugin was started before torch.distributed was set up, and keeps "
+                      "all the devices that it opened then; set that up first",
+                      engine->platform->name);
+  for (; engine->device_count; engine->devices++, engine->device_count--) {
+    PJRT_ARGS(Device_LocalHardwareId, number, .device = engine->devices[0]);
+    TRY(PJRT_CALL(engine->api, Device_LocalHardwareId, number));
+    if (number.local_hardware_id == wanted) return NULL;
+  }
+  return status_new(HLOW_INVALID, "the %s plugin has no device %d in this process",
+                    engine->platform->name, wanted);
+}
 
 Status *device_inspect(Engine *engine) {
   const char *wanted = engine->platform->architecture_attribute;

@@ -25,8 +25,9 @@ static Status *inspect_client(Engine *engine) {
       arena_strndup(engine->arena, version.platform_version, version.platform_version_size);
   engine->devices = devices.addressable_devices;
   engine->device_count = devices.num_addressable_devices;
-  return engine->device_count ? device_inspect(engine)
-                              : status_new(HLOW_ENGINE, "%s has no device", engine->path);
+  if (!engine->device_count) return status_new(HLOW_ENGINE, "%s has no device", engine->path);
+  if (engine->platform->chooses_devices) TRY(device_choose(engine));
+  return device_inspect(engine);
 }
 
 static void destroy_client(void *object) {
@@ -134,6 +135,9 @@ const char *engine_client_name(const Engine *engine) { return engine->client_nam
 
 const DeviceModel *engine_device_model(const Engine *engine) { return &engine->model; }
 int engine_device_number(const Engine *engine) { return engine->root->first_device; }
+bool engine_has_patch(const Engine *engine, const Patch *patch) {
+  return plugin_has_patch(engine->plugin, patch);
+}
 bool engine_only_compiles(const Engine *engine) { return engine->topology; }
 
 Status *engine_require_device(const Engine *engine) {

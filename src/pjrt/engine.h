@@ -81,6 +81,8 @@ void registry_release(void);
 
 // Sets `compile_options` and `fingerprint`.
 Status *engine_set_compile_options(Engine *engine);
+// Skips the devices before `first_device`.
+Status *device_choose(Engine *engine);
 // Fills in `engine->model` from its first device.
 Status *device_inspect(Engine *engine);
 // The device's model, such as "NVIDIA H100", and its number.

@@ -14,8 +14,7 @@ static Status *check_grid(const Engine *root, Grid grid) {
                       "collectives among %d processes need the CPU plugin, or the CUDA plugin "
                       "opened after torch.distributed is set up (in C, with an hlow_store)",
                       grid.replicas);
-  bool opens_more =
-      root->platform->makes_devices || (root->platform->chooses_devices && !root->is_joined);
+  bool opens_more = root->platform->makes_devices || root->topology;
   size_t most = opens_more ? MOST_DEVICES : root->device_count;
   if ((size_t)count > most)
     return status_new(HLOW_INVALID, "the program needs %d devices, but the %s plugin has %zu",
@@ -23,7 +22,7 @@ static Status *check_grid(const Engine *root, Grid grid) {
   return NULL;
 }
 
-// A client that makes or chooses its devices has only those that it was made with, and takes
+// A client that makes its devices has only those that it was made with, and takes
 // threads or memory for each. So programs on one device keep the first client, and each grid gets
 // its own.
 static Status *derive(Arena *arena, Engine *root, Grid grid, Engine **out) {
@@ -42,9 +41,6 @@ static Status *derive(Arena *arena, Engine *root, Grid grid, Engine **out) {
                      .topology = root->topology,
                      .cache = {root->cache.directory, root->cache.limit}};
   TRY(engine_start(engine, (size_t)grid_local_devices(grid) > root->device_count));
-  if (!engine->topology && engine->device_count < (size_t)grid_local_devices(grid))
-    return status_new(HLOW_INVALID, "the program needs %d devices, but the %s plugin has %zu",
-                      grid_local_devices(grid), root->client_name, engine->device_count);
   *out = root->next = engine;
   return NULL;
 }

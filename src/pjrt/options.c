@@ -10,7 +10,13 @@
 
 enum { BUILD_OPTIONS = 3, OPTION_OVERRIDES = 7 };                   // CompileOptionsProto
 enum { DEVICE_ORDINAL = 1, NUM_REPLICAS = 4, NUM_PARTITIONS = 5 };  // ExecutableBuildOptionsProto
-enum { USE_SPMD_PARTITIONING = 6, USE_SHARDY_PARTITIONER = 19 };
+enum { USE_SPMD_PARTITIONING = 6, DEVICE_ASSIGNMENT = 9, USE_SHARDY_PARTITIONER = 19 };
+enum {
+  REPLICA_COUNT = 1,
+  COMPUTATION_COUNT = 2,
+  COMPUTATION_DEVICES = 3
+};  // DeviceAssignmentProto
+enum { REPLICA_DEVICE_IDS = 1 };
 enum { MAP_KEY = 1, MAP_VALUE = 2 };
 enum { STRING_FIELD = 1, BOOL_FIELD = 2 };  // OptionOverrideProto
 
@@ -41,8 +47,30 @@ static void put_override(Text *options, const CompileOption *option) {
   put_bytes(options, OPTION_OVERRIDES, entry.data, entry.size);
 }
 
-static Bytes serialize(const Engine *engine, CompileOptions overrides) {
+// By default an executable runs on the client's first devices.
+static Status *assign_devices(const Engine *engine, Text *build) {
+  Grid grid = engine->grid;
+  Text all = {.arena = build->arena};
+  put_int(&all, REPLICA_COUNT, grid.replicas);
+  put_int(&all, COMPUTATION_COUNT, grid.partitions);
+  for (int p = 0; p < grid.partitions; p++) {
+    Text replicas = {.arena = build->arena};
+    for (int r = 0; r < grid.replicas; r++) {
+      const char *kind;
+      int id;
+      TRY(device_identify(build->arena, engine, (size_t)r * grid.partitions + p, &kind, &id));
+      put_int(&replicas, REPLICA_DEVICE_IDS, id);
+    }
+    put_bytes(&all, COMPUTATION_DEVICES, replicas.data, replicas.size);
+  }
+  put_bytes(build, DEVICE_ASSIGNMENT, all.data, all.size);
+  return NULL;
+}
+
+static Status *serialize(const Engine *engine, CompileOptions overrides, Bytes *out) {
   Text build = {.arena = engine->arena}, options = {.arena = engine->arena};
+  if (engine->platform->chooses_devices && engine->client && !engine->root->is_joined)
+    TRY(assign_devices(engine, &build));
   put_int(&build, DEVICE_ORDINAL, -1);
   put_int(&build, NUM_REPLICAS, engine->grid.replicas);
   put_int(&build, NUM_PARTITIONS, engine->grid.partitions);
@@ -52,13 +80,14 @@ static Bytes serialize(const Engine *engine, CompileOptions overrides) {
   }
   put_bytes(&options, BUILD_OPTIONS, build.data, build.size);
   for (int i = 0; i < overrides.count; i++) put_override(&options, &overrides.at[i]);
-  return (Bytes){options.data, options.size};
+  *out = (Bytes){options.data, options.size};
+  return NULL;
 }
 
 // ---- The cache's key
 
 static void add_environment(Text *key) {
-  static const char *const names[] = {"XLA_FLAGS", "LIBTPU_INIT_ARGS", "PJRT_NPROC", "NPROC"};
+  static const char *const names[] = {"XLA_FLAGS", "PJRT_NPROC", "NPROC"};
   for (int i = 0; i < COUNT_OF(names); i++) {
     const char *value = getenv(names[i]);
     if (value) text_printf(key, "%s=%s\n", names[i], value);
@@ -74,7 +103,7 @@ Status *engine_set_compile_options(Engine *engine) {
   // Otherwise a bfloat16 product that is converted to float32 is never rounded.
   VEC_PUSH(engine->arena, overrides, (CompileOption){"xla_allow_excess_precision"});
   Text key = {.arena = engine->arena};
-  text_printf(&key, "%s, number %d\n", engine->model.kind, engine->root->first_device);
+  text_printf(&key, "%s\n", engine->model.kind);
   // An executable remembers its devices, and among processes their numbers differ.
   const hlow_store *store = &engine->root->store;
   if (engine->root->is_joined) text_printf(&key, "rank %d of %d\n", store->rank, store->size);
@@ -86,7 +115,7 @@ Status *engine_set_compile_options(Engine *engine) {
   const CompileOption *deterministic = &engine->platform->deterministic_option;
   for (int i = 0; i < 2; i++) {
     if (i && deterministic->name) VEC_PUSH(engine->arena, overrides, *deterministic);
-    engine->compile_options[i] = serialize(engine, overrides);
+    TRY(serialize(engine, overrides, &engine->compile_options[i]));
     Text whole = {.arena = engine->arena};
     text_append(&whole, key.data, key.size);
     text_append(&whole, engine->compile_options[i].data, engine->compile_options[i].size);

@@ -7,15 +7,14 @@
 // A value in the options for a client or a topology.
 typedef struct {
   const char *name;
-  enum { OPTION_BOOL, OPTION_INT, OPTION_FLOAT, OPTION_INT_RANGE, OPTION_STRING } type;
-  int64_t value;
-  int count;  // A range is a list of so many integers, from `value` on.
+  enum { OPTION_BOOL, OPTION_INT, OPTION_FLOAT, OPTION_INT_LIST, OPTION_STRING } type;
+  int64_t value;  // A list has only this.
   const char *string;
 } ClientOption;
 typedef VEC(ClientOption) ClientOptions;
 
 typedef struct {
-  int first_device, device_count;
+  int device_count;
   const hlow_store *store;  // Its size is 0 if there is none.
 } ClientRequest;
 
@@ -37,6 +36,7 @@ typedef VEC(CompileOption) CompileOptions;
 typedef struct {
   Library library;
   int minor_version;  // Of its PJRT API.
+  bool is_initialized;
 } PluginLibrary;
 
 // A change to a plugin's library, which leaves the rest of the process as it is.
@@ -56,7 +56,7 @@ typedef struct Platform {
   bool shares_memory;    // Buffers lie in this process's memory.
   bool calls_host;       // Executables can call FFI handlers that run on the host.
   bool makes_devices;    // A client has as many devices as it is asked for.
-  bool chooses_devices;  // A client opens only the devices that it is asked for.
+  bool chooses_devices;  // Its devices have numbers on the machine, and programs can run on any.
   bool runs_ahead;       // A launch returns before the device has done the work.
   bool joins_processes;  // Its clients meet through a store, and carry out collectives themselves.
 

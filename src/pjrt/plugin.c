@@ -19,7 +19,6 @@ typedef struct Loaded {
   Plugin plugin;
   const char *path;
   PluginLibrary library;
-  bool is_initialized;
   struct {
     Patch patch;
     bool is_active;
@@ -160,7 +159,7 @@ static void apply_patches(Loaded *plugin, const Patch *patches) {
 Status *plugin_start_failure(Arena *arena, Status *status, const char *path,
                              const Platform *platform) {
   if (!status) return NULL;
-  arena_defer(arena, (void (*)(void *))hlow_status_free, status);
+  status_keep(arena, status);
   const char *logged = platform->logged_error ? platform->logged_error(arena) : "";
   return status_new(hlow_status_code(status),
                     "cannot start %s: %s%s; check its device and its driver, or choose another "
@@ -175,9 +174,9 @@ Status *plugin_load(Arena *arena, const char *path, const Platform *platform, co
   apply_patches(found, platform->patches);
   const PJRT_Api *api = found->plugin.api;
   PJRT_ARGS(Plugin_Initialize, initialize);
-  if (!found->is_initialized)
+  if (!found->library.is_initialized)
     TRY(plugin_start_failure(arena, PJRT_CALL(api, Plugin_Initialize, initialize), path, platform));
-  found->is_initialized = true;
+  found->library.is_initialized = true;
   *out = &found->plugin;
   return NULL;
 }

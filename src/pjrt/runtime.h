@@ -29,6 +29,7 @@ const char *engine_client_name(const Engine *engine);  // What the plugin calls 
 
 const DeviceModel *engine_device_model(const Engine *engine);  // Its `memory_bytes` may be 0.
 int engine_device_number(const Engine *engine);
+bool engine_has_patch(const Engine *engine, const Patch *patch);
 bool engine_only_compiles(const Engine *engine);      // Its device is a model, and is not there.
 Status *engine_require_device(const Engine *engine);  // And that the process was not forked.
 

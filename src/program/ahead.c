@@ -1,4 +1,5 @@
 // Compiles a call without making it, and says how much of the device's memory it would need.
+#include "base/tensor.h"
 #include "files/json.h"
 #include "program/module.h"
 #include "program/padding.h"
@@ -7,7 +8,7 @@
 typedef struct {
   Program *program;
   const hlow_datum *inputs;
-} Job;
+} CompileCall;
 
 static json_t *describe(const char *purpose, const Executable *executable) {
   MemoryUse use = executable_memory(executable);
@@ -19,25 +20,26 @@ static json_t *describe(const char *purpose, const Executable *executable) {
                    (json_int_t)total);
 }
 
-static void release_variant(void *variant) { variant_release(variant); }
 static void release_executable(void *executable) { executable_free(executable); }
 
-static Status *compile_guarded(Arena *arena, const Job *job, Variant *v, Plan *plan) {
+static Status *compile_guarded(Arena *arena, const CompileCall *job, Variant *v, Plan *plan) {
   if (ARENA_EXHAUSTED(v->arena)) return status_out_of_memory();
   Program *program = job->program;
   CallKind kind = {{.numerics = numerics_for(program->target, program->options.numerics)},
                    job->inputs};
+  for (int i = 0; i < program->graph->inputs.count; i++)
+    if (job->inputs[i].kind == HLOW_KIND_TENSOR) TRY(host_validate(&job->inputs[i].tensor));
   if (program->pads)
     TRY(padding_limits(arena, program->graph, &program->options, job->inputs, &kind.limits));
   return program_compile_variant(program, &kind, arena, v, plan);
 }
 
 static Status *write_report(Text *text, const void *context) {
-  const Job *job = context;
+  const CompileCall *job = context;
   Arena *arena = text->arena;
   Variant *v = variant_new();
   if (!v) return status_out_of_memory();
-  arena_defer(arena, release_variant, v);
+  variant_release_with(arena, v);
   Plan plan;
   TRY(compile_guarded(arena, job, v, &plan));
   if (v->wants_size)
@@ -69,7 +71,7 @@ static Status *copy_report(Text *text, const void *report) {
 
 Status *program_compile(Program *program, const hlow_datum *inputs, hlow_text **out) {
   hlow_text *report;
-  TRY(text_produce(write_report, &(Job){program, inputs}, &report));
+  TRY(text_produce(write_report, &(CompileCall){program, inputs}, &report));
   Status *status = text_produce(copy_report, report, out);
   hlow_text_free(report);
   return status;

@@ -45,15 +45,13 @@ static Status *require_one_variant(const Pending *p) {
   return NULL;
 }
 
-static void release_variant(void *variant) { variant_release(variant); }
-
 static Status *choose_variant(Pending *p) {
   TRY(require_one_variant(p));
   const Run *first = p->runs;
   CallKind kind = {key_of(p, first), first->inputs, first->limits, first->buffers};
   Variant *v;
   TRY(program_variant(p->program, &kind, &v));
-  arena_defer(p->arena, release_variant, v);
+  variant_release_with(p->arena, v);
   for (Run *run = p->runs; run < end_of(p); run++) run->variant = v;
   return run_check_memory(p->runs);
 }

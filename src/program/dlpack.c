@@ -75,16 +75,22 @@ static Status *check_borrowed(const Engine *engine, const DLManagedTensor *from,
 }
 
 hlow_status *hlow_buffer_from_dlpack(hlow_engine *engine, DLManagedTensor *from,
-                                     hlow_buffer **out) {
+                                     const int64_t *strides, hlow_buffer **out) {
   *out = NULL;
   hlow_tensor tensor = {dtype_from_dlpack(from->dtype), from->rank, from->shape, from->strides,
                         (void *)((uintptr_t)from->data + from->byte_offset)};
   Buffer *held = NULL;
   Status *status = check_borrowed(engine, from, &tensor);
   if (!status) status = buffer_borrow(engine, &tensor, give_back, from, &held);
-  if (!status) return resident_new(engine, held, &tensor, out);
-  give_back(from);
-  return status;
+  if (status) {
+    give_back(from);
+    return status;
+  }
+  TRY(resident_new(engine, held, &tensor, out));
+  if (strides) tensor.strides = strides;
+  host_strides(&tensor, (*out)->lender_strides);
+  (*out)->is_borrowed = true;
+  return NULL;
 }
 
 // ---- Lending

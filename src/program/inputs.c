@@ -26,6 +26,7 @@ static Status *take_buffer(Run *run, int index) {
   if (!run->buffers) run->buffers = NEW_ARRAY(run->arena, hlow_buffer *, count);
   run->buffers[index] = buffer;
   own_inputs(run)[index] = (hlow_datum){HLOW_KIND_TENSOR, .tensor = buffer->type};
+  if (buffer->is_borrowed) own_inputs(run)[index].tensor.strides = buffer->lender_strides;
   return NULL;
 }
 
@@ -141,7 +142,7 @@ static Status *check_memory(const Run *runs, const Run *run) {
     if (run->inputs[i].kind != HLOW_KIND_TENSOR) continue;
     if (run->program->effects.written_inputs[i]) TRY(check_written(runs, run, i));
     // A buffer that only hlow sees has no layout of its own, so it can take the recorded one.
-    bool has_layout = !input_buffer(run, i) || buffer_is_foreign(input_buffer(run, i)->held);
+    bool has_layout = !input_buffer(run, i) || input_buffer(run, i)->is_borrowed;
     if (v->input_strides && has_layout) TRY(check_strides(run, i, v->input_strides[i]));
   }
   return NULL;

@@ -10,6 +10,8 @@ struct hlow_buffer {
   hlow_tensor padded;
   Provenance provenance;
   int64_t shape[HLOW_MAX_RANK], padded_shape[HLOW_MAX_RANK];
+  bool is_borrowed;
+  int64_t lender_strides[HLOW_MAX_RANK];  // `held` is row-major all the same.
 };
 
 // These two take over `held`, even on failure.

@@ -63,7 +63,7 @@ static Status *plan_and_compile(Program *program, const PlanRequest *request, Ar
   if (*library_fault) return NULL;
   Status *status = variant_compile(v, program->graph, plan);
   if (hlow_status_code(status) != HLOW_ENGINE || !plan->trials.count) return status;
-  arena_defer(scratch, (void (*)(void *))hlow_status_free, status);
+  status_keep(scratch, status);
   *library_fault = status_reason(status);
   return NULL;
 }

@@ -27,6 +27,10 @@ void variant_release(Variant *v) {
   arena_free(v->arena);
 }
 
+static void release(void *variant) { variant_release(variant); }
+
+void variant_release_with(Arena *arena, Variant *v) { arena_defer(arena, release, v); }
+
 // ---- What calls need to know once the IR is gone
 
 // Replicas start with the same weights.
@@ -130,15 +134,13 @@ static Status *run_trial(const Variant *v, const Module *trial, bool *passed) {
   return NULL;
 }
 
-static void release_status(void *status) { hlow_status_free(status); }
-
 Status *variant_try_libraries(Variant *v, const Plan *plan, const char **fault) {
   *fault = NULL;
   for (int i = 0; !*fault && i < plan->trials.count && !engine_only_compiles(v->engine); i++) {
     bool passed = false;
     Status *status = run_trial(v, &plan->trials.at[i], &passed);
     if (hlow_status_code(status) == HLOW_INTERRUPTED) return status;
-    if (status) arena_defer(plan->trials.at[i].b->arena, release_status, status);
+    if (status) status_keep(plan->trials.at[i].b->arena, status);
     if (!passed)
       *fault = status ? status_reason(status) : "its results differ from the plain form's";
   }

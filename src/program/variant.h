@@ -58,6 +58,7 @@ Status *variant_try_libraries(Variant *v, const Plan *plan, const char **fault);
 // The error that a PORT_FAILURE result stands for, if any.
 Status *variant_failure(const Variant *v, const int64_t failure[2]);
 void variant_release(Variant *v);
+void variant_release_with(Arena *arena, Variant *v);  // When the arena is freed.
 
 // ---- recent.c: a list of variants, the most recently used first. The caller guards it.
 

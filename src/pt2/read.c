@@ -68,12 +68,10 @@ static const char *unknown_version(const Reader *r, Version schema) {
                       version, ARCHIVE_VERSION);
 }
 
-static void release_status(void *status) { hlow_status_free(status); }
-
 // Replaces a failure with one that names the likely cause.
 static Status *blame_version(const Reader *r, Status *status) {
   if (!status || hlow_status_code(status) == HLOW_OUT_OF_MEMORY) return status;
-  arena_defer(r->scratch, release_status, status);
+  status_keep(r->scratch, status);
   Version schema = schema_version(r);
   const char *cause = unknown_version(r, schema);
   // What looks like damage there is only another way of writing.

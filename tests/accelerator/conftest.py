@@ -13,7 +13,9 @@ from hlow import _engine
 @pytest.fixture(scope="session")
 def stand_in_path(tmp_path_factory):
     _engine.engine("cpu")  # Loaded first, the CPU plugin has all of its patches for other tests.
-    return stand_in.build(tmp_path_factory.mktemp("stand_in"))
+    path = stand_in.build(tmp_path_factory.mktemp("stand_in"))
+    _engine.engine(path)  # And so has the stand-in.
+    return path
 
 
 def forget_the_devices_engine():

@@ -203,3 +203,21 @@ def test_blocks_match_eager(gpu, monkeypatch, dtype, kind):
     if kind == "masked":
         from_text = consumer.run_text(program.stablehlo(), *map(consumer.to_numpy, args))
         assert_same(list(map(consumer.to_torch, from_text)), function(*args), rtol=1e-4, atol=1e-5)
+
+
+def test_blocks_drop_the_same_weights(gpu):
+    def function(q, k, v, grad):
+        out, sums, *state = aten._scaled_dot_product_efficient_attention(q, k, v, None, True, 0.3)
+        return out, *aten._scaled_dot_product_efficient_attention_backward(
+            grad, q, k, v, None, out, sums, *state, 0.3, [True, True, True, False]
+        )[:3]
+
+    args = tuple(
+        operands(torch.float32, *[(2, 8, length, 8) for length in (1100, 2000, 2000, 1100)])
+    )
+    results = []
+    for program in hlow.export(function, args), hlow.export(function, args, plugin="cpu"):
+        torch.manual_seed(0)
+        results.append(program(*args))
+    assert_same(*results, rtol=1e-4, atol=1e-5)
+    assert program.stablehlo(target="cuda").count("stablehlo.while") == 2

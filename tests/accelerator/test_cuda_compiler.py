@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import sys
 
 import pytest
 import torch
@@ -29,7 +30,7 @@ def compiled(tmp_path, monkeypatch):
     """Compiles for an H100, and gives the report, the optimized module and the PTX."""
     calls = iter(range(1000))
 
-    def compile_(function, *args, through_text=False):
+    def compile_(function, *args, through_text=False, options=()):
         dump = tmp_path / str(next(calls))
         exported = torch.export.load(command.export(tmp_path / "model.pt2", function, *args))
         if through_text:  # This format's module goes to the plugin as it is.
@@ -38,7 +39,7 @@ def compiled(tmp_path, monkeypatch):
         source = tmp_path / ("text" if through_text else "model.pt2")
         given = [tmp_path / "in.pt"]
         torch.save(list(args), *given)
-        options = "--plugin", gpu_compiler(), "--device", "h100", "--json"
+        options = "--plugin", gpu_compiler(), "--device", "h100", "--json", *options
         report = json.loads(command.succeeds("compile", source, *given, *options))
         monkeypatch.delenv("XLA_FLAGS")
         module, *_ = sorted(dump.glob("*gpu_after_optimizations.txt"))
@@ -122,6 +123,44 @@ def test_attention_takes_little_memory(monkeypatch, fused, count, megabytes):
 def test_division_is_exact(compiled):
     ptx = compiled(lambda x, y: x / y, randn(64), randn(64, seed=1))[2]
     assert "div.rn.f32" in ptx and not re.search(r"div\.(full|approx)", ptx)
+
+
+def test_division_is_exact_in_a_plugin_that_another_library_loaded(tmp_path, monkeypatch):
+    script = """if True:
+        import ctypes, sys, torch, hlow
+        ctypes.CDLL(sys.argv[1])
+        x = torch.ones(64)
+        hlow.export(torch.div, (x, x + 1), plugin=sys.argv[1], device="h100").compile(x, x)"""
+    monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={tmp_path}")
+    assert command.run(sys.executable, "-c", script, gpu_compiler()).returncode == 0
+    ptx = "".join(path.read_text() for path in tmp_path.glob("*.ptx"))
+    assert "cvt.rn.f32.f64" in ptx and not re.search(r"(div|rcp)\.(full|approx)", ptx)
+
+
+@pytest.mark.parametrize("precision", ["highest", "high", "medium"])
+def test_float32_reaches_tensor_cores_if_it_may(compiled, precision):
+    options = "--precision", precision
+    _, module, ptx = compiled(lambda x, y: x @ y, randn(512, 512), randn(512, 512), options=options)
+    assert bool(re.search(r"mma.*tf32", ptx)) == (precision != "highest"), module
+
+
+def test_attention_with_dropout_or_a_wide_mask_takes_little_memory():
+    def training(q, k, v, grad):
+        out, sums, *lengths, seed, offset, _ = aten._scaled_dot_product_flash_attention(
+            q, k, v, 0.1
+        )
+        return aten._scaled_dot_product_flash_attention_backward(
+            grad, q, k, v, out, sums, *lengths, 0.1, False, seed, offset
+        )
+
+    qkv = [torch.empty(4, 16, 4096, 64, dtype=torch.bfloat16) for _ in range(4)]
+    masked = *qkv[:3], torch.empty(4, 16, 1, 4096, dtype=torch.bfloat16)
+    for function, args, limit in (
+        (training, qkv, 1e9),
+        (F.scaled_dot_product_attention, masked, 4e8),
+    ):
+        program = hlow.export(function, tuple(args), plugin=gpu_compiler(), device="h100")
+        assert program.compile(*args)["executables"][0]["temporary_bytes"] < limit
 
 
 def spelled_rms_norm(x, weight):

@@ -51,6 +51,25 @@ def test_every_dtype_and_layout(streams):
         assert_same(ours.cpu(), x.resolve_conj(), rtol=0, atol=0)
 
 
+def test_a_program_that_depends_on_strides_sees_the_tensors_own(streams):
+    def function(x):
+        return x.as_strided((6,), (1,)) + 0
+
+    rows, columns = randn(2, 3), randn(3, 2).T
+    for sample, other in (rows, columns), (columns, rows):
+        program = hlow.export(function, (sample,))
+        assert_same(program(OnGpu(sample)).cpu(), function(sample))
+        with pytest.raises(hlow.Error, match="depends on how input 'x' lies in memory"):
+            program(OnGpu(other))
+
+
+def test_padded_results_are_contiguous(streams):
+    x = randn(3, 5)
+    program = hlow.export(lambda x: x[:, x[0] > 0], (x,))
+    assert_same(program(OnGpu(x)).cpu(), x[:, x[0] > 0])
+    assert program(OnGpu(x)).is_contiguous()
+
+
 def test_a_result_is_not_reused_while_pytorch_may_read_it(gpu, streams):
     x = randn(100)
     program, live = hlow.export(torch.sin, (x,)), gpu.live_bytes

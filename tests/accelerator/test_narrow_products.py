@@ -10,7 +10,7 @@ import command
 import hlow
 from consumer import run_text, to_numpy, to_torch
 from gpu import products
-from harness import assert_as_accurate, assert_same, lowered, randn
+from harness import assert_as_accurate, assert_same, lowered, matches_eager, randn
 
 aten = torch.ops.aten
 TARGETS = ["generic", "cuda"]
@@ -117,10 +117,10 @@ def precisions(text):
 def test_float32_follows_pytorchs_switches(torch_settings):
     program = hlow.export(three_products, (randn(4, 4),))
     assert precisions(program.stablehlo()) == ("HIGHEST", "HIGHEST")
-    assert precisions(program.stablehlo(target="cuda")) == ("HIGHEST", "HIGH")
+    assert precisions(program.stablehlo(target="cuda")) == ("HIGHEST", "DEFAULT")
     torch.backends.cudnn.allow_tf32 = False
     torch.set_float32_matmul_precision("high")
-    assert precisions(program.stablehlo(target="cuda")) == ("HIGH", "HIGHEST")
+    assert precisions(program.stablehlo(target="cuda")) == ("DEFAULT", "HIGHEST")
     torch.set_float32_matmul_precision("medium")
     assert precisions(program.stablehlo()) == ("DEFAULT", "HIGHEST")
     assert precisions(program.stablehlo(precision="highest")) == ("HIGHEST", "HIGHEST")
@@ -178,3 +178,8 @@ def test_numbers_come_as_float32(gpu):
         numbers[0] = too_large
         with pytest.raises(hlow.Error, match=re.escape("without overflow")):
             program(x, numbers)
+
+
+def test_a_number_beyond_float32_is_below_infinity(gpu):
+    x = torch.tensor([1e300, -1e300, torch.inf], dtype=torch.float64)
+    matches_eager(lambda x: (x <= torch.inf, x >= torch.inf, x >= -torch.inf), x)

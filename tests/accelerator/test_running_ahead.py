@@ -146,21 +146,24 @@ def test_running_ahead_is_bounded_and_leaves_nothing(gpu):
 # ---- Choosing a device
 
 
-def test_a_client_opens_only_the_chosen_gpu(gpu, monkeypatch):
+def test_a_program_runs_on_the_chosen_gpu(gpu, monkeypatch):
     x = randn(3)
     assert_same(hlow.export(torch.sin, (x,), device=3)(x), x.sin())
     assert gpu.first_device == 3
-    monkeypatch.setenv("HLOW_DEVICE", "5")
-    assert json.loads(command.succeeds("devices", "--json"))["dlpack_device"] == [2, 5]
-    assert "cannot start" in command.refusal("devices", "--device", "8")
+    monkeypatch.setenv("HLOW_DEVICE", "2")
+    assert json.loads(command.succeeds("devices", "--json"))["dlpack_device"] == [2, 2]
+    assert "no device 4" in command.refusal("devices", "--device", "4")
     assert "knows no GPU named h1000" in command.refusal("devices", "--device", "h1000")
     assert "no device 1" in command.refusal("devices", "--plugin", "cpu", "--device", "1")
 
 
-def test_replicas_open_more(gpu):
+def test_replicas_take_the_gpus_from_the_chosen_one_on(gpu):
     x = randn(3)
-    program = hlow.export(torch.sin, (x,), replicas=2)
+    program = hlow.export(torch.sin, (x,), replicas=2, device=2)
     assert_same(program.call_replicas([(x,), (-x,)]), [x.sin(), -x.sin()])
+    assert gpu.first_device == 2
+    with pytest.raises(hlow.Error, match="needs 2 devices, but the cuda plugin has 1"):
+        hlow.export(torch.sin, (x,), replicas=2, device=3).call_replicas([(x,), (x,)])
 
 
 def test_compile_reports_memory_on_any_plugin(tmp_path):

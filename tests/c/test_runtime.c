@@ -160,9 +160,11 @@ static void reads_a_copy_from_other_devices(void **state) {
   Buffer *buffer;
   succeeds(buffer_upload(engine, &(hlow_tensor){HLOW_FLOAT32, 2, (int64_t[]){2, 3}, NULL, data},
                          BUFFER_BORROW, &buffer));
-  assert_ptr_not_equal(elements(buffer), data);
-  assert_ptr_equal(elements(buffer), elements(buffer));
-  assert_memory_equal(elements(buffer), data, sizeof data);
+  HostView view;
+  succeeds(buffer_read(buffer, &view));
+  assert_ptr_equal(view.data, view.owned);
+  assert_memory_equal(view.data, data, sizeof data);
+  free(view.owned);
   buffer_free(buffer);
 }
 

@@ -21,13 +21,6 @@ from models import MODELS, Model
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 STATIC = [name for name, build in CASES.items() if "dynamic_shapes" not in build()]
-# docs/export.md gives the causes.
-BEYOND_IREE = {
-    "negative_base_whole_float_exponent",
-    "assign_through_separated_indices",
-    "scatter_reduce_without_self",
-    "adaptive_avg_pool_backward_overlap",
-}
 IREE = [
     pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("iree-compile"), reason="IREE is not installed"),
@@ -51,12 +44,7 @@ def assert_saved_matches(directory, function, args, run):
 @pytest.mark.parametrize(
     ("name", "run"),
     [(name, run_text) for name in STATIC]
-    + [
-        pytest.param(
-            name, run_in_iree, marks=[*IREE, pytest.mark.xfail(name in BEYOND_IREE, reason="IREE")]
-        )
-        for name in STATIC
-    ],
+    + [pytest.param(name, run_in_iree, marks=IREE) for name in STATIC],
 )
 def test_corners(tmp_path, name, run):
     case = CASES[name]()

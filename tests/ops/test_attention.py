@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import hlow
 from harness import FLOATS, assert_same, lowered, matches_eager, randn
 
 aten = torch.ops.aten
@@ -79,6 +80,55 @@ def test_dropped_weights():
     values, counts = lowered(weights, *args)(*args).unique(return_counts=True)
     assert values.tolist() == [0, 4 / 64]
     assert abs(counts[0] / 64**2 - 0.75) < 0.03  # 4.4 standard deviations
+
+
+def dropping(kernel, q, k, v, grad):
+    """The output and the gradients of one of the GPU's kernels, with dropout."""
+    if kernel == "flash":
+        out, sums, *lengths, seed, offset, _ = aten._scaled_dot_product_flash_attention(
+            q, k, v, 0.3
+        )
+        return out, *aten._scaled_dot_product_flash_attention_backward(
+            grad, q, k, v, out, sums, *lengths, 0.3, False, seed, offset
+        )
+    if kernel == "cudnn":
+        forward = aten._scaled_dot_product_cudnn_attention(q, k, v, None, True, 0.3)
+        out, sums, *lengths, seed, offset, _ = forward
+        return out, *aten._scaled_dot_product_cudnn_attention_backward(
+            grad, q, k, v, out, sums, seed, offset, None, *lengths, 0.3, False
+        )
+    out, sums, *state = aten._scaled_dot_product_efficient_attention(q, k, v, None, True, 0.3)
+    return out, *aten._scaled_dot_product_efficient_attention_backward(
+        grad, q, k, v, None, out, sums, *state, 0.3, [True, True, True, False]
+    )[:3]
+
+
+@pytest.mark.parametrize("kernel", ["flash", "cudnn", "efficient"])
+def test_the_gradient_drops_the_weights_that_the_forward_pass_did(kernel):
+    q, k, v, grad = (randn(2, 3, 32, 32, seed=i) for i in range(4))
+    program = lowered(lambda *args: dropping(kernel, *args), q, k, v, grad)
+    torch.manual_seed(0)
+    keep = program(q, k, torch.eye(32).repeat(2, 3, 1, 1), grad)[0] != 0
+    assert abs(keep.float().mean() - 0.7) < 0.025  # 4.3 standard deviations
+    for dim in range(4):  # Neighbours are independent, so 0.7² + 0.3² of them agree.
+        assert abs((keep == keep.roll(1, dim)).float().mean() - 0.58) < 0.04
+    torch.manual_seed(0)
+    ours = program(q, k, v, grad)
+    out, pull = torch.func.vjp(
+        lambda q, k, v: ((q @ k.mT / 32**0.5).softmax(-1) * keep / 0.7) @ v, q, k, v
+    )
+    assert_same(ours, (out, *pull(grad)), check_stride=False)
+
+
+def test_a_seed_of_pytorchs_own_kernel_is_refused():
+    def backward(q, sums, seed):
+        return aten._scaled_dot_product_efficient_attention_backward(
+            q, q, q, q, None, q, sums, seed, seed, 0.3, [True, True, True, False]
+        )[:3]
+
+    args = randn(1, 1, 32, 8), randn(1, 1, 32), torch.tensor(4)
+    with pytest.raises(hlow.Error, match="a forward pass that hlow did not run"):
+        lowered(backward, *args)(*args)
 
 
 def test_fast_paths():

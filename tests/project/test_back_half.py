@@ -17,6 +17,7 @@ ASKS_ANYWHERE = [
     r"\bengine_client_name\([a-z]+\)",
     r"\bstr\w+\(.*(client_name|platform->name)",
     r"""\[["']platform["']\]\s*(==|!=|in\b)""",
+    r"\bdevice_type\(\)\s*(==|!=|in\b)",
 ]
 ASKS_BY_NAME = r'(?<! or )"(cpu|cuda|tpu)"'  # A default asks nothing.
 
@@ -51,6 +52,7 @@ def test_nothing_outside_the_targets_asks_which_plugin_it_has(files):
         ("src/program/new.c", "const char *name = engine_client_name(engine);"),
         ("python/hlow/_engine.py", 'if b"cuda" in name: pass'),
         ("python/hlow/_device/new.py", 'fast = described["platform"] == name'),
+        ("python/hlow/compat/new.py", 'joins = runtime.device_type() == "CUDA"'),
     ],
 )
 def test_a_question_is_found(path, code):

@@ -86,7 +86,7 @@ def test_flags_that_would_end_the_process_are_refused(tmp_path):
     def with_flags(flags):
         return faulty.caps() | {"env": os.environ | {"XLA_FLAGS": str(flags)}}
 
-    known = "--xla_cpu_enable_fast_math=false --xla_dump_hlo_pass_re='a --b'"
+    known = "--xla_cpu_enable_fast_math=false --xla_dump_hlo_pass_re='a --b' --xla_gpu_of_jax=-X"
     (file := tmp_path / "flags").write_text(f"{known}\n--xla_of_next_year\n")
     for flags in f"{known} --xla_of_next_year=1", file:
         message = refusal("run", CNN, **with_flags(flags))

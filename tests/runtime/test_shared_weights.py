@@ -2,6 +2,7 @@
 
 import ctypes
 
+import pytest
 import torch
 from torch import nn
 
@@ -59,3 +60,19 @@ def test_values_that_differ_only_in_a_constant_or_a_weight_stay_apart():
     for rows in 2, 3, 5, 2:
         x = randn(rows, 4)
         assert_same(program(x), model(x))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@torch.no_grad()
+def test_export_holds_its_weights_once(layout):
+    def convolutions(count):
+        layers = (nn.Conv2d(512, 512, 3, padding=1) for _ in range(count))  # 9 MB each
+        return nn.Sequential(*layers).to(memory_format=layout)
+
+    x, model = randn(1, 512, 2, 2), convolutions(10)
+    hlow.export(convolutions(1), (x,))(x)
+    before, expected = resident_megabytes(), model(x)
+    program = hlow.export(model, (x,))
+    model[0].weight.zero_()
+    assert_same(program(x), expected, check_stride=False)
+    assert resident_megabytes() - before < 1.5 * 90

@@ -8,6 +8,7 @@ import types
 
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils import dlpack
 
 from stand_in import DEVICE_BIT
 
@@ -67,7 +68,7 @@ def header_of(capsule):
 def pretend(monkeypatch):
     """Gives the streams' state: which waited for which, and whether PyTorch's work has finished."""
     streams = types.SimpleNamespace(waits=[], is_idle=True)
-    to_capsule, from_capsule = torch.to_dlpack, torch.from_dlpack
+    to_capsule, from_capsule = dlpack.to_dlpack, dlpack.from_dlpack
 
     def lent(tensor):
         header = header_of(capsule := to_capsule(tensor.host))
@@ -92,8 +93,8 @@ def pretend(monkeypatch):
             record_event=lambda: types.SimpleNamespace(query=lambda: streams.is_idle),
         )
 
-    monkeypatch.setattr(torch, "to_dlpack", lent)
-    monkeypatch.setattr(torch, "from_dlpack", borrowed)
+    monkeypatch.setattr(dlpack, "to_dlpack", lent)
+    monkeypatch.setattr(dlpack, "from_dlpack", borrowed)
     monkeypatch.setattr(torch.cuda, "ExternalStream", stream)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: stream(CURRENT_STREAM))
     return streams

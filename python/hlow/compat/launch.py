@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch.distributed.rendezvous import register_rendezvous_handler, rendezvous
 from torch.multiprocessing.spawn import start_processes
 
+from hlow import _core
 from hlow._error import Error
 from hlow._pytorch.process_groups import HashStore, Store, TCPStore, forgive_next_init
 from hlow.compat import install, runtime
@@ -51,7 +52,7 @@ def join() -> Any:
 
 
 def _run(function: Callable[..., Any], args: Sequence[Any]) -> None:
-    if runtime.world_size() > 1 and runtime.device_type() == "CUDA":
+    if runtime.world_size() > 1 and _core.plugin_takes_store(b""):
         join()  # The plugin needs the store from its start.
     function(runtime.local_ordinal(), *args)
 
@@ -114,7 +115,7 @@ def spawn(
 
 
 def configured_devices() -> int | None:
-    name = "CPU_NUM_DEVICES" if runtime.device_type() == "CPU" else "GPU_NUM_DEVICES"
+    name = "GPU_NUM_DEVICES" if _core.plugin_takes_store(b"") else "CPU_NUM_DEVICES"
     given = os.environ.get(name)
     if given and not (given.isdecimal() and int(given)):
         raise Error(f"{name} must be a positive number, not {given!r}")

@@ -57,9 +57,17 @@ static DType narrow_dtype(const Call *c) {
   return c->dtype != c->compute ? c->dtype : HLOW_NO_DTYPE;
 }
 
-static Value with_dropout(Call *c, const Attention *a) {
-  return ir_matmul(rounded_for_product(c, drop_elements(c, weights(a), arg_float(c, "dropout_p"))),
-                   a->v);
+static double dropout_of(Call *c) {
+  double p = arg_float(c, "dropout_p");
+  if (p >= 0 && p <= 1) return p;
+  invalid(c, "the dropout probability must lie between 0 and 1");
+  return 0;
+}
+
+static void draw_dropout(Call *c, Attention *a) {
+  a->dropout = dropout_of(c);
+  a->seed =
+      a->dropout != 0 ? random_bits(c, HLOW_UINT64, (Shape){0}) : ir_int(c->b, HLOW_UINT64, 0);
 }
 
 // Whether PyTorch would pick its fused kernel for the CPU.
@@ -77,8 +85,8 @@ static bool is_fused(Call *c) {
 
 static Value attention(Call *c) {
   Attention a = read_attention(c, arg_bool(c, "enable_gqa"));
-  if (arg_float(c, "dropout_p") != 0) return with_dropout(c, &a);
-  if (is_fused(c) || has_narrow_products(c)) a.rounded = narrow_dtype(c);
+  draw_dropout(c, &a);
+  if ((is_fused(c) && a.dropout == 0) || has_narrow_products(c)) a.rounded = narrow_dtype(c);
   return ir_attention(&a);
 }
 
@@ -109,13 +117,10 @@ static Attention read_fused(Call *c) {
 
 // Adds the output as a result, and gives what the backward pass needs of the softmax. A query that
 // sees no key gets `unseeing`.
-static Value attend(Call *c, Attention a, double unseeing) {
-  if (arg_float(c, "dropout_p") != 0) {
-    result(c, with_dropout(c, &a));
-    return attention_log_sum_exp(&a, ir_like(a.q, unseeing));
-  }
-  a.rounded = narrow_dtype(c);
-  Value both = ir_attention_with_statistics(&a, ir_like(a.q, unseeing));
+static Value attend(Call *c, Attention *a, double unseeing) {
+  draw_dropout(c, a);
+  a->rounded = narrow_dtype(c);
+  Value both = ir_attention_with_statistics(a, ir_like(a->q, unseeing));
   result(c, ir_result(both, 0));
   return ir_result(both, 1);
 }
@@ -123,10 +128,22 @@ static Value attend(Call *c, Attention a, double unseeing) {
 static Value cpu_flash_attention(Call *c) {
   Attention a = read_fused(c);
   if (arg_float(c, "dropout_p") != 0) return invalid(c, "this kernel has no dropout");
-  return result_as(c, attend(c, a, 0), c->compute);
+  return result_as(c, attend(c, &a, 0), c->compute);
 }
 
-// The GPU's kernels also return the state of their random numbers, which here is zero.
+// The GPU's kernels also return the state of their random numbers, as a seed and an offset. In
+// place of the offset, this tells the backward pass that the seed is one of hlow's.
+enum { OWN_SEED = 0x686C6F77 };
+
+static Value seed_mark(const Attention *a, DType dtype) {
+  return ir_int(a->q.b, dtype, a->dropout != 0 ? OWN_SEED : 0);
+}
+
+static void seed_results(Call *c, const Attention *a) {
+  result_as(c, ir_bitcast(a->seed, HLOW_INT64), HLOW_INT64);
+  result_as(c, seed_mark(a, HLOW_INT64), HLOW_INT64);
+}
+
 static Value zeros(Call *c, DType dtype, Shape shape) {
   return result_as(c, ir_full(c->b, dtype, shape, 0), dtype);
 }
@@ -153,19 +170,18 @@ static Attention read_gpu_flash(Call *c) {
 
 static Value gpu_flash_attention(Call *c) {
   Attention a = read_gpu_flash(c);
-  result_as(c, attend(c, a, INFINITY), HLOW_FLOAT32);
+  result_as(c, attend(c, &a, INFINITY), HLOW_FLOAT32);
   sequence_results(c, &a);
-  zeros(c, HLOW_UINT64, SHAPE(size_of(2)));
+  result_as(c, ir_stack(VALUES(a.seed, seed_mark(&a, HLOW_UINT64)), 0), HLOW_UINT64);
   zeros(c, HLOW_UINT64, (Shape){0});
   return zeros(c, c->dtype, SHAPE(size_of(0)));
 }
 
 static Value cudnn_attention(Call *c) {
   Attention a = read_fused(c);
-  result_as(c, ir_unsqueeze(attend(c, a, -INFINITY), 3), HLOW_FLOAT32);
+  result_as(c, ir_unsqueeze(attend(c, &a, -INFINITY), 3), HLOW_FLOAT32);
   sequence_results(c, &a);
-  zeros(c, HLOW_INT64, (Shape){0});
-  zeros(c, HLOW_INT64, (Shape){0});
+  seed_results(c, &a);
   return result(c, ir_absent(c->b));
 }
 
@@ -174,11 +190,11 @@ static Value efficient_attention(Call *c) {
   Attention a = read_fused(c);
   Size queries = ir_dim(a.q, 2);
   Size padded = size_mul(size_ceil_div(queries, 32), arg_bool(c, "compute_log_sumexp") ? 32 : 0);
-  Value sums = attend(c, a, 0);
+  Value sums = attend(c, &a, 0);
   sums = ir_pad_dim(sums, ir_like(sums, INFINITY), 2, size_of(0), size_sub(padded, queries));
   result_as(c, sums, HLOW_FLOAT32);
-  zeros(c, HLOW_INT64, (Shape){0});
-  return zeros(c, HLOW_INT64, (Shape){0});
+  seed_results(c, &a);
+  return no_result(c);
 }
 
 // ---- Gradients of the fused kernels
@@ -192,13 +208,30 @@ static Value sum_groups(Value x, Value model) {
 
 enum { GPU_FLASH = 1 };
 
+static Value state_word(Value state, int index) {
+  Value word = ir_narrow(ir_reshape(state, SHAPE(ir_numel(state))), 0, size_of(index), size_of(1));
+  return ir_bitcast(ir_reshape(word, (Shape){0}), HLOW_UINT64);
+}
+
+static void recall_dropout(Call *c, Attention *a) {
+  a->dropout = dropout_of(c);
+  if (a->dropout == 0) return;
+  Value state = arg_tensor(c, "philox_seed");
+  if (!ir_present(state)) {
+    invalid(c, "this kernel has no dropout");
+    return;
+  }
+  a->seed = state_word(state, 0);
+  Value mark = c->op->variant == GPU_FLASH ? state_word(state, 1)
+                                           : state_word(arg_tensor(c, "philox_offset"), 0);
+  check(
+      c, ir_eq(mark, ir_like(mark, OWN_SEED)),
+      "attention dropped weights in a forward pass that hlow did not run, so it cannot tell which");
+}
+
 static Value attention_backward(Call *c) {
   Attention a = (c->op->variant == GPU_FLASH ? read_gpu_flash : read_fused)(c);
-  // PyTorch cannot stand in here, as it would drop other weights than hlow's forward pass did.
-  if (arg_float(c, "dropout_p") != 0)
-    return invalid(c,
-                   "hlow has no gradient for dropout inside a fused attention kernel; select "
-                   "SDPBackend.MATH with torch.nn.attention.sdpa_kernel");
+  recall_dropout(c, &a);
   Value grad = cast(arg_tensor(c, "0"), c->compute), out = cast(arg_tensor(c, "out"), c->compute);
   require_gradient_shape(c, grad, ir_shape(out));
   Value sums = cast(arg_tensor(c, "logsumexp"), c->compute);

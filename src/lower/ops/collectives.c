@@ -9,15 +9,15 @@
 typedef struct {
   hlow_reduction kind;
   bool averages;
-} Reduction;
+} ReduceOp;
 
 // On bools a sum is any and a product is all.
-static Reduction arg_reduction(Call *c, Value x) {
+static ReduceOp arg_reduction(Call *c, Value x) {
   static const hlow_reduction on_bools[] = {HLOW_MAX, HLOW_MIN, HLOW_MIN,    HLOW_MAX,
                                             HLOW_MIN, HLOW_MAX, HLOW_BIT_XOR};
   const char *name = arg_given(c, "reduceOp") ? "reduceOp" : "reduce_op";
   int choice = arg_choice(c, name, "sum product min max band bor bxor avg");
-  if (failed(c)) return (Reduction){0};
+  if (failed(c)) return (ReduceOp){0};
   bool averages = choice > HLOW_BIT_XOR;
   DTypes accepted = averages                 ? INEXACT
                     : choice >= HLOW_BIT_AND ? EXACT
@@ -27,10 +27,10 @@ static Reduction arg_reduction(Call *c, Value x) {
     invalid(c, "the reduction '%s' does not apply to %s", arg_string(c, name),
             hlow_dtype_name(ir_dtype(x)));
   hlow_reduction kind = averages ? HLOW_SUM : (hlow_reduction)choice;
-  return (Reduction){ir_dtype_in(x, BOOLS) ? on_bools[kind] : kind, averages};
+  return (ReduceOp){ir_dtype_in(x, BOOLS) ? on_bools[kind] : kind, averages};
 }
 
-static Value finish(Call *c, const Team *team, Reduction reduction, Value total) {
+static Value finish(Call *c, const Team *team, ReduceOp reduction, Value total) {
   if (!reduction.averages) return total;
   Value wide = widen(total);
   return cast(ir_div(wide, cast(team_size(c, team), ir_dtype(wide))), ir_dtype(total));
@@ -39,7 +39,7 @@ static Value finish(Call *c, const Team *team, Reduction reduction, Value total)
 // ---- One tensor
 
 static Value all_reduce(Call *c, const Team *team, Value x) {
-  Reduction reduction = arg_reduction(c, x);
+  ReduceOp reduction = arg_reduction(c, x);
   return finish(c, team, reduction, team_all_reduce(c, team, x, reduction.kind));
 }
 
@@ -55,7 +55,7 @@ static bool splits_evenly(Call *c, const Team *team, Value x) {
 }
 
 static Value reduce_scatter(Call *c, const Team *team, Value x) {
-  Reduction reduction = arg_reduction(c, x);
+  ReduceOp reduction = arg_reduction(c, x);
   if (!splits_evenly(c, team, x)) return x;
   return finish(c, team, reduction, team_reduce_scatter(c, team, x, reduction.kind));
 }

@@ -9,10 +9,10 @@
 typedef struct {
   Value x;
   Axes labels;
-} Term;
+} EinsumTerm;
 
-static Term term(Value x, Axes labels) {
-  Term t = {x};
+static EinsumTerm term(Value x, Axes labels) {
+  EinsumTerm t = {x};
   Shape shape = {0};
   for (int d = 0; d < labels.count; d++) {
     if (size_is(ir_dim(x, d), 1)) continue;
@@ -37,7 +37,7 @@ static Axes positions(Axes labels, Axes within) {
 }
 
 // The term with one dimension for each of `labels`, which include its own.
-static Value arranged(Term t, Axes labels) {
+static Value arranged(EinsumTerm t, Axes labels) {
   Shape shape = {0};
   for (int i = 0; i < labels.count; i++) {
     int d = axes_find(t.labels, labels.at[i]);
@@ -48,16 +48,16 @@ static Value arranged(Term t, Axes labels) {
 }
 
 // Integers widen to int64, as in torch.sum, unless `keep_dtype`.
-static Term summed(Call *c, Term t, Axes labels, bool keep_dtype) {
+static EinsumTerm summed(Call *c, EinsumTerm t, Axes labels, bool keep_dtype) {
   if (!labels.count) return t;
   Value total = aten(c, "aten.sum.dim_IntList",
                      ARGS(as_tensor(t.x), as_axes(c, positions(labels, t.labels)),
                           as_bool(c, false), keep_dtype ? as_dtype(ir_dtype(t.x)) : AS_NONE));
-  return (Term){total, filtered(t.labels, labels, false)};
+  return (EinsumTerm){total, filtered(t.labels, labels, false)};
 }
 
 // The product of two terms, summed over the labels that are not `needed`.
-static Term contract(Call *c, Term a, Term b, Axes needed, bool keep_dtype) {
+static EinsumTerm contract(Call *c, EinsumTerm a, EinsumTerm b, Axes needed, bool keep_dtype) {
   Axes shared = filtered(a.labels, b.labels, true);
   Axes batch = filtered(shared, needed, true), inner = filtered(shared, needed, false);
   a = summed(c, a, filtered(filtered(a.labels, shared, false), needed, false), keep_dtype);
@@ -66,7 +66,7 @@ static Term contract(Call *c, Term a, Term b, Axes needed, bool keep_dtype) {
   Axes labels = axes_join(batch, outer);
   if (!inner.count) {
     Arg left = as_tensor(arranged(a, labels)), right = as_tensor(arranged(b, labels));
-    return (Term){aten(c, "aten.mul.Tensor", ARGS(left, right)), labels};
+    return (EinsumTerm){aten(c, "aten.mul.Tensor", ARGS(left, right)), labels};
   }
   DType dtype = ir_dtype(a.x);
   if (dtype != ir_dtype(b.x) || dtype == HLOW_BOOL)
@@ -77,12 +77,12 @@ static Term contract(Call *c, Term a, Term b, Axes needed, bool keep_dtype) {
   Value y = outer.count ? ir_dot(widen(a.x), widen(b.x), dims)
                         : ir_reduce(ir_mul(widen(a.x), widen(arranged(b, a.labels))),
                                     dims.lhs_contract, &SUM);
-  return (Term){cast(y, dtype), labels};
+  return (EinsumTerm){cast(y, dtype), labels};
 }
 
 // Each pair of positions in `path` names two terms, whose product goes to the end of the list.
 // With no path, terms are taken from left to right.
-static Value contract_all(Call *c, Term *terms, int count, Axes output, Args path,
+static Value contract_all(Call *c, EinsumTerm *terms, int count, Axes output, Args path,
                           bool keep_dtype) {
   if (path.count && path.count != 2 * (count - 1))
     return invalid(c, "the path must have two positions for each contraction");
@@ -91,7 +91,7 @@ static Value contract_all(Call *c, Term *terms, int count, Axes output, Args pat
     int64_t q = path.count ? to_int(c, &path.at[2 * step + 1]) : 1;
     if (p == q || p < 0 || q < 0 || p >= count || q >= count)
       return invalid(c, "the path cannot contract operands %jd and %jd", (intmax_t)p, (intmax_t)q);
-    Term a = terms[p < q ? p : q], b = terms[p < q ? q : p];
+    EinsumTerm a = terms[p < q ? p : q], b = terms[p < q ? q : p];
     Axes needed = output;
     int rest = 0;
     for (int i = 0; i < count; i++) {
@@ -178,7 +178,7 @@ static Value einsum(Call *c) {
   Args operands = arg_list(c, "tensors");
   const char *text = arg_string(c, "equation");
   if (!operands.count) return invalid(c, "einsum needs an operand");
-  Term *terms = NEW_ARRAY(c->b->arena, Term, operands.count);
+  EinsumTerm *terms = NEW_ARRAY(c->b->arena, EinsumTerm, operands.count);
   int uses[LETTERS] = {0}, longest = 0;
   Tensor *t = NULL;
   Axes labels = {0};
@@ -202,7 +202,7 @@ static Value einsum(Call *c) {
   // One operand with nothing to sum gives a view.
   if (output.count == labels.count)
     return result_alias(c, view_permute(t, positions(output, labels)));
-  Term whole = {tensor_read(t), labels};
+  EinsumTerm whole = {tensor_read(t), labels};
   return arranged(summed(c, whole, filtered(labels, output, false), false), output);
 }
 
@@ -237,7 +237,7 @@ static Value trilinear(Call *c) {
   static const char *const names[][2] = {{"i1", "expand1"}, {"i2", "expand2"}, {"i3", "expand3"}};
   int rank = ir_rank(arg_tensor(c, "i1")) + arg_list(c, "expand1").count;
   if (rank >= SHAPE_CAPACITY) return unsupported(c, "too many dimensions");
-  Term terms[3];
+  EinsumTerm terms[3];
   for (int i = 0; i < 3; i++) {
     Value x = arg_tensor(c, names[i][0]);
     Axes labels = axes_others(arg_dims(c, names[i][1], rank), rank);

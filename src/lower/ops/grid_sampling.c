@@ -114,9 +114,9 @@ typedef struct {
   Line lines[3];
   Value indices[4];  // Into the batch and the spatial dimensions.
   Value inside, neighbours;
-} Reading;
+} GridReading;
 
-static bool read_pixels(Call *c, Reading *r) {
+static bool read_pixels(Call *c, GridReading *r) {
   Value x = arg_tensor(c, "input"), grid = arg_tensor(c, "grid");
   Sampler s = {arg_int(c, "interpolation_mode"), arg_int(c, "padding_mode"),
                arg_bool(c, "align_corners"), ir_rank(x) - 2};
@@ -129,7 +129,7 @@ static bool read_pixels(Call *c, Reading *r) {
   // Tricubic sampling is the one kernel that widens.
   if (s.mode != CUBIC || s.count == 2) x = cast(x, c->dtype), grid = cast(grid, c->dtype);
 
-  *r = (Reading){s, .inside = ir_int(c->b, HLOW_BOOL, true)};
+  *r = (GridReading){s, .inside = ir_int(c->b, HLOW_BOOL, true)};
   r->indices[0] = ir_iota(c->b, HLOW_INT32, shape_range(ir_shape(grid), 0, s.count + 1), 0);
   for (int d = 0; d < s.count; d++) {
     Size size = ir_dim(x, d + 2);
@@ -147,7 +147,7 @@ static bool read_pixels(Call *c, Reading *r) {
 }
 
 static Value grid_sampler(Call *c) {
-  Reading r;
+  GridReading r;
   if (!read_pixels(c, &r)) return no_result(c);
   return ir_move_dim(blend(&r.sampler, r.lines, r.neighbours, r.inside), -1, 1);
 }
@@ -183,13 +183,13 @@ static Value weight_slopes(const Sampler *s, Value coordinate, Size size) {
 }
 
 // x times the weights of all lines but the one `skipped`.
-static Value weighted(const Reading *r, Value x, int skipped) {
+static Value weighted(const GridReading *r, Value x, int skipped) {
   for (int d = 0; d < r->sampler.count && r->sampler.mode != NEAREST; d++)
     if (d != skipped) x = ir_mul(x, crossed(&r->sampler, widen(r->lines[d].weight), d));
   return x;
 }
 
-static Value grid_gradient(const Reading *r, Value grad, Shape image) {
+static Value grid_gradient(const GridReading *r, Value grad, Shape image) {
   const Sampler *s = &r->sampler;
   Value pulls = ir_mul(widen(r->neighbours), grad), parts[3];
   pulls = ir_reduce(pulls, AXES(ir_rank(pulls) - 1), &SUM);
@@ -202,7 +202,7 @@ static Value grid_gradient(const Reading *r, Value grad, Shape image) {
 }
 
 static Value grid_sampler_backward(Call *c) {
-  Reading r;
+  GridReading r;
   if (!read_pixels(c, &r)) return no_result(c);
   Value x = arg_tensor(c, "input"), grid = arg_tensor(c, "grid"), grad = arg_tensor(c, "0");
   Shape points = shape_range(ir_shape(grid), 0, ir_rank(grid) - 1);

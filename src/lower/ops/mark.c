@@ -38,7 +38,8 @@ static Arg from_json(Call *c, const json_t *json) {
 // Floats are f32, as torch_xla writes them and their consumers expect.
 static void add_json(Call *c, Text *text, const char *source) {
   size_t size = strlen(source);
-  json_t *all = json_load_in(c->b->arena, (Bytes){(char *)source, size}, size, NULL), *item;
+  json_t *all = json_load_in(c->b->arena, (Bytes){(char *)source, size}, size, &(json_error_t){0}),
+         *item;
   if (!json_is_object(all)) invalid(c, "the attributes of a composite must be a JSON object");
   const char *name;
   json_object_foreach(all, name, item) {

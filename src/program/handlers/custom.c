@@ -192,7 +192,7 @@ hlow_status *hlow_engine_handle(hlow_engine *engine, const char *target, hlow_ha
                                 void *context) {
   if (!handler || !target || !*target)
     return status_new(HLOW_INVALID, "a handler needs a function and a target");
-  TRY(engine_register(engine, HANDLER_TARGET, handle));
+  TRY(engine_register(engine, handler_target(), handle));
   pthread_mutex_lock(&lock);
   Handler *entry = find_or_add(target);
   if (entry) {

@@ -1,8 +1,8 @@
 // XLA allocates its results and temporaries afresh in every call, and malloc gives large blocks
 // back to the system at once. Faulting their pages in again can take longer than the arithmetic.
 // PJRT has no allocator to set, and donating buffers would spare only the results. So the plugin's
-// own links to posix_memalign and free are pointed here, where large blocks wait to be used again.
-// They all remain malloc's, so one that is freed by any other route comes to no harm.
+// GOT entries for posix_memalign and free are pointed here, where large blocks wait to be used
+// again. They all remain malloc's, so one that is freed by any other route comes to no harm.
 #include "target/cpu/recycle.h"
 
 #include <pthread.h>
@@ -20,11 +20,11 @@ enum { SMALLEST = 128 << 10, PAGE = 4 << 10, MOST_BLOCKS = 4096 };
 typedef struct {
   void *memory;
   int64_t size;
-} Block;
+} PooledBlock;
 
 // The child of a fork() may find the lock taken for ever, and so keeps away from the pool.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static Block idle[MOST_BLOCKS];  // The oldest first.
+static PooledBlock idle[MOST_BLOCKS];  // The oldest first.
 static int idle_count;
 static int64_t used_bytes, most_used_bytes;
 static _Atomic int64_t idle_bytes;
@@ -32,8 +32,8 @@ static _Atomic int64_t idle_bytes;
 // ---- Idle blocks. These need the lock.
 
 static void *remove_idle(int index) {
-  Block block = idle[index];
-  memmove(idle + index, idle + index + 1, (size_t)(--idle_count - index) * sizeof(Block));
+  PooledBlock block = idle[index];
+  memmove(idle + index, idle + index + 1, (size_t)(--idle_count - index) * sizeof(PooledBlock));
   idle_bytes -= block.size;
   return block.memory;
 }
@@ -101,7 +101,7 @@ static void release(void *memory) {
   pthread_mutex_lock(&lock);
   count_use(-size);
   if (idle_count == MOST_BLOCKS) free(remove_idle(0));
-  idle[idle_count++] = (Block){memory, size};
+  idle[idle_count++] = (PooledBlock){memory, size};
   idle_bytes += size;
   make_room();
   pthread_mutex_unlock(&lock);

@@ -17,8 +17,7 @@ static const char *without_timeouts(const char *name) {
 
 static bool lift_timeouts(const PluginLibrary *plugin) {
   enum { KNOWS_THE_FLAGS = 81 };
-  return plugin->minor_version >= KNOWS_THE_FLAGS &&
-         xla_replace_getenv(&plugin->library, without_timeouts);
+  return plugin->minor_version >= KNOWS_THE_FLAGS && xla_replace_getenv(plugin, without_timeouts);
 }
 
 static const Patch patches[] = {{"denormals", unflush},
@@ -42,7 +41,7 @@ static void client_options(Arena *arena, const ClientRequest *request, ClientOpt
 static Status *compile_options(Arena *arena, CompileOptions *options) {
   static const char timeouts[] = "xla_cpu_collective_call_";  // They are lifted.
   CompileOptions given = {0};
-  TRY(xla_flags_as_options(arena, &given));
+  TRY(xla_flags_as_options(arena, "xla_gpu_", &given));
   for (int i = 0; i < given.count; i++)
     if (strncmp(given.at[i].name, timeouts, strlen(timeouts)) != 0)
       VEC_PUSH(arena, *options, given.at[i]);

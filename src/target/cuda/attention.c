@@ -9,19 +9,35 @@
 
 // ---- What cuDNN takes
 
+static bool is_narrow(const Attention *a, Value x) {
+  return !ir_present(x) || (shape_is_constant(ir_shape(x)) && fits_exactly(x, a->rounded));
+}
+
+// cuDNN wants a bias for each pair of a query and a key.
+static Shape expanded_bias(const Attention *a) {
+  return shape_join(shape_range(ir_shape(a->bias), 0, 2), SHAPE(ir_dim(a->q, 2), ir_dim(a->k, 2)));
+}
+
+static bool has_small_bias(const Attention *a) {
+  enum { MOST_ADDED = 1 << 27 };
+  return !ir_present(a->bias) ||
+         shape_numel(expanded_bias(a)).value - ir_numel(a->bias).value <= MOST_ADDED;
+}
+
+// Its dropout takes a seed that is fixed when the program is compiled.
 static bool suits_cudnn(Value x, int widest_head) {
   enum { WIDEST_ANYWHERE = 128, WIDTH_STEP = 8 };
   Attention a = ir_attention_of(x);
   double scale;
-  if (!a.rounded || ir_rank(a.q) != 4 || !ir_as_splat(a.scale, &scale) || !(scale > 0) ||
-      isinf(scale))
+  if (!a.rounded || a.dropout != 0 || ir_rank(a.q) != 4 || !ir_as_splat(a.scale, &scale) ||
+      !(scale > 0) || isinf(scale))
     return false;
-  bool is_gradient = ir_is_composite(x, &ATTENTION_GRADIENT);
-  for (int i = 0; i < (is_gradient ? 7 : 4); i++) {
-    Value operand = ir_operand(x, i);
-    if (i != 4 && ir_present(operand) &&
-        (!shape_is_constant(ir_shape(operand)) || !fits_exactly(operand, a.rounded)))
-      return false;
+  if (!is_narrow(&a, a.q) || !is_narrow(&a, a.k) || !is_narrow(&a, a.v) || !is_narrow(&a, a.bias) ||
+      !has_small_bias(&a))
+    return false;
+  if (ir_is_composite(x, &ATTENTION_GRADIENT)) {
+    AttentionSaved saved = ir_attention_saved_of(x);
+    if (!is_narrow(&a, saved.grad) || !is_narrow(&a, saved.out)) return false;
   }
   int64_t width = ir_dim(a.q, 3).value, value_width = ir_dim(a.v, 3).value;
   bool has_odd_length = ir_dim(a.q, 2).value % 2 || ir_dim(a.k, 2).value % 2;
@@ -68,10 +84,9 @@ static Value tamed(const Attention *a, Value bias) {
 
 static Mask mask_of(const Attention *a) {
   if (!ir_present(a->bias)) return (Mask){a->bias};
-  Shape shape =
-      shape_join(shape_range(ir_shape(a->bias), 0, 2), SHAPE(ir_dim(a->q, 2), ir_dim(a->k, 2)));
   Value top = largest_seen(a, a->bias);
-  return (Mask){ir_broadcast(ir_convert(tamed(a, a->bias), a->rounded), shape), top, tamed(a, top)};
+  return (Mask){ir_broadcast(ir_convert(tamed(a, a->bias), a->rounded), expanded_bias(a)), top,
+                tamed(a, top)};
 }
 
 // `x` has a row for each query.
@@ -128,7 +143,8 @@ static Value fused(Value x) {
   out = ir_convert(unless_unseeing(&mask, out, ir_like(out, 0)), ir_dtype(x));
   if (!statistics) return out;
   Value sums = rebased(&mask, ir_unsqueeze(ir_result(whole, 1), 3), mask.top_now, mask.top);
-  return ir_tuple(VALUES(out, ir_squeeze(unless_unseeing(&mask, sums, ir_operand(x, 5)), 3)));
+  return ir_tuple(
+      VALUES(out, ir_squeeze(unless_unseeing(&mask, sums, ir_operand(x, ATTENTION_OPERANDS)), 3)));
 }
 
 // ---- Trials

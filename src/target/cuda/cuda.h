@@ -9,5 +9,7 @@ Trials cuda_call_cudnn(Module *module, int widest_head);
 void cuda_rewrite(Module *module);
 // legalize.c: the convolutions that cuDNN lacks, and exact roots.
 void cuda_legalize(Module *module, bool flushes_denormals);
+// For a plugin that could not be told to divide exactly, as another library had started it.
+void cuda_legalize_with_division(Module *module, bool flushes_denormals);
 // models.c
 Status *cuda_find_model(Arena *arena, const char *name, DeviceModel *out);

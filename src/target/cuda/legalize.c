@@ -64,3 +64,18 @@ void cuda_legalize(Module *module, bool flushes_denormals) {
   (void)flushes_denormals;
   ir_rewrite(module, legalize, NULL);
 }
+
+// ---- Quotients
+
+// In float64 it is near enough to round correctly. LLVM would narrow a plain quotient again.
+static Value exact_quotient(Value x, void *context) {
+  (void)context;
+  if (!ir_is(x, IR_DIV) || ir_dtype(x) != HLOW_FLOAT32) return x;
+  Value inverse = ir_reciprocal(ir_convert(ir_operand(x, 1), HLOW_FLOAT64));
+  return ir_convert(ir_mul(ir_convert(ir_operand(x, 0), HLOW_FLOAT64), inverse), HLOW_FLOAT32);
+}
+
+void cuda_legalize_with_division(Module *module, bool flushes_denormals) {
+  ir_rewrite(module, exact_quotient, NULL);
+  cuda_legalize(module, flushes_denormals);
+}

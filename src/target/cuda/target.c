@@ -14,7 +14,7 @@ static const char *with_exact_division(const char *name) {
 }
 
 static bool replace_flags(const PluginLibrary *plugin) {
-  return xla_replace_getenv(&plugin->library, with_exact_division);
+  return xla_replace_getenv(plugin, with_exact_division);
 }
 
 static const Patch patches[] = {{"flags", replace_flags}, {"log", xla_capture_log}, {0}};
@@ -23,16 +23,14 @@ static const Patch patches[] = {{"flags", replace_flags}, {"log", xla_capture_lo
 static void client_options(Arena *arena, const ClientRequest *request, ClientOptions *out) {
   VEC_PUSH(arena, *out, (ClientOption){"preallocate", OPTION_BOOL, false});
   VEC_PUSH(arena, *out, (ClientOption){"memory_fraction", OPTION_FLOAT, 1});
-  VEC_PUSH(arena, *out,
-           (ClientOption){"visible_devices", OPTION_INT_RANGE, request->first_device,
-                          request->device_count});
   if (!request->store->size) return;
+  VEC_PUSH(arena, *out, (ClientOption){"visible_devices", OPTION_INT_LIST, request->store->device});
   VEC_PUSH(arena, *out, (ClientOption){"node_id", OPTION_INT, request->store->rank});
   VEC_PUSH(arena, *out, (ClientOption){"num_nodes", OPTION_INT, request->store->size});
 }
 
 static Status *compile_options(Arena *arena, CompileOptions *options) {
-  TRY(xla_flags_as_options(arena, options));
+  TRY(xla_flags_as_options(arena, "xla_cpu_", options));
   // Otherwise each rank waits for the others to compile the same text, which they may never do.
   VEC_PUSH(arena, *options, (CompileOption){"xla_gpu_shard_autotuning"});
   return NULL;
@@ -65,18 +63,23 @@ static Trials cudnn_on_ampere(Module *module) { return cuda_call_cudnn(module, 1
 // cuBLAS has no int32 products, and XLA's own are slow.
 #define XLA_ON_A_GPU                                                                          \
   .platform = &PLATFORM, .float_sums = true, .narrow_products = true, .takes_numerics = true, \
-  .fuses_norms = true, .has_tf32 = true, .has_text = true, .rewrite = cuda_rewrite,           \
-  .legalize = cuda_legalize
+  .fuses_norms = true, .has_tf32 = true, .has_text = true, .rewrite = cuda_rewrite
 
-static const Target WITHOUT_CUDNN = {XLA_ON_A_GPU};
-static const Target AMPERE = {XLA_ON_A_GPU, .call_libraries = cudnn_on_ampere};
-extern const Target CUDA_TARGET;
+#define GENERATIONS(step)                                                        \
+  {                                                                              \
+    {XLA_ON_A_GPU, .legalize = (step)},                                          \
+        {XLA_ON_A_GPU, .legalize = (step), .call_libraries = cudnn_on_ampere}, { \
+      XLA_ON_A_GPU, .legalize = (step), .call_libraries = cudnn_from_hopper      \
+    }                                                                            \
+  }
 
 static const Target *refine(const Engine *engine) {
+  static const Target patched[] = GENERATIONS(cuda_legalize);
+  static const Target unpatched[] = GENERATIONS(cuda_legalize_with_division);
   const char *setting = getenv("HLOW_CUDA_FUSED_ATTENTION");
   long major = engine ? strtol(engine_device_model(engine)->architecture, NULL, 10) : 9;
-  if (major < 8 || (setting && !strcmp(setting, "0"))) return &WITHOUT_CUDNN;
-  return major == 8 ? &AMPERE : &CUDA_TARGET;
+  int generation = major < 8 || (setting && !strcmp(setting, "0")) ? 0 : major == 8 ? 1 : 2;
+  return &(!engine || engine_has_patch(engine, &patches[0]) ? patched : unpatched)[generation];
 }
 
-const Target CUDA_TARGET = {XLA_ON_A_GPU, .refine = refine, .call_libraries = cudnn_from_hopper};
+const Target CUDA_TARGET = {XLA_ON_A_GPU, .refine = refine};

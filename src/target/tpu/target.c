@@ -1,12 +1,21 @@
 // Google's TPUs, through libtpu.
-#include "target/target.h"
+#include <stdlib.h>
+
 #include "passes/passes.h"
+#include "target/target.h"
+
+static bool add_arguments(Text *key) {
+  const char *arguments = getenv("LIBTPU_INIT_ARGS");
+  if (arguments) text_printf(key, "%s\n", arguments);
+  return true;
+}
 
 static const Platform PLATFORM = {.name = "tpu",
                                   .client_name = "tpu",
                                   .file = "libtpu/libtpu.so",
                                   .package = "libtpu",
-                                  .runs_ahead = true};
+                                  .runs_ahead = true,
+                                  .fingerprint = add_arguments};
 
 const Target TPU_TARGET = {&PLATFORM, .float_sums = true, .narrow_products = true,
                            .takes_numerics = true, .rewrite = pass_attention_in_blocks};

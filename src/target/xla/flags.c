@@ -39,7 +39,7 @@ static const char *option_value(const char *value) {
   return !strcasecmp(value, "true") ? "True" : !strcasecmp(value, "false") ? "False" : value;
 }
 
-Status *xla_flags_as_options(Arena *arena, CompileOptions *options) {
+Status *xla_flags_as_options(Arena *arena, const char *ignored, CompileOptions *options) {
   const char *at;
   TRY(read_flags(arena, &at));
   for (at += strspn(at, SPACES); *at == '-'; at += strspn(at, SPACES)) {
@@ -52,13 +52,15 @@ Status *xla_flags_as_options(Arena *arena, CompileOptions *options) {
       at++;
       option.value = option_value(read_value(arena, &at));
     }
-    VEC_PUSH(arena, *options, option);
+    if (strncmp(option.name, ignored, strlen(ignored)) != 0) VEC_PUSH(arena, *options, option);
   }
   return NULL;
 }
 
-bool xla_replace_getenv(const Library *library, Getenv *replacement) {
-  void **link = library->was_loaded ? NULL : os_link(library->handle, "getenv");
+// A plugin that has started has read the flags, and never does so again.
+bool xla_replace_getenv(const PluginLibrary *plugin, Getenv *replacement) {
+  if (plugin->library.was_loaded || plugin->is_initialized) return false;
+  void **link = os_link(plugin->library.handle, "getenv");
   if (link) *link = (void *)replacement;
   return link;
 }

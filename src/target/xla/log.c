@@ -1,5 +1,5 @@
 // XLA logs to standard error, and its only switch is a variable that it reads as it is loaded.
-// Setting that would change the host's environment. So the plugin's own link to fwrite is pointed
+// Setting that would change the host's environment. So the plugin's GOT entry for fwrite is pointed
 // here, which also keeps the errors: often only the log says why a device did not start.
 #include <ctype.h>
 #include <pthread.h>
@@ -48,6 +48,7 @@ const char *xla_logged_error(Arena *arena) {
   char *copy = NEW_ARRAY(arena, char, sizeof latest_error);
   pthread_mutex_lock(&lock);
   memcpy(copy, latest_error, sizeof latest_error);
+  *latest_error = 0;
   pthread_mutex_unlock(&lock);
   return copy;
 }

@@ -7,10 +7,12 @@
 // it cannot read. As a compile option, the same flag is an ordinary error.
 
 // Adds an option for each flag in XLA_FLAGS, or in the file that it names.
-Status *xla_flags_as_options(Arena *arena, CompileOptions *options);
+// JAX reads the same variable, so flags for another platform, which begin with `ignored`, are left
+// out.
+Status *xla_flags_as_options(Arena *arena, const char *ignored, CompileOptions *options);
 // Points the plugin's getenv to a function that a target makes from xla_getenv.
 typedef const char *Getenv(const char *name);
-bool xla_replace_getenv(const Library *library, Getenv *replacement);
+bool xla_replace_getenv(const PluginLibrary *plugin, Getenv *replacement);
 // The environment as it is, but with `flags` for XLA_FLAGS.
 const char *xla_getenv(const char *name, const char *flags);
 

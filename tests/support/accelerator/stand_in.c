@@ -251,6 +251,14 @@ static size_t count_results(PJRT_LoadedExecutable *loaded) {
   return count.num_outputs;
 }
 
+static int first_device_of(PJRT_LoadedExecutable *loaded) {
+  PJRT_ARGS(LoadedExecutable_AddressableDevices, used, .executable = loaded);
+  cpu->PJRT_LoadedExecutable_AddressableDevices(&used);
+  PJRT_ARGS(Device_LocalHardwareId, number, .device = used.addressable_devices[0]);
+  cpu->PJRT_Device_LocalHardwareId(&number);
+  return number.local_hardware_id;
+}
+
 static int64_t next_finish(void) {
   pthread_mutex_lock(&lock);
   int64_t now = clock_nanoseconds(),
@@ -283,6 +291,7 @@ static PJRT_Error *execute(PJRT_LoadedExecutable_Execute_Args *args) {
   free(lists);
   free(below);
   if (error) return error;
+  stand_in.first_device = first_device_of(args->executable);
   int64_t at = next_finish();
   bool is_faulty = __atomic_exchange_n(&stand_in.fails_next, 0, __ATOMIC_SEQ_CST);
   for (size_t d = 0; d < devices; d++) {
@@ -301,16 +310,12 @@ static PJRT_NamedValue named(const char *name, PJRT_NamedValue_Type type, size_t
                            .value_size = size};
 }
 
-// It has eight GPUs.
+// It has four GPUs. XLA would keep the first client's choice among them for all later ones.
 static PJRT_Error *create(PJRT_Client_Create_Args *args) {
   PJRT_NamedValue devices = named("cpu_device_count", PJRT_NamedValue_kInt64, 1);
-  for (const PJRT_NamedValue *at = args->create_options;
-       at < args->create_options + args->num_options; at++) {
-    if (strcmp(at->name, "visible_devices") != 0) continue;
-    stand_in.first_device = at->int64_array_value[0];
-    devices.int64_value = (int64_t)at->value_size;
-  }
-  if (!devices.int64_value || stand_in.first_device + devices.int64_value > 8) return MISUSE;
+  devices.int64_value = 4;
+  for (size_t i = 0; i < args->num_options; i++)
+    if (!strcmp(args->create_options[i].name, "visible_devices")) return MISUSE;
   args->create_options = &devices;
   args->num_options = 1;
   return cpu->PJRT_Client_Create(args);
@@ -338,7 +343,7 @@ const PJRT_Api *GetPjrtApi(void) {
       {sizeof streams, PJRT_Extension_Type_Stream}, get_stream, wait_stream};
   if (cpu) return &api;
   bool is_first = !dlopen(CPU_PLUGIN, RTLD_LAZY | RTLD_NOLOAD);
-  if (is_first) setenv("TF_CPP_MIN_LOG_LEVEL", "3", false);
+  if (is_first && !getenv("TF_CPP_MIN_LOG_LEVEL")) setenv("TF_CPP_MIN_LOG_LEVEL", "3", true);
   void *library = dlopen(CPU_PLUGIN, RTLD_LAZY);
   unflush(&(PluginLibrary){{library}});
   cpu = ((const PJRT_Api *(*)(void))dlsym(library, "GetPjrtApi"))();

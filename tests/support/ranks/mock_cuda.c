@@ -14,6 +14,7 @@ enum { MOST = 16 };
 static const PJRT_Api *cpu;
 static PJRT_Device *const *devices;
 static FILE *log_file;
+static int visible;
 
 static PJRT_Error *note_error(PJRT_Error_Code code, const char *message, size_t size) {
   fprintf(log_file, "error %d: %.*s\n", code, (int)size, message);
@@ -49,6 +50,7 @@ static PJRT_Error *create(PJRT_Client_Create_Args *args) {
                 : option->type == PJRT_NamedValue_kInt64 ? (int)option->int64_value
                                                          : (int)option->int64_array_value[0];
     fprintf(log_file, "%s = %d\n", option->name, value);
+    if (!strcmp(option->name, "visible_devices")) visible = value;
     if (!strcmp(option->name, "node_id")) rank = value;
     if (!strcmp(option->name, "num_nodes")) size = value;
   }
@@ -68,6 +70,11 @@ static PJRT_Error *addressable(PJRT_Client_AddressableDevices_Args *args) {
   devices = args->addressable_devices;
   args->num_addressable_devices = 1;
   return error;
+}
+
+static PJRT_Error *hardware_id(PJRT_Device_LocalHardwareId_Args *args) {
+  args->local_hardware_id = visible;
+  return NULL;
 }
 
 static PJRT_Error *compile(PJRT_Client_Compile_Args *args) {
@@ -110,6 +117,7 @@ const PJRT_Api *GetPjrtApi(void) {
   api.PJRT_Client_Create = create;
   api.PJRT_Client_PlatformName = platform;
   api.PJRT_Client_AddressableDevices = addressable;
+  api.PJRT_Device_LocalHardwareId = hardware_id;
   api.PJRT_Client_Compile = compile;
   api.PJRT_LoadedExecutable_Execute = execute;
   return &api;

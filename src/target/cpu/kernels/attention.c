@@ -21,7 +21,7 @@ typedef struct {
   int64_t head, first, count;
   int64_t keys;  // How many the last of them sees.
   float *scores;
-} Block;
+} ScoreBlock;
 
 static void pack_head(const Tiling *plan, int64_t head, Worker *worker) {
   const AttentionSpec *s = plan->spec;
@@ -56,7 +56,7 @@ static void multiply(const Isa *isa, Strip strip, const float *panels, int64_t p
   }
 }
 
-static void compute_scores(const Tiling *plan, const Block *block, const float *keys) {
+static void compute_scores(const Tiling *plan, const ScoreBlock *block, const float *keys) {
   const AttentionSpec *s = plan->spec;
   const float *rows[MAX_BLOCK_QUERIES], *q = plan->in->q + matrix_offset(&s->q, block->head);
   for (int64_t r = 0; r < block->count; r++) rows[r] = q + (block->first + r) * s->q.row_stride;
@@ -68,7 +68,7 @@ static void compute_scores(const Tiling *plan, const Block *block, const float *
 }
 
 // Turns a query's scores into weights, and returns the factor that would make their sum 1.
-static float weigh(const Tiling *plan, const Block *block, int64_t r) {
+static float weigh(const Tiling *plan, const ScoreBlock *block, int64_t r) {
   const AttentionSpec *s = plan->spec;
   int64_t query = block->first + r, seen = s->causal ? smaller(query + 1, s->keys) : s->keys;
   float *scores = block->scores + r * plan->score_stride;
@@ -82,7 +82,7 @@ static float weigh(const Tiling *plan, const Block *block, int64_t r) {
   return sum == 0 && (s->safe || !seen) ? 0 : 1 / sum;
 }
 
-static void average_values(const Tiling *plan, const Block *block, const float *values) {
+static void average_values(const Tiling *plan, const ScoreBlock *block, const float *values) {
   const AttentionSpec *s = plan->spec;
   const float *rows[MAX_BLOCK_QUERIES];
   float factors[MAX_BLOCK_QUERIES];
@@ -111,7 +111,7 @@ static Elements elements_from(const AttentionInputs *in, const void *data, int64
   return (Elements){element_at(data, in->format, index), in->format};
 }
 
-static void attend_in_place(const Tiling *plan, const Block *block, int64_t r) {
+static void attend_in_place(const Tiling *plan, const ScoreBlock *block, int64_t r) {
   const AttentionSpec *s = plan->spec;
   const AttentionInputs *in = plan->in;
   const float *q = in->q + matrix_offset(&s->q, block->head) + r * s->q.row_stride;
@@ -137,7 +137,7 @@ static void attend_in_place(const Tiling *plan, const Block *block, int64_t r) {
 static void run_task(const void *context, int64_t task, Worker *worker) {
   const Tiling *plan = context;
   const AttentionSpec *s = plan->spec;
-  Block block = {task / plan->blocks, task % plan->blocks * plan->block_queries};
+  ScoreBlock block = {task / plan->blocks, task % plan->blocks * plan->block_queries};
   block.count = smaller(plan->block_queries, s->queries - block.first);
   block.keys = s->causal ? smaller(block.first + block.count, s->keys) : s->keys;
   block.scores = (float *)(worker->scratch + plan->scores);

@@ -6,10 +6,10 @@
 typedef struct {
   const WindowSpec *spec;
   const Prologue *prologue;
-} Source;
+} PointwiseSource;
 
 static void prepare_rows(const Isa *isa, const Blocked *blocked, const RowBlock *block) {
-  const Source *source = blocked->spec;
+  const PointwiseSource *source = blocked->spec;
   const WindowSpec *s = source->spec;
   int64_t pixels = blocked->rows / s->batch, stride = blocked->spare_row_floats;
   for (int64_t r = 0, count; r < block->count; r += count) {
@@ -36,7 +36,7 @@ bool run_pointwise(const Machine *machine, const WindowSpec *s, const float *inp
     return kernel_product(machine, &product, input, (Elements){weights}, epilogue, out);
   Blocked blocked = blocked_product(&product, input, (Elements){weights}, epilogue, out);
   blocked.find_rows = prepare_rows;
-  blocked.spec = &(Source){s, prologue};
+  blocked.spec = &(PointwiseSource){s, prologue};
   blocked.copies_rows = false;
   blocked.spare_row_floats = odd_lines(s->channels);
   return run_blocked(machine, &blocked);

@@ -45,7 +45,7 @@ typedef struct {
   int64_t plane, column, columns;
   Span y, x;
   bool padded;  // The last task left the same padding.
-} Patch;
+} SlidePatch;
 
 static int64_t reach(const WindowAxis *axis) { return (axis->taps - 1) * axis->dilation + 1; }
 
@@ -85,7 +85,7 @@ static void expand(const Tiling *plan, Strip *strip) {
 }
 
 // What one of so many lines should fetch of the next band of the prologue's weights.
-static Runs share_of_next_band(const Tiling *plan, const Patch *patch, int64_t line,
+static Runs share_of_next_band(const Tiling *plan, const SlidePatch *patch, int64_t line,
                                int64_t share) {
   const float *next = plan->prologue->weights + (patch->column + plan->width) * plan->depth;
   int64_t first = smaller(line * share, plan->depth);
@@ -99,7 +99,7 @@ static void clear(const Tiling *plan, float *pixels, int64_t count) {
 }
 
 // The part of the patch that lies in plane `z` of the input.
-static void fill_plane(const Tiling *plan, const Patch *patch, int64_t z, float *pixels,
+static void fill_plane(const Tiling *plan, const SlidePatch *patch, int64_t z, float *pixels,
                        char *scratch) {
   const WindowSpec *s = plan->spec;
   int64_t image = patch->plane / s->z.output;
@@ -138,7 +138,7 @@ static void fill_plane(const Tiling *plan, const Patch *patch, int64_t z, float 
 
 // ---- Tasks
 
-static void slide_panel(const Tiling *plan, const Patch *patch, int64_t column,
+static void slide_panel(const Tiling *plan, const SlidePatch *patch, int64_t column,
                         const float *pixels) {
   const WindowSpec *s = plan->spec;
   int64_t first = (patch->plane * s->y.output + patch->y.begin) * s->x.output + patch->x.begin;
@@ -166,12 +166,12 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
   const WindowSpec *s = plan->spec;
   int64_t index = task / plan->bands, stripe = index / plan->x.count,
           column = task % plan->bands * plan->width;
-  Patch patch = {stripe / plan->y.count,
-                 column,
-                 smaller(plan->width, s->features - column),
-                 span_of(&s->y, plan->y, stripe),
-                 span_of(&s->x, plan->x, index),
-                 worker->held[0] == index};
+  SlidePatch patch = {stripe / plan->y.count,
+                      column,
+                      smaller(plan->width, s->features - column),
+                      span_of(&s->y, plan->y, stripe),
+                      span_of(&s->x, plan->x, index),
+                      worker->held[0] == index};
   const float **pointers = (const float **)(worker->scratch + plan->pointers);
   for (int64_t x = 0; worker->held[0] < 0 && x < smaller(plan->x.inputs, s->x.input); x++)
     pointers[x] = plan->input + x * plan->depth;

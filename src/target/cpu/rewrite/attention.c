@@ -59,16 +59,18 @@ static Value emit(const Matched *a, Shape shape) {
 }
 
 static Value from_composite(Value x) {
-  Value q = ir_operand(x, 0), k = ir_operand(x, 1), v = ir_operand(x, 2), bias = ir_operand(x, 3);
+  Attention given = ir_attention_of(x);
+  Value q = given.q, k = given.k, v = given.v, bias = given.bias;
   if (!suits_kernels(q) || !suits_kernels(k)) return x;
-  DType rounded = (DType)ir_attribute_int(x, 1);
-  if (rounded && rounded != HLOW_BFLOAT16) return ATTENTION.expand(x);
+  if (given.dropout != 0 || (given.rounded && given.rounded != HLOW_BFLOAT16))
+    return ATTENTION.expand(x);
   Roles roles = trailing_roles(ir_rank(q));
   if (ir_present(bias))
     bias = ir_broadcast(bias, shape_with(ir_shape(q), ir_rank(q) - 1, ir_dim(k, -2)));
-  Matched a = {{q, roles},   {k, roles},       {v, roles},
-               bias,         ir_operand(x, 4), .causal = ir_attribute_int(x, 0),
-               .safe = true, .rounds = rounded};
+  Matched a = {{q, roles},   {k, roles},
+               {v, roles},   bias,
+               given.scale,  .causal = given.causal,
+               .safe = true, .rounds = given.rounded};
   return emit(&a, ir_shape(x));
 }
 

@@ -8,10 +8,10 @@ enum { MAX_PHASES = 64 };
 // The taps `first`, `first + step` and so on.
 typedef struct {
   int64_t first, step;
-} Taps;
+} PhaseTaps;
 
-static Taps taps_of_phase(int64_t phase, int64_t spacing, int64_t dilation, int64_t low) {
-  Taps taps = {0, 1};
+static PhaseTaps taps_of_phase(int64_t phase, int64_t spacing, int64_t dilation, int64_t low) {
+  PhaseTaps taps = {0, 1};
   while (taps.step * dilation % spacing) taps.step++;
   while (taps.first < taps.step && (phase + taps.first * dilation - low) % spacing) taps.first++;
   if (taps.first == taps.step) taps.first = INT64_MAX;
@@ -24,7 +24,7 @@ static Value convolve(Value input, Value weights, Convolution c, Shape shape, in
 static Value phase_of(Value input, Value weights, Convolution c, Shape shape, int d,
                       int64_t phase) {
   int64_t spacing = c.input_dilations.dims[d].value, dilation = c.kernel_dilations.dims[d].value;
-  Taps taps = taps_of_phase(phase, spacing, dilation, c.low.dims[d].value);
+  PhaseTaps taps = taps_of_phase(phase, spacing, dilation, c.low.dims[d].value);
   if (taps.first >= ir_dim(weights, 2 + d).value) return ir_full(input.b, HLOW_FLOAT32, shape, 0);
   weights =
       ir_slice_dim(weights, 2 + d, size_of(taps.first), ir_dim(weights, 2 + d), size_of(taps.step));
