@@ -14,7 +14,7 @@ typedef struct {
 typedef VEC(ClientOption) ClientOptions;
 
 typedef struct {
-  int device_count;
+  int first_device, device_count;
   const hlow_store *store;  // Its size is 0 if there is none.
 } ClientRequest;
 

@@ -1,5 +1,6 @@
 """What an installed package holds for C programs, and what a build says when it lacks something."""
 
+import json
 import os
 import pathlib
 import shlex
@@ -44,6 +45,25 @@ def test_embedding_through_pkg_config(tmp_path):
     strict = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     run("cc", *strict, ROOT / "examples/embed.c", *shlex.split(flags), "-o", tmp_path / "embed")
     assert sees_a_zero_first(run(tmp_path / "embed", DIGITS))
+
+
+@installed
+def test_two_copies_in_a_process_keep_their_handlers_apart(tmp_path):
+    run(sys.executable, ROOT / "examples/custom_op.py", archive := tmp_path / "smooth.pt2")
+    example = (ROOT / "examples/custom_op.c").read_text()
+    needs = "-ljansson", "-lminizip", "-lz", "-ldeflate", "-lm"
+    for name in "first", "second":
+        (source := tmp_path / f"{name}.c").write_text(example.replace('"smooth"', f'"{name}"'))
+        given = source, f"-I{PREFIX}/include", PREFIX / "lib/libhlow.a", *needs
+        run("cc", "-shared", "-fPIC", "-Wl,-Bsymbolic", *given, "-o", tmp_path / f"{name}.so")
+    script = """if True:
+        import ctypes, sys
+        for path in sys.argv[2:]:
+            assert not ctypes.CDLL(path).main(2, (ctypes.c_char_p * 2)(b"", sys.argv[1].encode()))"""
+    plugin = json.loads(run(PROGRAM, "devices", "--json"))["plugin"]
+    output = run(sys.executable, "-c", script, archive, *tmp_path.glob("*.so"), HLOW_PLUGIN=plugin)
+    lines = output.splitlines()
+    assert lines and lines[: len(lines) // 2] == lines[len(lines) // 2 :]
 
 
 @installed

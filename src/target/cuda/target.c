@@ -24,7 +24,7 @@ static void client_options(Arena *arena, const ClientRequest *request, ClientOpt
   VEC_PUSH(arena, *out, (ClientOption){"preallocate", OPTION_BOOL, false});
   VEC_PUSH(arena, *out, (ClientOption){"memory_fraction", OPTION_FLOAT, 1});
   if (!request->store->size) return;
-  VEC_PUSH(arena, *out, (ClientOption){"visible_devices", OPTION_INT_LIST, request->store->device});
+  VEC_PUSH(arena, *out, (ClientOption){"visible_devices", OPTION_INT_LIST, request->first_device});
   VEC_PUSH(arena, *out, (ClientOption){"node_id", OPTION_INT, request->store->rank});
   VEC_PUSH(arena, *out, (ClientOption){"num_nodes", OPTION_INT, request->store->size});
 }
