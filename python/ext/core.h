@@ -70,7 +70,6 @@ PyObject *graph_custom_op(PyObject *module, PyObject *args);
 PyObject *open_engine(PyObject *module, PyObject *args);
 PyObject *plugin_target(PyObject *module, PyObject *args);
 PyObject *plugin_takes_store(PyObject *module, PyObject *args);
-PyObject *set_errors_aside(PyObject *module, PyObject *args);
 
 // ---- checksum.c
 

@@ -101,7 +101,6 @@ static PyMethodDef functions[] = {
     {"list_ops", list_ops, METH_NOARGS},
     {"infer", infer, METH_VARARGS},
     {"checksum", checksum, METH_VARARGS},
-    {"set_errors_aside", set_errors_aside, METH_VARARGS},
     {0},
 };
 

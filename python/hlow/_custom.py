@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hlow import _core
@@ -18,6 +18,7 @@ class _Lowering:
 
 
 _registered: dict[str, _Lowering] = {}
+_watchers: list[Callable[[str], None]] = []
 
 
 def operator_name(schema: str) -> str:
@@ -28,6 +29,15 @@ def operator_name(schema: str) -> str:
 def register(schema: str, **changes: Any) -> None:
     known = _registered.get(operator_name(schema), _Lowering(schema))
     _registered[operator_name(schema)] = dataclasses.replace(known, schema=schema, **changes)
+    for watcher in _watchers if has_decomposition(operator_name(schema)) else ():
+        watcher(operator_name(schema))
+
+
+def watch(watcher: Callable[[str], None]) -> None:
+    """Calls it with the name of each operator that has a decomposition, now and later."""
+    _watchers.append(watcher)
+    for name in filter(has_decomposition, list(_registered)):
+        watcher(name)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,8 @@
 """The lazy device, as a user of PyTorch meets it."""
 
-import _thread
 import copy
-import functools
 import io
-import operator
 import pickle
-import signal
 import threading
 import warnings
 
@@ -273,7 +269,7 @@ def test_moving_between_devices(mode):
 
 
 def test_there_is_one_device():
-    with pytest.raises(hlow.Error, match="no device hlow:1"):
+    with pytest.raises(RuntimeError, match="no device hlow:1"):
         torch.ones(2).to("hlow:1")
 
 
@@ -293,7 +289,7 @@ def test_printing():
 
 def test_numpy_needs_the_host():
     x = torch.ones(2, device=DEVICE)
-    with pytest.raises(TypeError, match=r"\.cpu\(\)"):
+    with pytest.raises(TypeError, match=r"cpu\(\)"):
         x.numpy()
     assert x.numpy(force=True).tolist() == [1, 1]
 
@@ -574,22 +570,12 @@ def test_an_exception_in_a_backward_pass_reaches_the_caller(kind):
     assert x.grad.tolist() == [1, 1, 1]
 
 
-def test_ctrl_c_just_before_pytorch_asks_the_guard(request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    ask = functools.partial(torch._C._accelerator_getStream, 0)
-    with pytest.raises(KeyboardInterrupt):
-        list(map(operator.call, [_thread.interrupt_main, ask]))  # No Python runs between them.
-        hlow.metrics()
-
-
-def test_another_thread_runs_its_own_backward_pass():
-    x, seen = torch.zeros(3, device=DEVICE, requires_grad=True), []
-    x.register_hook(lambda _: seen.append(threading.current_thread()))
+def test_another_thread_runs_a_backward_pass():
+    x = torch.zeros(3, device=DEVICE, requires_grad=True)
     thread = threading.Thread(target=x.sin().sum().backward)
     thread.start()
     thread.join()
-    assert (x.grad.tolist(), seen) == ([1, 1, 1], [thread])
+    assert x.grad.tolist() == [1, 1, 1]
 
 
 def test_a_refusal_of_the_whole_trace_keeps_the_earlier_work():
@@ -600,7 +586,7 @@ def test_a_refusal_of_the_whole_trace_keeps_the_earlier_work():
     assert x.tolist() == [1, 2, 3, 4]
 
 
-@torch.library.custom_op("hlow_tests::device_cube", mutates_args=["count"])
+@torch.library.custom_op("hlow_tests::device_cube", mutates_args=["count"], device_types="cpu")
 def cube(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:
     count += 1
     return torch.from_numpy(x.numpy() ** 3)

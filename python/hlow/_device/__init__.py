@@ -1,8 +1,9 @@
 """The lazy `hlow` device. Importing this package does not import PyTorch; its modules do.
 
-hooks                 tells PyTorch about the device, with `autocast`, `backward` and `loading`
-tensor, values        the Tensor subclass, and what stands behind one
-dispatch, arguments   what an operator does; `special`, `windows` and `fallback` have exceptions
+backend/, native      the C++ part, which `building` compiles where a wheel lacks it
+hooks, interface      tell PyTorch about the device, with `kernels`, `autocast` and `printing`
+tensor, values        make tensors, and what stands behind one
+dispatch, arguments   what an operator does; `special`, `memory` and `fallback` have exceptions
 calls                 asks the library what an operator gives
 trace, job, programs  record operators, and run them when their results are needed
 sizes, numbers        sizes that depend on data, for the library and for PyTorch
@@ -34,18 +35,21 @@ def device(index: int | None = None) -> torch.device:
         raise Error(f"{message}; hlow.export works with it", "unsupported")
     from hlow._device import hooks
 
-    hooks.check_index(index)
-    return hooks.register(sync)
+    registered = hooks.register()
+    from hlow._device.tensor import check_index
+
+    check_index(index)
+    return registered
 
 
 def sync(wait: bool = False) -> None:
-    """Runs all that the device has recorded.
+    """Runs all that this thread has recorded on the device.
 
     An accelerator is left running, so its errors come with a later read or sync, unless `wait`.
     """
     _metrics.note_sync()
     if trace := sys.modules.get("hlow._device.trace"):
-        trace.current.run()
+        trace.current().run()
     for engine in _engine.opened() if wait else ():
         engine.wait()
 
@@ -56,10 +60,10 @@ def stablehlo(tensors: torch.Tensor | Iterable[torch.Tensor] | None = None) -> s
     from hlow._device import tensor, trace
 
     if tensors is None:
-        return trace.current.text(None)
+        return trace.current().text(None)
     many: list[Any] = (
         [tensors] if isinstance(tensors, sys.modules["torch"].Tensor) else list(tensors)
     )
-    if not all(isinstance(each, tensor.Tensor) for each in many):
+    if not all(map(tensor.is_ours, many)):
         raise Error("hlow.stablehlo takes tensors on the hlow device")
-    return trace.current.text([each._value for each in many])
+    return trace.current().text([tensor.value_of(each) for each in many])

@@ -12,14 +12,16 @@ from torch._ops import OpOverload
 from hlow import _fx, _torch
 from hlow._device import fallback, numbers
 from hlow._device.calls import Operand
+from hlow._device.native import backend
 from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Formula, Operation, Type
-from hlow._device.tensor import DEVICE, Tensor, upload
+from hlow._device.tensor import DEVICE, check_index, is_ours, upload, value_of
 from hlow._device.values import Value
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 _INT64 = range(-(2**63), 2**63)
+_TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
 _ONLY_INT = frozenset((int,))
 _NUMBERS = frozenset((bool, int, float, complex))
 _PLAIN = _NUMBERS | {type(None), str, torch.dtype, torch.layout, torch.memory_format}
@@ -69,7 +71,7 @@ def _template(described: Iterable[Any]) -> Iterator[Any]:
 class Arguments:
     """With `lifts`, the numbers that are data become scalars, and `key` has only their types."""
 
-    seed: int | None = None  # From a torch.Generator.
+    generator: torch.Generator | None = None
     has_host_tensors = False
 
     def __init__(
@@ -90,10 +92,10 @@ class Arguments:
     def _describe(self, args: Iterable[Any], is_data: Iterable[bool], described: list[Any]) -> None:
         for arg, data in zip(args, is_data):  # noqa: B905, as the keyword is slow.
             kind = type(arg)
-            if kind is Tensor:
-                self.operands.append(arg._value)
+            if kind in _TENSORS and (value := backend.value(arg)):
+                self.operands.append(value)
                 self.given.append(arg)
-                arg = arg._value.type
+                arg = value.type
             elif kind is list and not data and _ONLY_INT.issuperset(map(type, arg)):
                 arg = tuple(arg)
             elif kind not in _PLAIN:
@@ -113,12 +115,13 @@ class Arguments:
         if isinstance(arg, torch.device):
             if arg.type != DEVICE.type:
                 raise Elsewhere
+            check_index(arg.index)
             return None
         if isinstance(arg, torch._C.Generator):
-            self.seed = _torch.draw_seed(arg)
+            self.generator = arg
             return None
         if isinstance(arg, torch.Tensor):
-            operand: Any = arg._value if isinstance(arg, Tensor) else self._from_host(arg)
+            operand: Any = value_of(arg) if is_ours(arg) else self._from_host(arg)
         elif isinstance(arg, SYMBOLIC):
             operand = numbers.from_torch(arg)
             if not isinstance(operand, Formula | Operation):

@@ -10,7 +10,7 @@ import torch
 from torch._ops import OpOverload
 
 from hlow import _core
-from hlow._device.tensor import Tensor
+from hlow._device.tensor import is_ours
 
 _KEY = "AutocastPrivateUse1"
 _KEYS = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, _KEY))
@@ -19,16 +19,16 @@ _KEYS = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, _KEY))
 def _cast(arg: Any, dtype: torch.dtype) -> Any:
     if isinstance(arg, list | tuple):
         return [_cast(item, dtype) for item in arg]
-    is_cast = isinstance(arg, Tensor) and arg.is_floating_point() and arg.dtype != torch.float64
+    is_cast = is_ours(arg) and arg.is_floating_point() and arg.dtype != torch.float64
     return arg.to(dtype) if is_cast else arg
 
 
-def _kernel(op: OpOverload, policy: int, /, *args: Any, **kwargs: Any) -> Any:
+def kernel(op: OpOverload, policy: int, /, *args: Any, **kwargs: Any) -> Any:
     dtype = torch.get_autocast_dtype("hlow") if policy == _core.AUTOCAST_NARROW else torch.float32
     with torch._C._ExcludeDispatchKeyGuard(_KEYS):
         if policy == _core.AUTOCAST_WIDEST:
             leaves = torch.utils._pytree.tree_leaves((args, kwargs))
-            if not any(isinstance(each, Tensor) and each.dtype == dtype for each in leaves):
+            if not any(is_ours(each) and each.dtype == dtype for each in leaves):
                 return op(*args, **kwargs)
         return op(*_cast(args, dtype), **{name: _cast(arg, dtype) for name, arg in kwargs.items()})
 
@@ -39,4 +39,4 @@ def register(
     torch.set_autocast_dtype("hlow", torch.bfloat16)
     everything.fallback(torch.library.fallthrough_kernel, _KEY)
     for op in ops:
-        aten.impl(op, functools.partial(_kernel, op, _core.op_autocast(str(op))), _KEY)
+        aten.impl(op, functools.partial(kernel, op, _core.op_autocast(str(op))), _KEY)

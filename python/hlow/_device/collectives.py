@@ -14,20 +14,22 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils import _pytree
 
 from hlow import _core, _fx, _numerics, _torch, _world
-from hlow._device import programs
+from hlow._device import programs, trace
+from hlow._device.dispatch import Handler
 from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Type
-from hlow._device.tensor import DEVICE, Handler, Tensor, download, wrap
-from hlow._device.trace import current
+from hlow._device.tensor import DEVICE, download, value_of, wrap
 from hlow._device.values import Value
 from hlow._error import Error
 
 _functional = torch.ops._c10d_functional
-_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+_FUNCTIONAL = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+NAMESPACES = (*_FUNCTIONAL, "c10d")
 _ASSERT = node("aten._assert_async.msg", OPERAND, "an earlier operation failed", results=0)
 
 
@@ -79,11 +81,11 @@ def _run(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     tensors = args[0] if isinstance(args[0], list) else [args[0]]
     arguments = _argument([*args, *kwargs.values()])
     step = node(str(op), *arguments, names=tuple(kwargs), results=len(tensors))
-    with current.lock:
-        whole = [(each.clone() if each._value.base else each)._value for each in tensors]
+    with trace.lock:
+        whole = [value_of(each.clone() if value_of(each).base else each) for each in tensors]
         try:
-            buffers = [current.buffer_of(value) for value in whole]
-            current.run()
+            buffers = [trace.current().buffer_of(value) for value in whole]
+            trace.current().run()
             programs.engine().wait()  # The others have to hear of an error that would come late.
         except Error:
             if not any(value.type.symbols for value in whole):
@@ -165,7 +167,7 @@ def _by_program(op: OpOverload, args: Sequence[Any], _kwargs: dict[str, Any]) ->
 
 def _by_host(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The rest, such as gather and barrier, may differ from rank to rank in any way."""
-    current.run()
+    trace.current().run()
     on_host = _pytree.tree_map_only(Tensor, lambda each: download(each).contiguous(), list(args))
     result = op(*on_host, **kwargs)
     if op.name() == "c10d::send":  # It ends only once the other rank receives.
@@ -184,9 +186,7 @@ def handler_for(op: OpOverload) -> Handler | None:
         return functools.partial(_by_program if op.name() in _BY_PROGRAM else _by_host, op)
     if op.name() == "hlow::permute":
         return functools.partial(_run, op)
-    if op.namespace == "c10d_functional":
-        return lambda args, kwargs: op.decompose(*args, **kwargs)
-    if op.namespace not in _NAMESPACES or not _core.op_supported(str(op)):
+    if op.namespace not in _FUNCTIONAL or not _core.op_supported(str(op)):
         return None
     if name.startswith("wait_tensor"):
         return lambda args, _: args[0]

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils import _pytree
 
 from hlow import _torch
-from hlow._device import calls, fallback, numbers, randomness, sizes, windows
+from hlow._device import calls, fallback, numbers, randomness, sizes, trace, windows
 from hlow._device.arguments import SYMBOLIC, Arguments, Elsewhere, Signature
 from hlow._device.calls import Call
 from hlow._device.programs import Node
 from hlow._device.sizes import Type
-from hlow._device.tensor import Tensor, download, rebind, wrap, wrap_view
-from hlow._device.trace import current
-from hlow._device.values import Recipe, Value
+from hlow._device.tensor import alias, download, is_ours, rebind, value_of, wrap, wrap_view
+from hlow._device.trace import Trace, current
+from hlow._device.values import Recipe
 from hlow._error import Error
 
+Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
+
 _MOST_KEPT = 4096  # Calls of one operator.
-# From the search for the user's line back to __torch_dispatch__. Autograd's threads have no more.
+# From the search for the user's line back to the kernel. Autograd's threads have no more.
 _OWN_FRAMES = 5
 _BY_VALUE: Any = object()  # In place of a Call whose types depend on its scalars.
 
@@ -49,7 +53,7 @@ class Operator:
         self._may_return_self = schema.name in ("aten::to", "aten::type_as")
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        with current.lock:
+        with trace.lock:
             try:
                 arguments = Arguments(self._signature, args, kwargs, self._lifts)
             except Elsewhere:
@@ -64,11 +68,11 @@ class Operator:
 
     # ---- Recording
 
-    def _add(self, step: Node, is_random: bool, arguments: Arguments) -> int:
-        current.begin(step, _OWN_FRAMES)
+    def _add(self, into: Trace, step: Node, is_random: bool, arguments: Arguments) -> int:
+        into.begin(step, _OWN_FRAMES)
         if is_random:
-            randomness.restart(arguments.seed)
-        return current.add(step, arguments.operands, arguments.scalars)
+            randomness.restart(into, arguments.generator)
+        return into.add(step, arguments.operands, arguments.scalars)
 
     def _record(
         self, call: Call, arguments: Arguments, args: Sequence[Any], kwargs: dict[str, Any]
@@ -77,13 +81,14 @@ class Operator:
             return self._nested(self._views(call, arguments, args))
         if arguments.has_host_tensors and any(arguments.given[i].is_cpu for i in call.writes):
             raise Error(f"{self._op} cannot write the device's result to a tensor on the CPU")
-        first = self._add(call.node, call.random, arguments)
+        into = current()
+        first = self._add(into, call.node, call.random, arguments)
         for written in call.writes:
-            current.write(arguments.given[written]._value)
+            into.write(arguments.operands[written])  # type: ignore[arg-type]
         if self._returns_written:
             return self._destinations(args, kwargs)
         if self._returns_one and not call.symbols and (result := call.results[0]):
-            return wrap(current.result(result.type, first))
+            return wrap(into.result(result.type, first))
         return self._nested([value and wrap(value) for value in _results(call, first)])
 
     def _views(self, call: Call, arguments: Arguments, args: Sequence[Any]) -> list[Tensor]:
@@ -92,9 +97,10 @@ class Operator:
         for index, result in enumerate(call.results):
             assert result and result.alias_of is not None
             base = arguments.given[result.alias_of]
+            value: Any = arguments.operands[result.alias_of]
             if self._is_window:
-                recipe = windows.recipe_for(base._value, result.type, args) or recipe
-            view = base._value.view(result.type, recipe, index, result.follows_strides)
+                recipe = windows.recipe_for(value, result.type, args) or recipe
+            view = value.view(result.type, recipe, index, result.follows_strides)
             views.append(base if self._may_return_self else wrap_view(view, base))
         return views
 
@@ -148,7 +154,7 @@ class Operator:
             if not arguments.is_symbolic():
                 return fallback.run(self._op, args, kwargs, error)
             args, kwargs = _pytree.tree_map(_with_known_sizes, (args, kwargs))
-            current.forbid_padding()
+            current().forbid_padding()
             return self.call(args, kwargs)
         if call and True not in self._returns_list and len(call.results) < len(self._returns_list):
             return fallback.run(self._op, args, kwargs)  # The rule omits what only autograd needs.
@@ -167,12 +173,12 @@ class Operator:
         """For results that are Python numbers, or whose types only running can tell."""
         returns = self._op._schema.returns
         is_random = torch.Tag.nondeterministic_seeded in self._op.tags
-        first = self._add(arguments.node().giving(len(returns)), is_random, arguments)
-        values = [current.result(sizes.UNKNOWN, first + i) for i in range(len(returns))]
-        current.run()
+        first = self._add(current(), arguments.node().giving(len(returns)), is_random, arguments)
+        values = [current().result(sizes.UNKNOWN, first + i) for i in range(len(returns))]
+        current().run()
         results: list[Any] = []
         for value, returned in zip(values, returns, strict=True):
-            dtype, shape = current.buffer_of(value).type()
+            dtype, shape = current().buffer_of(value).type()
             value.type = Type.dense(_torch.dtype_of(dtype), shape)
             tensor = wrap(value)
             results.append(tensor if "Tensor" in str(returned.type) else download(tensor).item())
@@ -181,7 +187,7 @@ class Operator:
     def _resizes(self, call: Call, kwargs: dict[str, Any]) -> bool:
         outs = _pytree.tree_leaves([kwargs[name] for name in self._outs])
         pairs = zip(call.results, outs, strict=False)
-        return any(result and result.type.shape != out._value.type.shape for result, out in pairs)
+        return any(result and result.type.shape != value_of(out).type.shape for result, out in pairs)
 
     def _into_resized(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """An `out` of the wrong shape gets new storage."""
@@ -189,29 +195,34 @@ class Operator:
         fresh = _pytree.tree_map(lambda out: out.new_empty(0), outs)
         arguments = Arguments(self._signature, args, kwargs | fresh, False)
         if call := self._infer(arguments):
-            values = _results(call, self._add(call.node, call.random, arguments))
+            values = _results(call, self._add(current(), call.node, call.random, arguments))
         else:
-            values = [each._value for each in self._run_now(arguments)]
+            values = [value_of(each) for each in self._run_now(arguments)]
         for out, value in zip(_pytree.tree_leaves(outs), values, strict=True):
-            rebind(out, wrap(value))
+            alias(out, wrap(value))
         return self._destinations(args, kwargs)
+
+
+@functools.cache
+def recorded(op: OpOverload) -> Handler:
+    return Operator(op).call
 
 
 def _results(call: Call, first: int) -> list[Any]:
     """The values that the latest step made. None stays None."""
     values: list[Any] = [
-        result and current.result(result.type, id) for id, result in enumerate(call.results, first)
+        result and current().result(result.type, id) for id, result in enumerate(call.results, first)
     ]
     for symbol, index, dim in call.symbols:
-        current.define(symbol, values[index], dim)
+        current().define(symbol, values[index], dim)
     return values
 
 
 def _with_known_sizes(arg: Any) -> Any:
     if isinstance(arg, SYMBOLIC):
-        return current.evaluate(numbers.from_torch(arg))
-    if isinstance(arg, Tensor) and arg._value.type.symbols:
-        value: Value = arg._value
-        value.type = current.concrete(value.type)
-        rebind(arg, arg)
+        return trace.evaluate(numbers.from_torch(arg))
+    if is_ours(arg) and (value := value_of(arg)).type.symbols:
+        value.type = trace.concrete(value.type)
+        value.follows_strides = False  # Its storage was made before its size was known.
+        rebind(arg, value)
     return arg

@@ -6,20 +6,28 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils import _pytree
 
 from hlow import _metrics
-from hlow._device.tensor import DEVICE, Tensor, download
+from hlow._device.tensor import DEVICE, download, is_ours
 from hlow._error import Error
 
 _GENERIC = DispatchKey.CompositeExplicitAutograd
+_BY_OUT = DispatchKey.CompositeExplicitAutogradNonFunctional
 
 
 def is_composite(op: OpOverload) -> bool:
     return bool(op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd))
+
+
+def generic(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """By the kernel that PyTorch has for any device."""
+    key = _GENERIC if op.has_kernel_for_dispatch_key(_GENERIC) else _BY_OUT
+    return op._op_dk(key, *args, **kwargs)
 
 
 def across_devices(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -29,9 +37,11 @@ def across_devices(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) 
     if op is torch.ops.aten._to_copy.default:
         return op(download(args[0]), **kwargs)
     leaves = _pytree.tree_leaves((args, kwargs))
-    strangers = [each for each in leaves if torch.is_tensor(each) and not isinstance(each, Tensor)]
+    strangers = [each for each in leaves if torch.is_tensor(each) and not is_ours(each)]
     if not strangers:  # A factory that takes its type from a tensor, as zeros_like does.
         return op(*_pytree.tree_map_only(Tensor, _shell, args), **kwargs)
+    if "device" in kwargs and len(strangers) == 1 and strangers[0] is args[0]:
+        return generic(op, args, kwargs)  # The same, the other way round.
     raise Error(
         "Expected all tensors to be on the same device, but found at least two devices, "
         f"{DEVICE} and {strangers[0].device}\n  in {op}",
@@ -53,8 +63,8 @@ def run(
         result = decomposition_table[op](*args, **kwargs)
         if result is not NotImplemented:
             return result
-    if not refusal and op.namespace == "aten" and op.has_kernel_for_dispatch_key(_GENERIC):
-        return op._op_dk(_GENERIC, *args, **kwargs)
+    if not refusal and op.has_kernel_for_dispatch_key(_GENERIC):
+        return generic(op, args, kwargs)
     if op.is_view:  # On the CPU it would view a copy.
         raise refusal or Error(f"hlow cannot lower the operator {op}", "unsupported", str(op))
     _metrics.note_fallback(str(op))
@@ -66,7 +76,7 @@ def _on_the_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     originals: dict[int, Tensor] = {}
 
     def to_host(arg: Any) -> Any:
-        if isinstance(arg, Tensor):
+        if is_ours(arg):
             if id(arg) not in copies:
                 copies[id(arg)] = download(arg)
                 originals[id(copies[id(arg)])] = arg

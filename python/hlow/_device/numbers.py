@@ -10,10 +10,9 @@ from typing import Any
 import torch
 import torch.fx.experimental.sym_node  # It gives SymInt its operators.
 
-from hlow._device import sizes
+from hlow._device import sizes, trace
 from hlow._device.programs import OPERAND, node
 from hlow._device.sizes import Formula, Number, Operation
-from hlow._device.trace import current
 from hlow._error import Error
 
 _FORMULAS: dict[Any, str] = {
@@ -142,7 +141,7 @@ class SizeNode:
     # ---- Its value
 
     def guard_int(self, *_where: Any) -> Any:
-        return current.evaluate(self.number)
+        return trace.evaluate(self.number)
 
     guard_float = guard_bool = guard_size_oblivious = int_ = bool_ = guard_int
 
@@ -159,9 +158,9 @@ class SizeNode:
 
     def expect_true(self, *_where: Any) -> bool:
         if not self.is_constant():
-            with current.lock:
-                current.begin(_ASSERT)
-                current.add(_ASSERT, [self.number])
+            with trace.lock:
+                trace.current().begin(_ASSERT)
+                trace.current().add(_ASSERT, [self.number])
         return self.number is not False
 
     # ---- Arithmetic

@@ -106,10 +106,20 @@ def combined(pattern: str, *sizes: Size) -> Size:
     return read_size(_simplified(text, bounds), symbols)
 
 
+def _span(shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> int:
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return 0 if 0 in shape else offset + last + 1
+
+
+@functools.cache
+def _model(dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device="meta")
+
+
 class Type:
     """All that PyTorch knows of a tensor but its elements. Equal types are one object."""
 
-    __slots__ = ("__weakref__", "dtype", "flips", "offset", "shape", "strides", "symbols")
+    __slots__ = ("__weakref__", "dtype", "flips", "layout", "nbytes", "offset", "shape", "strides", "symbols")
     _known: ClassVar[weakref.WeakValueDictionary[Any, Type]] = weakref.WeakValueDictionary()
 
     dtype: torch.dtype
@@ -118,6 +128,9 @@ class Type:
     offset: Size
     flips: tuple[str, ...]  # The operators that set its conjugate and negative bits.
     symbols: tuple[Symbol, ...]
+    nbytes: int  # Of the storage that it needs. 0 if it has symbols.
+    # For the backend: sizes, strides, offset, a tensor of the dtype, and the two bits.
+    layout: tuple[Any, ...]
 
     def __new__(
         cls,
@@ -132,7 +145,20 @@ class Type:
             self = cls._known[key] = object.__new__(cls)
             self.dtype, self.shape, self.strides, self.offset, self.flips = key
             self.symbols = symbols_in((*self.shape, *self.strides, offset))
+            varies = any(isinstance(each, Formula) for each in (*self.shape, *self.strides, offset))
+            fixed: Any = ((0,), (1,), 0) if varies else key[1:4]
+            self.nbytes = _span(*fixed) * dtype.itemsize
+            self.layout = *fixed, _model(dtype), CONJUGATE in flips, NEGATE in flips
         return self
+
+    def is_dense(self) -> bool:
+        """Whether its elements fill its storage, in any order."""
+        step: Any = 1
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size != 1 and stride != step:
+                return False
+            step *= size
+        return not self.offset
 
     @staticmethod
     def dense(dtype: torch.dtype, shape: tuple[int, ...]) -> Type:

@@ -1,272 +1,188 @@
-"""The tensors of the device, and their ways to and from the host."""
+"""The device's tensors, which are ordinary ones, and their ways to and from the host."""
 
 from __future__ import annotations
 
 import copy
 import math
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch._subclasses import FakeTensor
+from torch import Tensor
 
 from hlow import _torch
-from hlow._device import numbers
-from hlow._device.sizes import CONJUGATE, NEGATE, Type
-from hlow._device.trace import current
+from hlow._device import numbers, sizes, trace, values
+from hlow._device.native import backend
+from hlow._device.sizes import Type
 from hlow._device.values import Value
 from hlow._error import Error
 
-Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
-
 DEVICE = torch.device("hlow", 0)
-_SMALL = 1 << 20  # Elements that are quicker to download than a program is to compile.
-
-_make_wrapper = torch.Tensor._make_wrapper_subclass
-_plain_data = torch._C.TensorBase.__dict__["data"]
+_SMALL = 1 << 22  # Bytes that are quicker to download than a program is to compile.
 
 
-class Tensor(torch.Tensor):
-    """It has PyTorch's metadata and no memory. `_value` stands for its elements."""
+def check_index(index: int | None) -> None:
+    if index and index > 0:
+        raise Error(f"there is no device hlow:{index}, as a process has one hlow device")
 
-    _value: Value
-    _handlers: ClassVar[dict[int, Handler]] = {}  # By id, as an operator is slow to hash.
-    _handler_for: ClassVar[Callable[[OpOverload], Handler]]
+
+def is_ours(tensor: Any) -> bool:
+    return isinstance(tensor, Tensor) and tensor.device == DEVICE
+
+
+def value_of(tensor: Tensor) -> Value:
+    """For a tensor on the device."""
+    if value := backend.value(tensor):
+        return value
+    flips = (sizes.CONJUGATE,) * tensor.is_conj() + (sizes.NEGATE,) * tensor.is_neg()
+    type = Type(tensor.dtype, tensor.shape, tensor.stride(), int(tensor.storage_offset()), flips)
+    backend.attach(tensor, value := value_in(tensor.untyped_storage(), type))
+    return value
+
+
+def value_in(storage: torch.UntypedStorage, type: Type) -> Value:
+    """What has that type in the storage's memory."""
+    with trace.lock:
+        contents, nbytes = backend.contents(storage)
+        if not contents:
+            backend.fill(storage, contents := values.untyped(nbytes))
+        root = contents.root()
+        if root.type.symbols:
+            message = "the storage of a tensor whose size depends on data cannot be used by itself"
+            raise Error(message, "unsupported")
+        if root.is_untyped and type.dtype is not torch.uint8:
+            root = give_type(root, type)
+        return root.reinterpreted(type)
+
+
+def give_type(untyped: Value, model: Type) -> Value:
+    """A storage is made of bytes, which programs would have to convert at every use.
+
+    So it gets a new root of the dtype that it is first used with, and the bytes become a view.
+    """
+    count, rest = divmod(untyped.type.nbytes, model.dtype.itemsize)
+    if rest:
+        return untyped
+    type = Type(model.dtype, model.shape, model.strides)
+    if not type.is_dense() or type.nbytes != untyped.type.nbytes:
+        type = Type.dense(model.dtype, (count,))
+    root = values.empty(type)
+    if not untyped.recipe:
+        root.buffer = trace.current().upload(on_host(_read(untyped).untyped_storage(), type))
+        root.recipe = None
+    trace.finish_with(untyped)
+    untyped.become(root.reinterpreted(untyped.type))
+    return root
+
+
+# ---- Making them
+
+
+class Unaddressable(Tensor):
+    """Its strides do not lead to its elements in its storage, by which PyTorch would copy it.
+
+    Either a size depends on data, or it is a view that PyTorch would have refused to take.
+    """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
-        cls, op: OpOverload, _: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if not (handler := cls._handlers.get(id(op))):
-            handler = cls._handlers[id(op)] = cls._handler_for(op)
-        return handler(args, kwargs or {})
+    def detach(self) -> Tensor:
+        return super().detach().as_subclass(Unaddressable)
 
-    # With these two, Module.to() keeps each parameter the object that it was, and tied ones tied.
-
-    def __tensor_flatten__(self) -> tuple[list[str], torch.dtype]:
-        return ["_storage_identity"], self.dtype
-
-    @staticmethod
-    def __tensor_unflatten__(
-        inner: dict[str, Any], dtype: torch.dtype, shape: Any, strides: Any
-    ) -> torch.Tensor:
-        """Dynamo comes here, and is given a fake tensor with nothing of ours about it."""
-        identity = inner["_storage_identity"]
-        if not isinstance(identity, FakeTensor):
-            raise Error("only torch.compile can trace tensors on the hlow device", "unsupported")
-        with identity.fake_mode:
-            return torch.empty_strided(shape, strides, dtype=dtype, device=DEVICE)
-
-    def _is_view(self) -> bool:
-        """Dynamo would try to take the same view of a fake base, and expect one of ours."""
-        return False
-
-    @property
-    def _storage_identity(self) -> torch.Tensor:
-        """By it, libraries that save checkpoints tell which tensors share memory."""
-        root = self._value.root()
-        if root.identity is None:
-            root.identity = torch.empty(1, dtype=torch.uint8, device="cpu")
-        return root.identity
-
-    def storage(self) -> Any:
-        """There is none, but safetensors asks for its address."""
-        return SimpleNamespace(data_ptr=self._storage_identity.data_ptr)
-
-    @property
-    def data(self) -> torch.Tensor:
-        return _plain_data.__get__(self)  # type: ignore[no-any-return]
-
-    @data.setter
-    def data(self, other: torch.Tensor) -> None:
-        if isinstance(other, Tensor):
-            rebind(self, other)
-            return
-        # Module.cpu() comes here, and this tensor must stop being one of ours.
-        plain = other.detach().requires_grad_(self.requires_grad)
-        if self.__dict__.pop("_is_param", False):
-            plain = torch.nn.Parameter(plain, self.requires_grad)
-        gradient, self.grad = self.grad, None
-        plain.__dict__.update(self._attributes())
-        torch.utils.swap_tensors(self, plain)
-        if gradient is not None:
-            gradient.data = gradient.to(other.device, other.dtype)
-            self.grad = gradient
-
-    def tolist(self) -> Any:
-        return download(self).tolist()
-
-    def numpy(self, *, force: bool = False) -> Any:
-        if not force:
-            raise TypeError("a tensor on the hlow device has no NumPy array; call .cpu() first")
-        return download(self).numpy()
-
-    def __repr__(self) -> str:  # type: ignore[override]
-        on_host = download(self)
-        if not on_host.numel():
-            return repr(on_host).replace("[]", f"[], device='{DEVICE}'", 1)
-        contents = torch._tensor_str._tensor_str(on_host, len("tensor("))
-        text: str = torch._tensor_str._str(self, tensor_contents=contents)
-        if isinstance(self, torch.nn.Parameter):
-            return "Parameter containing:\nt" + text.removeprefix("Parameter(")[1:-1]
-        return "t" + text[1:]
-
-    def __format__(self, specification: str) -> str:
-        return format(self.item() if self.dim() == 0 else repr(self), specification)
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """As PyTorch saves any accelerator's tensor: map_location="cpu" opens it without hlow."""
-        if isinstance(self, torch.nn.Parameter):
-            return torch._utils._rebuild_parameter, (
-                self.detach(),
-                self.requires_grad,
-                OrderedDict(),
-            )
-        arguments = _download_shared(self), self.dtype, str(DEVICE), self.requires_grad
-        return torch._utils._rebuild_device_tensor_from_cpu_tensor, arguments
-
-    def _attributes(self) -> dict[str, Any]:
-        return {name: each for name, each in self.__dict__.items() if name != "_value"}
-
-    def __copy__(self) -> torch.Tensor:
-        """As in PyTorch, the two share their elements."""
-        twin = self.detach().requires_grad_(self.requires_grad)
-        twin.__dict__.update(self._attributes())
+    def _ordinary(self) -> Tensor:
+        twin = download(self).to(DEVICE).requires_grad_(self.requires_grad)
+        twin.__dict__.update(self.__dict__)
         return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._ordinary().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if not self.is_leaf:
             raise Error("only leaves of the autograd graph can be deep-copied; detach it first")
-        twin = memo[id(self)] = _copy_shared(self, memo).requires_grad_(self.requires_grad)
-        twin.grad = copy.deepcopy(self.grad, memo)
-        twin.__dict__.update(copy.deepcopy(self._attributes(), memo))
-        return twin
+        return copy.deepcopy(self._ordinary(), memo)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self._ordinary())
+
+    def __format__(self, specification: str) -> str:
+        return format(self._ordinary(), specification)
 
 
-def wrap(value: Value) -> Tensor:
-    type = value.type
-    shape: Any = type.shape
-    strides: Any = type.strides
-    offset: Any = type.offset
-    if type.symbols:
-        shape, strides = [*map(numbers.to_torch, shape)], [*map(numbers.to_torch, strides)]
-        offset = numbers.to_torch(offset)
-    tensor: Tensor = _make_wrapper(
-        Tensor, shape, strides, offset, None, type.dtype, torch.strided, DEVICE
-    )
-    tensor._value = value
-    if type.flips:
-        torch._C._set_conj(tensor, CONJUGATE in type.flips)
-        torch._C._set_neg(tensor, NEGATE in type.flips)
+def _unaddressable(tensor: Tensor, value: Value) -> Tensor:
+    if (type := value.type).symbols:
+        shape, strides = ([*map(numbers.to_torch, each)] for each in (type.shape, type.strides))
+        torch.ops.hlow._set_sizes.default(tensor, shape, strides, numbers.to_torch(type.offset))
+        backend.attach(tensor, value)
+    tensor.__class__ = Unaddressable
     return tensor
 
 
-def wrap_view(value: Value, base: torch.Tensor) -> Tensor:
-    # A view shares its base's version counter, which only tensors made for inference lack.
-    if base.is_inference() == torch.is_inference_mode_enabled():
-        view = wrap(value)
-    else:
-        with torch._C._InferenceMode(base.is_inference()):
-            view = wrap(value)
-    # The storage has no memory, but PyTorch tells aliases by it.
-    torch._functionalize_unsafe_set(view, base)
-    return view
+def wrap(root: Value) -> Tensor:
+    type = root.type
+    tensor = backend.wrap(root, type.nbytes, *type.layout)
+    return _unaddressable(tensor, root) if type.symbols else tensor
 
 
-def rebind(tensor: Tensor, other: Any) -> Tensor:
-    """Makes the tensor an alias of the other, with its shape and strides."""
-    twin = wrap_view(other._value, tensor)
-    torch._functionalize_unsafe_set(twin, other)
-    _plain_data.__set__(tensor, twin)
-    tensor._value = other._value
+def wrap_view(value: Value, base: Tensor, storage: torch.UntypedStorage | None = None) -> Tensor:
+    """The storage is by default the base's."""
+    tensor = backend.wrap_view(value, base, storage, *value.type.layout)
+    return tensor if value.is_addressable() else _unaddressable(tensor, value)
+
+
+def rebind(tensor: Tensor, value: Value, storage: torch.UntypedStorage | None = None) -> Tensor:
+    """Changes the tensor's layout, and its storage if one is given."""
+    twin = wrap_view(value, tensor, storage)
+    backend.assign(tensor, twin)
+    if type(tensor) in (Tensor, Unaddressable):
+        tensor.__class__ = type(twin)
     return tensor
+
+
+def alias(tensor: Tensor, other: Tensor) -> Tensor:
+    return rebind(tensor, value_of(other), other.untyped_storage())
 
 
 # ---- Transfers
 
 
-def upload(tensor: torch.Tensor) -> Value:
+def upload(tensor: Tensor) -> Value:
     value = Value(Type.dense(tensor.dtype, tuple(tensor.shape)))
-    with current.lock:
-        value.buffer = current.upload(tensor)
+    with trace.lock:
+        value.buffer = trace.current().upload(tensor)
     return value
 
 
-def _read(value: Value) -> torch.Tensor:
+def on_host(storage: torch.UntypedStorage, type: Any) -> Tensor:
+    empty = torch.empty(0, dtype=type.dtype, device="cpu")
+    return empty.set_(storage, type.offset, type.shape, type.strides)
+
+
+def _read(value: Value) -> Tensor:
     """With the value's strides, if those leave no gaps."""
-    buffer = current.buffer_of(value)
-    type = current.concrete(value.type)
-    model = torch.empty_strided(type.shape, type.strides, dtype=type.dtype, device="meta")  # type: ignore[arg-type]
+    buffer = trace.current().buffer_of(value)
+    type: Any = trace.concrete(value.type)
+    model = torch.empty_strided(type.shape, type.strides, dtype=type.dtype, device="meta")
     tensor = torch.empty_like(model, device="cpu")
     buffer.read(_torch.describe(tensor))
     return tensor
 
 
-def _is_strided_view(view: Value, root: Value) -> bool:
-    """Whether as_strided can take it from a copy of the root."""
-    if view.type.symbols or root.type.symbols or root.type.flips or view.type.flips:
-        return False
-    return view.follows_strides and view.type.dtype == root.type.dtype
+def _read_storage(root: Value) -> torch.UntypedStorage:
+    make = torch.empty if root.type.is_dense() else torch.zeros
+    storage = make(root.type.nbytes, dtype=torch.uint8, device="cpu").untyped_storage()
+    trace.current().buffer_of(root).read(_torch.describe(on_host(storage, root.type)))
+    return storage
 
 
-def _is_quicker_on_host(view: Value, root: Value) -> bool:
-    """Whether to download the root and take the view there, rather than compile a program."""
-    if not _is_strided_view(view, root):
-        return False
-    whole, part = (math.prod(each.type.shape) for each in (root, view))  # type: ignore[arg-type]
-    return bool(whole <= max(_SMALL, 2 * part))
-
-
-def download(tensor: Tensor) -> torch.Tensor:
+def download(tensor: Tensor) -> Tensor:
     """A new tensor on the CPU, which autograd knows nothing of."""
-    value, root = tensor._value, tensor._value.root()
-    with current.lock:
-        if root is not value and _is_quicker_on_host(value, root):
-            whole = _read(root)
-            if whole.stride() == root.type.strides:
-                offset = value.type.offset - root.type.offset  # type: ignore[operator]
-                return whole.as_strided(tensor.shape, tensor.stride(), offset).clone()
-        return _read(value)
-
-
-# ---- Copies in which tensors that share a storage still do
-
-
-def _download_shared(tensor: Tensor) -> torch.Tensor:
-    """A view of the root's copy on the CPU, which lives for as long as a pickler holds it."""
-    value, root = tensor._value, tensor._value.root()
-    with current.lock:
-        if not _is_strided_view(value, root):
-            return download(tensor)
-        storage = root.saved() if root.saved else None
-        if storage is None:
-            whole = _read(root)
-            if whole.stride() != root.type.strides:
-                return download(tensor)
-            storage = whole.untyped_storage()
-            root.saved = weakref.ref(storage)
-    offset = value.type.offset - root.type.offset  # type: ignore[operator]
-    empty = torch.empty(0, dtype=tensor.dtype, device="cpu")
-    return empty.set_(storage, offset, tensor.shape, tensor.stride())
-
-
-def _copy_shared(tensor: Tensor, memo: dict[int, Any]) -> torch.Tensor:
-    """The same view of a copy of the root. PyTorch copies a parameter by itself."""
-    root = tensor._value.root()
-    if isinstance(tensor, torch.nn.Parameter):
-        return tensor.detach().clone()
-    if id(root) not in memo:
-        memo[id(root)] = wrap(root).clone()
-        memo.setdefault(id(memo), []).append(
-            root
-        )  # As in the copy module, this keeps its id taken.
-    whole = memo[id(root)]
-    if whole._value.type is not root.type:  # It has gaps, which a clone closes.
-        return tensor.detach().clone()
-    return wrap_view(tensor._value.onto(whole._value), whole)
+    value = value_of(tensor)
+    with trace.lock:
+        root, type = value.root(), value.type
+        if root is value or type.flips or not value.is_addressable():
+            return _read(value)
+        wanted = math.prod(type.shape) * type.dtype.itemsize  # type: ignore[arg-type]
+        if root.type.nbytes > max(_SMALL, 2 * wanted):
+            return _read(value)
+        view = on_host(_read_storage(root), type)
+    return view if type.is_dense() and wanted == root.type.nbytes else view.clone()

@@ -1,9 +1,15 @@
-"""Records operators, and runs them as one program."""
+"""Records operators, and runs them as one program.
+
+Each thread has a trace of its own. Before it uses what another has yet to compute, or writes to what
+another has yet to read, that other one is run.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
+import itertools
 import math
 import threading
 import weakref
@@ -12,17 +18,23 @@ from typing import Any
 
 import torch
 
-from hlow import _core, _fx, _metrics, _numerics, _text, _torch
+from hlow import _core, _engine, _fx, _metrics, _numerics, _text, _torch
 from hlow._device import programs, sizes
 from hlow._device.job import Job
+from hlow._device.native import backend
 from hlow._device.programs import OPERAND, Input, Node, Recording, node
-from hlow._device.sizes import Formula, Number, Operation, Size, Symbol, Type
+from hlow._device.sizes import Formula, Number, Operation, Symbol, Type
 from hlow._device.values import Value
+from hlow._error import Error
 from hlow._metrics import Place
 
 LONG = 8192  # Steps after which a trace is cut. Compiling takes a millisecond or more for each.
 _MOST_UPLOADED = 1 << 28  # Bytes of new inputs that a trace may hold on to.
+_MOST_TRACES = 64
 _MOST_PADDED = 1 << 24  # Elements in a tensor that is padded to its bounds.
+
+lock = threading.RLock()  # Held by callers of all of a trace's methods but `run` and `text`.
+_epochs = itertools.count()
 
 _SIZE_OF = node("aten.sym_size.int", OPERAND, 0)
 _COPY = node("aten.clone.default", OPERAND)
@@ -38,21 +50,20 @@ def _fixed_input(type: Type) -> Input | None:
 
 class Trace:
     def __init__(self) -> None:
-        self.lock = threading.RLock()  # Held by callers of all but `run` and `text`.
-        self.epoch = 0
+        self._unheard: Error | None = None  # From a run that another thread needed.
         self._cut: tuple[Node, Place | None] | None = None
         self._numerics: _core.Numerics | None = None  # As they were when it was recorded.
         self._clear()
 
     def _clear(self) -> None:
-        self.epoch += 1
+        self.epoch = next(_epochs)
         self._steps: list[programs.Step] = []
         self._operands: list[int] = []
         self._scalars: list[int | float] = []
         self._unsteady: list[int] = []
         self._places: list[Place | None] = []
         self._count = 0
-        self._inputs: list[_core.Buffer] = []
+        self._inputs: dict[_core.Buffer, int] = {}  # With the number of each.
         self._changed: list[weakref.ref[Value]] = []
         self._symbols: dict[str, str] = {}  # Those that inputs bring, by the order of their coming.
         self._first_write = math.inf  # The first step to write to an input.
@@ -123,7 +134,8 @@ class Trace:
     def write(self, value: Value) -> None:
         """Notes that the latest step wrote to it."""
         root = value.root()
-        root.saved = None
+        if len(_traces) > 1:
+            _finish_others(self, root)
         if root.changed < 0:
             self._changed.append(weakref.ref(root))
         root.changed = len(self._steps) - 1
@@ -152,6 +164,8 @@ class Trace:
     def _enter(self, value: Value | Formula | Operation) -> int:
         if not isinstance(value, Value):
             return self._enter_number(value)
+        if value.changed >= 0:
+            _finish_others(self, value)
         if value.error:
             raise copy.copy(value.error)
         if not (recipe := value.recipe):
@@ -177,10 +191,13 @@ class Trace:
 
     def _enter_input(self, value: Value) -> int:
         assert value.buffer
+        if value.buffer in self._inputs:  # Another trace has used it since.
+            value.epoch, value.id = self.epoch, self._inputs[value.buffer]
+            return value.id
         step = _fixed_input(value.type) or self._varying_input(value.type)
         self._steps.append(step)
         self._places.append(self._place)
-        self._inputs.append(value.buffer)
+        self._inputs[value.buffer] = self._count
         value.epoch, value.id = self.epoch, self._count
         self._count += 1
         return value.id
@@ -212,7 +229,7 @@ class Trace:
         return [value for reference in self._changed if (value := reference())]
 
     def text(self, values: Sequence[Value] | None) -> str:
-        with self.lock:
+        with lock:
             outputs = (
                 [each for each in self._live() if not each.buffer] if values is None else values
             )
@@ -223,23 +240,43 @@ class Trace:
         return graph.lower(_text.options(shapes="bounded"))
 
     def run(self) -> None:
-        with self.lock:
+        with lock:
+            if self._unheard:
+                error, self._unheard = self._unheard, None
+                with contextlib.suppress(Error):  # Like eager, it stops at the first.
+                    self.run()
+                raise error
             if not self._steps:
                 return
             changed = self._live()
             made = [value for value in changed if not value.buffer]
             # Whether there are outputs after an error tells how far the program got.
             made = made or [self.result(sizes.UNKNOWN, self.add(_EMPTY, ()))]
-            job = Job(self._recording(made), self._inputs, made, self._first_write)
+            job = Job(self._recording(made), [*self._inputs], made, self._first_write)
             self._clear()
             try:
-                job.run()
+                with _profiled():
+                    job.run()
             finally:
                 for value in changed:
                     value.changed = -1
 
+    def run_for_another(self) -> None:
+        try:
+            self.run()
+        except Error as error:
+            self._unheard = error
+
+    def is_idle(self) -> bool:
+        return not self._steps and not self._unheard
+
+    def has(self, root: Value) -> bool:
+        return root.epoch == self.epoch or root.buffer in self._inputs
+
     def buffer_of(self, value: Value) -> _core.Buffer:
         """Runs the trace only if the value needs it."""
+        if value.changed >= 0 and value.epoch != self.epoch:
+            _finish_others(self, value)
         if value.base:
             self._place = _metrics.caller()
             value = self.result(value.type, self.add(_COPY, [value]))
@@ -250,22 +287,66 @@ class Trace:
         assert value.buffer
         return value.buffer
 
-    def evaluate(self, number: Number) -> Any:
-        if isinstance(number, Operation):
-            return number.function(*map(self.evaluate, number.operands))
-        if not isinstance(number, Formula):
-            return number
-        with self.lock:
-            known = {
-                each.name: self.buffer_of(each.witness).type()[1][0] for each in number.symbols
-            }
-        return sizes.evaluated(number, known)
 
-    def concrete(self, type: Type) -> Type:
-        def evaluated(size: Size) -> int:
-            return int(self.evaluate(size))
-
-        return type.map(evaluated) if type.symbols else type
+def _profiled() -> contextlib.AbstractContextManager[Any]:
+    is_on = torch.autograd._profiler_enabled()
+    return torch.profiler.record_function("hlow::sync") if is_on else contextlib.nullcontext()
 
 
-current = Trace()
+# ---- The traces of all threads
+
+_traces: dict[int, Trace] = {}  # By queue.
+
+
+def current() -> Trace:
+    if not (trace := _traces.get(queue := backend.queue())):
+        with lock:
+            if len(_traces) > _MOST_TRACES:  # Threads come and go.
+                for idle in [key for key, each in _traces.items() if each.is_idle()]:
+                    del _traces[idle]
+            trace = _traces.setdefault(queue, Trace())
+    return trace
+
+
+def _finish_others(own: Trace, root: Value) -> None:
+    for other in [*_traces.values()]:
+        if other is not own and other.has(root):
+            other.run_for_another()
+
+
+def finish_with(root: Value) -> None:
+    """Runs every trace that has it."""
+    _finish_others(own := current(), root)
+    if own.has(root):
+        own.run()
+
+
+def synchronize(queue: int | None) -> None:
+    """Runs that queue's trace, or all of them, and waits for the plugin."""
+    _metrics.note_sync()
+    with lock:
+        own = current()
+        for key, trace in [*_traces.items()]:
+            if trace is not own and queue in (None, key):
+                trace.run_for_another()
+        if queue in (None, backend.queue()):
+            own.run()
+    for engine in _engine.opened():
+        engine.wait()
+
+
+# ---- Sizes
+
+
+def evaluate(number: Number) -> Any:
+    if isinstance(number, Operation):
+        return number.function(*map(evaluate, number.operands))
+    if not isinstance(number, Formula):
+        return number
+    with lock:
+        buffers = {each.name: current().buffer_of(each.witness) for each in number.symbols}
+    return sizes.evaluated(number, {name: each.type()[1][0] for name, each in buffers.items()})
+
+
+def concrete(type: Type) -> Type:
+    return type.map(lambda size: int(evaluate(size))) if type.symbols else type

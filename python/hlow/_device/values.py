@@ -10,15 +10,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from hlow._device.programs import OPERAND, Node, node
+from hlow._device.sizes import Type
 
 if TYPE_CHECKING:
-    import weakref
-
-    import torch
-
     from hlow import _core
-    from hlow._device.sizes import Type
     from hlow._error import Error
 
 _DEEPEST = 32  # Views of views.
@@ -50,8 +48,7 @@ class Value:
     buffer: _core.Buffer | None = None
     changed = -1  # The latest step of the current trace to make or write the root.
     error: Error | None = None  # Why the root was never computed.
-    identity: torch.Tensor | None = None
-    saved: weakref.ref[torch.UntypedStorage] | None = None  # A copy that is being pickled.
+    is_untyped = False  # The root is the bytes of a storage that no tensor has used yet.
 
     def __init__(self, type: Type) -> None:
         self.type = type
@@ -69,19 +66,33 @@ class Value:
             view.shorten()
         return view
 
-    def onto(self, root: Value) -> Value:
-        """The same view of another root, which has the type of this one's."""
-        if not self.base:
-            return root
-        assert self.recipe
-        own = self.root()
-        operands = [
-            each.onto(root) if isinstance(each, Value) and each.root() is own else each
-            for each in self.recipe.operands
-        ]
-        recipe = Recipe(self.recipe.node, operands, self.recipe.scalars)
-        base = next(each for each in operands if isinstance(each, Value) and each.root() is root)
-        return base.view(self.type, recipe, self.index, self.follows_strides)
+    def is_addressable(self) -> bool:
+        return self.follows_strides and not self.type.symbols and not self.root().type.symbols
+
+    def _then(self, step: Node, type: Type) -> Value:
+        return self if type is self.type else self.view(type, Recipe(step, [self], ()), 0, True)
+
+    def _strided(self, type: Type) -> Value:
+        return self._then(_as_strided(type), type)
+
+    def reinterpreted(self, type: Type) -> Value:
+        """The view of this root's memory that has the type."""
+        value, own, size = self, self.type.dtype, type.dtype.itemsize
+        if type.dtype != own:
+            unit = max(size, own.itemsize)
+            nbytes = self.type.nbytes // unit * unit
+            value = value._strided(Type(own, (nbytes // own.itemsize,), (1,)))
+            step = node("aten.view.dtype", OPERAND, type.dtype)
+            value = value._then(step, Type(type.dtype, (nbytes // size,), (1,)))
+        layout = type.dtype, type.shape, type.strides, type.offset
+        value = value._strided(Type(*layout))
+        for flip in type.flips:
+            value = value._then(node(flip, OPERAND), Type(*layout, (*value.type.flips, flip)))
+        return value
+
+    def become(self, view: Value) -> None:
+        """Its own views follow it. No trace may have it."""
+        self.__dict__ = dict(view.__dict__)
 
     def shorten(self) -> None:
         """Makes it a view of its root, so that a loop such as x = x[1:] builds no endless chain."""
@@ -91,5 +102,22 @@ class Value:
             and type.dtype == root.type.dtype
             and not (type.flips or type.symbols)
         ):
-            step = node("aten.as_strided.default", OPERAND, type.shape, type.strides, type.offset)
-            self.base, self.recipe, self.index, self.depth = root, Recipe(step, [root], ()), 0, 1
+            recipe = Recipe(_as_strided(type), [root], ())
+            self.base, self.recipe, self.index, self.depth = root, recipe, 0, 1
+
+
+def _as_strided(type: Type) -> Node:
+    return node("aten.as_strided.default", OPERAND, type.shape, type.strides, type.offset)
+
+
+def empty(type: Type) -> Value:
+    root = Value(type)
+    step = node("aten.empty_strided.default", type.shape, type.strides, type.dtype, names=("dtype",))
+    root.recipe = Recipe(step, (), ())
+    return root
+
+
+def untyped(nbytes: int) -> Value:
+    root = empty(Type(torch.uint8, (nbytes,), (1,)))
+    root.is_untyped = True
+    return root

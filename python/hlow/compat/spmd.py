@@ -170,10 +170,8 @@ def _local_shards(t: Tensor) -> list[XLAShard]:
 
 def _extend_tensors() -> None:
     _device.device()
-    from hlow._device.tensor import Tensor as DeviceTensor
-
-    DeviceTensor.global_tensor = property(lambda t: t)  # type: ignore[attr-defined]
-    DeviceTensor.local_shards = property(_local_shards)  # type: ignore[attr-defined]
+    torch.Tensor.global_tensor = property(lambda t: t)  # type: ignore[attr-defined]
+    torch.Tensor.local_shards = property(_local_shards)  # type: ignore[attr-defined]
 
 
 _extend_tensors()

@@ -1,0 +1,110 @@
+"""Has PyTorch's dispatcher bring the device's operators here."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._ops import OpOverload
+
+from hlow import _core, _custom
+from hlow._device import autocast, collectives, memory, special, trace  # noqa: F401, for its handlers.
+from hlow._device.dispatch import Handler
+from hlow._device.native import backend
+
+_KEY = "PrivateUse1"
+_handlers: dict[Any, Handler] = {}
+_libraries: dict[str, torch.library.Library] = {}  # Their kernels last as long as they do.
+_claimed = {"aten::alias", "aten::detach", "aten::_has_compatible_shallow_copy_type"}  # In C++.
+
+
+def _op(name: str) -> OpOverload:
+    """`name` is the dispatcher's, such as "aten::add.Tensor"."""
+    namespace, packet, overload = [*name.replace("::", ".").split("."), "default"][:3]
+    op: OpOverload = getattr(getattr(getattr(torch.ops, namespace), packet), overload)
+    return op
+
+
+def _kernel(op: str | OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+    if not (handler := _handlers.get(op)):
+        handler = _handlers[op] = special.handler_for(_op(op) if isinstance(op, str) else op)
+    return handler(args, kwargs)
+
+
+def _hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """Under torch.compile, it would trace a kernel as it does any Python that eager code calls."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+
+
+def _library(namespace: str) -> torch.library.Library:
+    if namespace not in _libraries:
+        _libraries[namespace] = torch.library.Library(namespace, "IMPL")
+    return _libraries[namespace]
+
+
+def _dispatcher_name(name: str) -> str:
+    return name.replace(".", "::", 1).removesuffix(".default")
+
+
+def _claim(name: str) -> None:
+    """The operator need not be defined yet."""
+    if name not in _claimed:
+        _claimed.add(name)
+        library = _library(name.partition("::")[0])
+        library.impl(name, functools.partial(_kernel, name), _KEY, allow_override=True)
+
+
+def _claim_custom(name: str) -> None:
+    _claim(_dispatcher_name(name))
+    _handlers.pop(_dispatcher_name(name), None)
+
+
+def _with_kernel(key: str) -> set[str]:
+    return set(torch._C._dispatch_get_registrations_for_dispatch_key(key))
+
+
+def _claim_operators() -> None:
+    """Those with a kernel for any device would take that one, and never come to the fallback."""
+    generic = _with_kernel("CompositeExplicitAutograd")
+    generic |= _with_kernel("CompositeExplicitAutogradNonFunctional")
+    composite = _with_kernel("CompositeImplicitAutograd")
+    own = {op.name() for op in special.FUNCTIONS}
+    for name in generic:
+        if name.startswith("aten::"):
+            _claim(name)
+    # Where autograd is not looking, as in inference mode, these are recorded whole.
+    for name in composite:
+        is_lowered = name in own or _core.op_supported(_custom.operator_name(name))
+        if name.startswith("aten::") and is_lowered and name not in _claimed:
+            _claim(name)
+            backend.let_autograd_decompose(name)
+    for name in map(_dispatcher_name, _core.list_ops()):
+        if "::" in name and not name.startswith("aten::") and name not in composite:
+            _claim(name)
+    with warnings.catch_warnings():  # c10d has kernels that hand tensors to the process group.
+        warnings.simplefilter("ignore")
+        for name in generic | _with_kernel(_KEY):
+            if name.partition("::")[0] in collectives.NAMESPACES:
+                _claim(name)
+
+
+def register() -> None:
+    for function in _kernel, autocast.kernel, trace.synchronize:
+        _hide_from_dynamo(function)
+    _library("_").fallback(_kernel, _KEY)
+    _claim_operators()
+    _custom.watch(_claim_custom)
+
+    own = _libraries["hlow's own"] = torch.library.Library("hlow", "FRAGMENT")
+    own.define("_synchronize(int? queue) -> ()")
+    own.impl("_synchronize", trace.synchronize, "CompositeExplicitAutograd")
+
+    known = set(torch._C._dispatch_get_all_op_names())
+    casting = (_dispatcher_name(name) for name in _core.list_ops() if _core.op_autocast(name))
+    ops = [_op(name) for name in casting if name in known and name.startswith("aten::")]
+    autocast.register(_library("aten"), _library("_"), ops)
