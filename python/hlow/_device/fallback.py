@@ -67,24 +67,24 @@ def run(
         return generic(op, args, kwargs)
     if op.is_view:  # On the CPU it would view a copy.
         raise refusal or Error(f"hlow cannot lower the operator {op}", "unsupported", str(op))
+    return on_the_cpu(op, args, kwargs)
+
+
+def on_the_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     _metrics.note_fallback(str(op))
-    return _on_the_cpu(op, args, kwargs)
-
-
-def _on_the_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     copies: dict[int, torch.Tensor] = {}
     originals: dict[int, Tensor] = {}
 
     def to_host(arg: Any) -> Any:
         if is_ours(arg):
             if id(arg) not in copies:
-                copies[id(arg)] = download(arg)
+                copies[id(arg)] = arg.cpu() if arg.is_sparse else download(arg)
                 originals[id(copies[id(arg)])] = arg
             return copies[id(arg)]
         return torch.device("cpu") if isinstance(arg, torch.device) else arg
 
     def to_device(result: torch.Tensor) -> torch.Tensor:
-        if result.layout is not torch.strided or result.is_nested or result.is_quantized:
+        if result.layout not in (torch.strided, torch.sparse_coo) or result.is_nested or result.is_quantized:
             raise Error(f"{op} gives a kind of tensor that the hlow device lacks", "unsupported")
         return result.to(DEVICE)
 
@@ -97,7 +97,7 @@ def _on_the_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> 
             for copy in _pytree.tree_leaves(given):
                 if (original := originals.get(id(copy))) is not None:
                     resized = (
-                        original if original.shape == copy.shape else original.resize_(copy.shape)
+                        original if original.shape == copy.shape or copy.is_sparse else original.resize_(copy.shape)
                     )
                     written[id(copy)] = resized.copy_(copy)
     return _pytree.tree_map_only(

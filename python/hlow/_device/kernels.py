@@ -12,9 +12,11 @@ from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 
 from hlow import _core, _custom
-from hlow._device import autocast, collectives, memory, special, trace  # noqa: F401, for its handlers.
+from hlow._device import autocast, collectives, memory, nested, sparse, special, trace
 from hlow._device.dispatch import Handler
 from hlow._device.native import backend
+
+__all__ = ["memory", "nested", "register"]  # Importing the first two adds their functions.
 
 _KEY = "PrivateUse1"
 _handlers: dict[Any, Handler] = {}
@@ -68,10 +70,14 @@ def _with_kernel(key: str) -> set[str]:
     return set(torch._C._dispatch_get_registrations_for_dispatch_key(key))
 
 
+def _generic() -> set[str]:
+    key = "CompositeExplicitAutograd"
+    return _with_kernel(key) | _with_kernel(f"{key}NonFunctional")
+
+
 def _claim_operators() -> None:
     """Those with a kernel for any device would take that one, and never come to the fallback."""
-    generic = _with_kernel("CompositeExplicitAutograd")
-    generic |= _with_kernel("CompositeExplicitAutogradNonFunctional")
+    generic = _generic()
     composite = _with_kernel("CompositeImplicitAutograd")
     own = {op.name() for op in special.FUNCTIONS}
     for name in generic:
@@ -93,11 +99,20 @@ def _claim_operators() -> None:
                 _claim(name)
 
 
+def _claim_sparse_operators() -> None:
+    _library("_").fallback(sparse.kernel, "SparsePrivateUse1")
+    for name in _with_kernel("SparseCPU") & _generic():
+        if name.startswith("aten::"):
+            kernel = functools.partial(sparse.kernel, _op(name))
+            _library("aten").impl(name, kernel, "SparsePrivateUse1")
+
+
 def register() -> None:
-    for function in _kernel, autocast.kernel, trace.synchronize:
+    for function in _kernel, autocast.kernel, sparse.kernel, trace.synchronize:
         _hide_from_dynamo(function)
     _library("_").fallback(_kernel, _KEY)
     _claim_operators()
+    _claim_sparse_operators()
     _custom.watch(_claim_custom)
 
     own = _libraries["hlow's own"] = torch.library.Library("hlow", "FRAGMENT")

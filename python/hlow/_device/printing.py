@@ -19,11 +19,7 @@ def register() -> None:
 
     @functools.wraps(plain)
     def contents(tensor: torch.Tensor, indent: int) -> str:
-        is_plain = is_ours(tensor) and not torch._C._dispatch_keys(tensor).has(_PYTHON)
-        text: str = plain(download(tensor) if is_plain else tensor, indent)
+        text: str = plain(download(tensor) if is_ours(tensor) else tensor, indent)
         return text
 
     _tensor_str._tensor_str = contents  # type: ignore[assignment]
-
-
-_PYTHON = torch._C.DispatchKey.Python

@@ -26,7 +26,10 @@ def check_index(index: int | None) -> None:
 
 
 def is_ours(tensor: Any) -> bool:
-    return isinstance(tensor, Tensor) and tensor.device == DEVICE
+    """Not a subclass that only says that it is on the device, as a fake tensor does."""
+    if not isinstance(tensor, Tensor) or tensor.device != DEVICE:
+        return False
+    return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
 
 
 def value_of(tensor: Tensor) -> Value:

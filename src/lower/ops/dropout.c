@@ -3,19 +3,23 @@
 
 #include <math.h>
 
-static Value keep_mask(Call *c, Shape shape, double p) {
-  if (!(p >= 0 && p <= 1)) return invalid(c, "the dropout probability must lie between 0 and 1");
-  Value u = random_uniform(c, HLOW_FLOAT32, shape);
-  return ir_ge(u, ir_like(u, p));
+// `p` is a float64 scalar, which may change from call to call.
+static Value keep_mask(Call *c, Shape shape, Value p) {
+  check(c, ir_and(ir_ge(p, ir_like(p, 0)), ir_le(p, ir_like(p, 1))),
+        "the dropout probability must lie between 0 and 1");
+  return ir_ge(random_uniform(c, HLOW_FLOAT32, shape), ir_convert(p, HLOW_FLOAT32));
 }
 
 // It multiplies, as PyTorch does, so a dropped NaN stays NaN.
-static Value masked(Value x, Value keep, double p) {
-  return ir_mul(x, ir_scale(ir_convert(keep, ir_dtype(x)), p == 1 ? 0 : 1 / (1 - p)));
+static Value masked(Value x, Value keep, Value p) {
+  Value gain = ir_reciprocal(ir_sub(ir_like(p, 1), p));
+  gain = ir_convert(ir_select(ir_eq(p, ir_like(p, 1)), ir_like(p, 0), gain), ir_dtype(x));
+  return ir_mul(x, ir_mul(ir_convert(keep, ir_dtype(x)), gain));
 }
 
 Value drop_elements(Call *c, Value x, double p) {
-  return masked(x, keep_mask(c, ir_shape(x), p), p);
+  Value rate = ir_scalar(c->b, HLOW_FLOAT64, p);
+  return masked(x, keep_mask(c, ir_shape(x), rate), rate);
 }
 
 // Sends dropped elements to SELU's floor, and restores the mean and variance.
@@ -41,7 +45,8 @@ static Value dropout(Call *c) {
     if (shape.rank < 2) return invalid(c, "dropping channels needs at least 2 dimensions");
     shape = shape_join(shape_range(shape, 0, 2), shape_filled(shape.rank - 2, 1));
   }
-  return (c->op->variant & ALPHA ? alpha_masked : masked)(x, keep_mask(c, shape, p), p);
+  Value rate = ir_scalar(c->b, HLOW_FLOAT64, p), keep = keep_mask(c, shape, rate);
+  return c->op->variant & ALPHA ? alpha_masked(x, keep, p) : masked(x, keep, rate);
 }
 
 static Value native_dropout(Call *c) {
@@ -49,8 +54,7 @@ static Value native_dropout(Call *c) {
   if (arg_given(c, "train") && !arg_bool(c, "train"))
     return results(c, VALUES(x, ir_full(c->b, HLOW_BOOL, ir_shape(x), true)));
   if (!ir_dtype_in(x, INEXACT)) return invalid(c, "dropout needs floats, not %s", ir_type_text(x));
-  double p = arg_float(c, "p");
-  Value keep = keep_mask(c, ir_shape(x), p);
+  Value p = cast(arg_number(c, "p"), HLOW_FLOAT64), keep = keep_mask(c, ir_shape(x), p);
   return results(c, VALUES(masked(x, keep, p), keep));
 }
 

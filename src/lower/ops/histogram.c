@@ -54,8 +54,10 @@ static Value bin_within(Value bin, Value x, Span s, Size count) {
 }
 
 // The bin is floor((x - low) * bins / (high - low)). An empty range means that of the data.
+// Only PyTorch's accelerators take integers. They compute in int64, and count in the input's dtype.
 static Value histc(Call *c) {
   Value x = ir_flatten(arg_tensor(c, "self"));
+  if (ir_dtype_in(x, INTEGERS)) x = ir_convert(x, HLOW_INT64);
   Size count = arg_size(c, "bins");
   REQUIRE_LE(c, 1, count, "a histogram needs at least one bin");
   Span s = {arg_scalar(c, "min", x), arg_scalar(c, "max", x)}, data = span_of(x);
@@ -63,7 +65,7 @@ static Value histc(Call *c) {
   s = (Span){ir_select(is_point, data.low, s.low), ir_select(is_point, data.high, s.high)};
   s = checked_span(c, s, 1);
   Value place =
-      ir_div(ir_mul(ir_sub(x, s.low), ir_size(c->b, c->dtype, count)), ir_sub(s.high, s.low));
+      ir_div(ir_mul(ir_sub(x, s.low), ir_size(c->b, ir_dtype(x), count)), ir_sub(s.high, s.low));
   place = ir_convert(place, ir_position_dtype(count));
   Value bin = bin_within(ir_convert(place, HLOW_INT64), x, s, count);
   return tally(SHAPE(count), &bin, ir_absent(c->b), c->dtype);
@@ -146,7 +148,7 @@ static Value histogramdd(Call *c) {
 
 const Op histogram_ops[] = {
     {"aten.bincount.default", bincount, PROMOTE_NONE, INTEGERS},
-    {"aten.histc.default", histc, PROMOTE_NONE, FLOATS},
+    {"aten.histc.default", histc, PROMOTE_NONE, FLOATS | INTEGERS},
     {"aten.histogram.bin_ct aten.histogram.bins_tensor", histogram, PROMOTE_SAME, FLOATS,
      .variant = COUNTS | EDGES},
     {"aten.histogramdd.default aten.histogramdd.int_bins aten.histogramdd.TensorList_bins",

@@ -1,0 +1,175 @@
+"""Tells other libraries about the device, as each of them is imported.
+
+They know a fixed list of devices. What they do on any other is left as it was.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+
+from hlow._device import interface
+from hlow._device.tensor import DEVICE
+
+
+def _wraps(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Puts a function in another's place, if the library has it. It gets that other first."""
+
+    def replace(wrapper: Callable[..., Any]) -> None:
+        if plain := getattr(owner, name, None):
+            bound = functools.wraps(plain, updated=())(lambda *a, **k: wrapper(plain, *a, **k))
+            setattr(owner, name, bound)
+
+    return replace
+
+
+# ---- safetensors, which peft asks to load onto PyTorch's accelerator
+
+
+class _Uploading:
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def __enter__(self) -> _Uploading:
+        return _Uploading(self._file.__enter__())
+
+    def __exit__(self, *error: object) -> None:
+        self._file.__exit__(*error)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def uploaded(*args: Any) -> Any:
+            found = getattr(self._file, name)(*args)
+            return _pytree.tree_map_only(torch.Tensor, lambda each: each.to(DEVICE), found)
+
+        return uploaded
+
+
+def _tell_safetensors(module: ModuleType) -> None:
+    @_wraps(module, "safe_open")
+    def _(plain: Any, *args: Any, **options: Any) -> Any:
+        if str(options.get("device")).partition(":")[0] != DEVICE.type:
+            return plain(*args, **options)
+        return _Uploading(plain(*args, **options | {"device": "cpu"}))
+
+
+# ---- transformers
+
+
+def _tell_trainer(module: ModuleType) -> None:
+    def state_file(trainer: Any, folder: str) -> Path:
+        return Path(folder, f"rng_state_hlow_{trainer.args.process_index}.pth")
+
+    @_wraps(module.Trainer, "_save_rng_state")
+    def _save(plain: Any, trainer: Any, output_dir: str) -> None:
+        plain(trainer, output_dir)
+        if trainer.args.device.type == DEVICE.type:
+            torch.save(interface.get_rng_state(), state_file(trainer, output_dir))
+
+    @_wraps(module.Trainer, "_load_rng_state")
+    def _load(plain: Any, trainer: Any, checkpoint: str | None) -> None:
+        plain(trainer, checkpoint)
+        if checkpoint and (path := state_file(trainer, checkpoint)).exists():
+            interface.set_rng_state(torch.load(path, weights_only=True))
+
+
+def _tell_training_arguments(module: ModuleType) -> None:
+    _wraps(module, "is_torch_bf16_gpu_available")(lambda _plain: True)
+
+
+# ---- Lightning's Trainer and Fabric
+
+
+def _accelerator_class(base: type) -> type:
+    class HlowAccelerator(base):  # type: ignore[misc]
+        def setup_device(self, device: torch.device) -> None:
+            interface.set_device(device)
+
+        def teardown(self) -> None:
+            interface.synchronize()
+
+        def get_device_stats(self, device: Any) -> dict[str, Any]:
+            return dict(interface.memory_stats())
+
+        @staticmethod
+        def parse_devices(devices: Any) -> int:
+            if devices not in (1, "1", -1, "-1", [0], (0,)):
+                raise ValueError(f"a process has one hlow device, so devices cannot be {devices!r}")
+            return 1
+
+        @staticmethod
+        def get_parallel_devices(devices: int) -> list[torch.device]:
+            return [DEVICE]
+
+        auto_device_count = staticmethod(interface.device_count)
+        is_available = staticmethod(interface.is_available)
+        name = staticmethod(lambda: DEVICE.type)
+
+    return HlowAccelerator
+
+
+def _tell_lightning(module: ModuleType) -> None:
+    names = vars(module)
+    registry = names.get("AcceleratorRegistry") or names["ACCELERATOR_REGISTRY"]
+    accelerator = _accelerator_class(module.Accelerator)
+    registry.register(DEVICE.type, accelerator, description=accelerator.__name__)
+    connector = names.get("_AcceleratorConnector") or names["_Connector"]
+
+    @_wraps(connector, "_choose_strategy")
+    def _strategy(plain: Any, self: Any) -> Any:
+        chosen = plain(self)
+        is_ours = isinstance(self.accelerator, accelerator)
+        is_single = isinstance(chosen, module.SingleDeviceStrategy)
+        return module.SingleDeviceStrategy(DEVICE) if is_ours and is_single else chosen
+
+    @_wraps(connector, "_check_and_init_precision")
+    def _precision(plain: Any, self: Any) -> Any:
+        chosen = plain(self)
+        if isinstance(self.accelerator, accelerator) and getattr(chosen, "device", "") == "cuda":
+            scaler = torch.amp.GradScaler(DEVICE.type) if chosen.scaler else None
+            return module.MixedPrecision(chosen.precision, DEVICE.type, scaler)
+        return chosen
+
+
+# ---- Watching imports
+
+_CONNECTOR = "trainer.connectors.accelerator_connector"
+_LIBRARIES: dict[str, Callable[[ModuleType], None]] = {
+    "safetensors.torch": _tell_safetensors,
+    "transformers.trainer": _tell_trainer,
+    "transformers.training_args": _tell_training_arguments,
+    f"lightning.pytorch.{_CONNECTOR}": _tell_lightning,
+    f"pytorch_lightning.{_CONNECTOR}": _tell_lightning,
+    "lightning.fabric.connector": _tell_lightning,
+}
+
+
+class _Watcher:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if name not in _LIBRARIES:
+            return None
+        others = (each.find_spec(name, path) for each in sys.meta_path if each is not _Watcher)
+        if spec := next(filter(None, others), None):
+
+            @_wraps(spec.loader, "exec_module")
+            def _(plain: Any, module: ModuleType) -> None:
+                plain(module)
+                if module.__name__ == name:
+                    _LIBRARIES[name](module)
+
+        return spec
+
+
+def register() -> None:
+    sys.meta_path.insert(0, _Watcher)
+    for name, tell in _LIBRARIES.items():
+        if name in sys.modules:
+            tell(sys.modules[name])

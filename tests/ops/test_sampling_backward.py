@@ -1,0 +1,38 @@
+"""Eager approximates these gradients, so the reference is a difference of SciPy's quantiles."""
+
+import pytest
+import torch
+from scipy import special
+
+from harness import assert_same, lowered
+
+QUANTILES = torch.tensor([1e-4, 0.02, 0.3, 0.5, 0.8, 0.999], dtype=torch.float64)
+PARAMETERS = torch.tensor([0.2, 0.9, 1, 2.5, 9, 80, 3000], dtype=torch.float64)
+DTYPES = [(torch.float64, 1e-6), (torch.float32, 1e-5)]
+
+
+def slope(function, a):
+    return (function(a * (1 + 1e-5)) - function(a * (1 - 1e-5))) / (2e-5 * a)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), DTYPES)
+def test_gamma(dtype, tolerance):
+    a, u = torch.cartesian_prod(PARAMETERS, QUANTILES).unbind(1)
+    args = a.to(dtype), special.gammaincinv(a, u).to(dtype)
+    ours = lowered(torch._standard_gamma_grad, *args)(*args)
+    expected = slope(lambda a: special.gammaincinv(a, u), a)
+    assert_same(ours, expected.to(dtype), rtol=tolerance, atol=0)
+    assert_same(ours, torch._standard_gamma_grad(*args), rtol=2e-3, atol=0)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), DTYPES)
+def test_dirichlet(dtype, tolerance):
+    a, b, u = torch.cartesian_prod(PARAMETERS, PARAMETERS[1:], QUANTILES[:-1]).unbind(1)
+    x = special.betaincinv(a, b, u).to(dtype)
+    args = x, a.to(dtype), (a + b).to(dtype)
+    x, a, total = (each.double() for each in args)
+    u = special.betainc(a, total - a, x)
+    expected = slope(lambda moved: special.betaincinv(moved, total - a, u), a) / (1 - x)
+    ours = lowered(torch._dirichlet_grad, *args)(*args)
+    assert_same(ours, expected.to(dtype), rtol=tolerance, atol=0)
+    assert (ours / torch._dirichlet_grad(*args) - 1).abs().median() < 1e-3
