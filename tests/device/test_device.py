@@ -21,7 +21,7 @@ from torch.utils.checkpoint import checkpoint
 import hlow
 from chains import Chain
 from corners import CASES
-from harness import assert_same, randn
+from harness import assert_same, on_accelerator, randn
 
 DEVICE = hlow.device()
 
@@ -546,8 +546,10 @@ def test_a_bad_index_leaves_what_eager_would(written_before):
     state += 10
     later = state * 2
     with pytest.raises(hlow.Error, match="index 7 is out of range") as raised:
-        hlow.sync()
+        hlow.sync(wait=True)
     assert raised.value.source == "bad = state[torch.tensor([7])]"
+    if on_accelerator():  # The error came late. tests/accelerator checks what that leaves.
+        return
     assert (state.tolist(), earlier.tolist()) == ([1, 1, 1], [2, 2, 2])
     for lost in (bad, later):
         with pytest.raises(hlow.Error, match=r"(?s)never computed.*index 7"):

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import hlow
-from harness import FLOATS, assert_same, lowered, matches_eager, randn
+from harness import FLOATS, assert_same, lowered, matches_eager, on_accelerator, randn
 
 aten = torch.ops.aten
 
@@ -36,7 +36,12 @@ def test_masks_groups_and_broadcasts(dtype):
             attend(q, k[..., :0, :], v[..., :0, :]),
         )
 
-    matches_eager(variants, *qkv(dtype), blind_second_query())
+    # An accelerator rounds 16-bit weights, as PyTorch's fused kernels do, where the CPU's plain
+    # kernel does not. Half a unit in each moves a result by at most that share of the largest value.
+    q, k, v = qkv(dtype)
+    rounds, half = on_accelerator() and dtype.itemsize == 2, torch.finfo(dtype).eps / 2
+    tolerances = {"rtol": 2 * half, "atol": half * v.abs().max().item()} if rounds else {}
+    matches_eager(variants, q, k, v, blind_second_query(), **tolerances)
 
 
 def test_cpu_kernels():

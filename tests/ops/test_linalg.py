@@ -126,6 +126,13 @@ def test_qr_has_lapacks_signs(dtype):
     matches_eager(factors, torch.stack([a, a.triu(), 0 * a, a * 1e-200, a * 1e200, -a.tril(-1)]))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_qr_with_a_column_of_denormals(dtype):
+    a = randn(5, 3, dtype=dtype)
+    a[:, 0] *= torch.finfo(dtype).tiny / 1024
+    matches_eager(lambda a: tuple(linalg.qr(a)), a)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
 def test_spectra_of_awkward_matrices(dtype):
     def spectra(a):

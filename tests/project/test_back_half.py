@@ -19,7 +19,7 @@ ASKS_ANYWHERE = [
     r"""\[["']platform["']\]\s*(==|!=|in\b)""",
     r"\bdevice_type\(\)\s*(==|!=|in\b)",
 ]
-ASKS_BY_NAME = r'(?<! or )"(cpu|cuda|tpu)"'  # A default asks nothing.
+ASKS_BY_NAME = r'(?<! or )(?<!str = )"(cpu|cuda|tpu)"'  # A default asks nothing.
 
 
 @pytest.fixture(scope="module")

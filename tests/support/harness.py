@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 import hlow
 from consumer import assert_plain, run_text, to_numpy, to_torch
+from hlow import _engine
 from hlow.check._samples import randn as randn
 
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -77,6 +78,11 @@ def lowered(function, *args, dynamic_shapes=None, core=False, shapes="specialise
     module, args, kwargs = copy.deepcopy((module, args, kwargs))
     exported = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     return load_saved(exported.run_decompositions() if core else exported, shapes=shapes)
+
+
+def on_accelerator():
+    """Whether HLOW_PLUGIN names one, or the stand-in for one."""
+    return _engine.facts(_engine.engine(None)).is_accelerator
 
 
 def compilations():

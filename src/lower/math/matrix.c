@@ -1,8 +1,9 @@
 // Parts of matrices, for the factorisations.
 #include "lower/math/matrix.h"
-#include "lower/math/elementary.h"
 
 #include <math.h>
+
+#include "lower/math/elementary.h"
 
 Shape matrix_batch(Value a) { return shape_range(ir_shape(a), 0, ir_rank(a) - 2); }
 
@@ -127,8 +128,9 @@ Value pivot_magnitude(Value x) { return sum_of_parts(ir_abs, x); }
 Value power_of_two_below(Value x) {
   DType bits = dtype_integer(dtype_bits(ir_dtype(x)), true);
   Value exponent = ir_and(ir_bitcast(x, bits), ir_bitcast(ir_like(x, INFINITY), bits));
-  return ir_select(ir_eq(exponent, ir_like(exponent, 0)), ir_like(x, 1),
-                   ir_bitcast(exponent, ir_dtype(x)));
+  Value least = ir_select(ir_eq(x, ir_like(x, 0)), ir_like(x, 1),
+                          ir_like(x, dtype_smallest_normal(ir_dtype(x))));
+  return ir_select(ir_eq(exponent, ir_like(exponent, 0)), least, ir_bitcast(exponent, ir_dtype(x)));
 }
 
 Value column_norms(Value a) {

@@ -15,7 +15,7 @@ static Value reflection_vector(Value column, Value k) {
 
 // Step k takes the column from its entry alpha down to (beta, 0, ..., 0), where beta is real and
 // has the opposite sign, so that alpha - beta does not cancel. A column that already has that form
-// is left alone.
+// is left alone. It is scaled first, as one of denormal numbers would give too coarse a reflection.
 Qr qr_factor(Value a) {
   Size steps = matrix_diagonal_length(a);
   Value taus = ir_full(a.b, ir_dtype(a), matrix_shape(a, steps, size_of(1)), 0);
@@ -23,8 +23,11 @@ Qr qr_factor(Value a) {
   Loop loop = ir_for(steps, VALUES(a, taus));
   a = loop.state[0];
   Value k = loop.index, rows = row_numbers(a), columns = column_numbers(a);
-  Value column = column_at(a, k), alpha = row_at(column, k), zero = ir_like(a, 0);
-  Value norm = column_norms(zero_unless(ir_ge(rows, k), column));
+  Value column = zero_unless(ir_ge(rows, k), column_at(a, k)), zero = ir_like(a, 0);
+  Value unit = power_of_two_below(reduce_each_column(pivot_magnitude(column), &MAXIMUM));
+  column = over_real(column, unit);
+  Value alpha = row_at(column, k),
+        norm = ir_sqrt(reduce_each_column(squared_modulus(column), &SUM));
   Value negative = ir_lt(ir_real(alpha), ir_like(norm, 0));
   Value beta = ir_convert(ir_select(negative, norm, ir_neg(norm)), ir_dtype(a));
 
@@ -32,8 +35,8 @@ Qr qr_factor(Value a) {
   needed = ir_or(needed, ir_ne(ir_imag(alpha), ir_like(norm, 0)));
   Value tau = zero_unless(needed, over_real(ir_sub(beta, alpha), ir_real(beta)));
   Value v = reflection_vector(ir_div(column, ir_sub(alpha, beta)), k);
-  Value packed =
-      ir_select(ir_eq(columns, k), ir_select(ir_eq(rows, k), beta, v), reflect(a, v, ir_conj(tau)));
+  Value packed = ir_select(ir_eq(columns, k), ir_select(ir_eq(rows, k), times_real(beta, unit), v),
+                           reflect(a, v, ir_conj(tau)));
   Value changes = ir_and(needed, ir_and(ir_ge(rows, k), ir_ge(columns, k)));
   taus = ir_select(ir_eq(row_numbers(taus), k), tau, loop.state[1]);
   ir_end_for(&loop, (Value[]){ir_select(changes, packed, a), taus});
