@@ -26,10 +26,14 @@ if TYPE_CHECKING:
     from hlow._jax import JaxFunction
 
 
+_libraries: dict[type, ModuleType] = {np.ndarray: _numpy}  # For the usual classes of array.
+
+
 @functools.cache
 def _import_torch_arrays() -> ModuleType:
     from hlow import _torch
 
+    _libraries[sys.modules["torch"].Tensor] = _torch
     return _torch
 
 
@@ -81,7 +85,10 @@ class Program:
         data: list[_core.Datum] = []
         passed: list[_Passed] = []
         results_as = self._take(args, kwargs, data, passed)
-        return _tree.unflatten(self._outputs, iter(self._call(data, passed, results_as)))
+        results = self._call(data, passed, results_as)
+        return (
+            results[0] if self._outputs is None else _tree.unflatten(self._outputs, iter(results))
+        )
 
     def call_replicas(
         self, args: Sequence[tuple[Any, ...]], kwargs: Sequence[Mapping[str, Any]] | None = None
@@ -120,7 +127,7 @@ class Program:
         results_as: ModuleType | None = _default_arrays()
         for index, leaf in enumerate(leaves):
             try:
-                arrays = _library_of(leaf, self._inputs[index][1])
+                arrays = _libraries.get(type(leaf)) or _library_of(leaf, self._inputs[index][1])
                 if arrays is None:
                     data.append(leaf.item() if isinstance(leaf, np.generic) else leaf)
                     continue

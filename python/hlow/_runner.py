@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from hlow import _core, _engine, _numerics, _world
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 Shapes = Literal["specialised", "bounded"]
 Buckets = Literal["powers_of_two"] | Sequence[int] | None
+Run = Callable[[list["_core.Datum"], int], list[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,21 @@ class Settings:
         return engine.program(graph, bool(bounded), bool(powers), sizes, numerics)
 
 
+def _options(program: _core.Program, settings: Settings) -> tuple[int | None, _core.Numerics]:
+    seed = None
+    if program.is_random() and sys.modules.get("torch"):
+        from hlow import _torch
+
+        seed = _torch.draw_seed()
+    return seed, _numerics.current(settings.precision)
+
+
+def _run(
+    program: _core.Program, settings: Settings, data: list[_core.Datum], count: int
+) -> list[Any]:
+    return program.run(data, count, *_options(program, settings))
+
+
 class Runner:
     """Unless its settings name a device, it moves to the GPU of the first tensor that is on one."""
 
@@ -53,8 +70,11 @@ class Runner:
 
     def _start(self, graph: _core.Graph, engine: _core.Engine) -> None:
         self.program = self._settings.start(graph, engine)
-        self._is_random = self.program.is_random()
-        self._is_plain = not self._is_random and not _engine.facts(engine).is_accelerator
+        is_plain = not self.program.is_random() and not _engine.facts(engine).is_accelerator
+        # It takes the inputs and the number of results, which come to the host.
+        self.run: Run = (
+            self.program.run if is_plain else functools.partial(_run, self.program, self._settings)
+        )
         self.engine = engine
 
     def shares_memory_with(self, tensor: torch.Tensor) -> bool:
@@ -76,22 +96,8 @@ class Runner:
             raise Error(f"it is on {tensor.device}, but the program runs on {place}")
         return True
 
-    def _options(self) -> tuple[int | None, _core.Numerics]:
-        seed = None
-        if self._is_random and sys.modules.get("torch"):
-            from hlow import _torch
-
-            seed = _torch.draw_seed()
-        return seed, _numerics.current(self._settings.precision)
-
-    def run(self, data: list[_core.Datum], count: int) -> list[_core.TensorResult | _core.Scalar]:
-        """The results come to the host."""
-        if self._is_plain:
-            return self.program.run(data, count)
-        return self.program.run(data, count, *self._options())
-
     def launch(self, data: list[_core.Datum], count: int) -> list[Any]:
         """Tensors stay on the device, as buffers."""
         results: list[Any] = [None] * count
-        self.program.launch(data, results, True, *self._options())
+        self.program.launch(data, results, True, *_options(self.program, self._settings))
         return results
