@@ -8,6 +8,7 @@ project(hlow VERSION ${version} DESCRIPTION "Runs PyTorch programs through Stabl
 option(HLOW_PYTHON "Build the Python extension, if Python's headers are installed" ON)
 option(HLOW_TESTS "Build the C tests, if cmocka is installed" ON)
 option(HLOW_WERROR "Treat warnings as errors" OFF)
+set(HLOW_DEVICE_BACKENDS "" CACHE PATH "What tools/build_device_backends.py made, for a wheel")
 set(HLOW_PJRT_INCLUDE "" CACHE PATH "The directory of pjrt_c_api.h; by default, xla-cpu-pjrt's")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -27,7 +27,7 @@ PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
 PYTEST := "$(BIN)/python" -m pytest -q -n 2 --dist worksteal
 # Directories are listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt $(shell find cmake include python share src -name __pycache__ -prune -o -print)
-C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' 2>/dev/null)
+C_FILES = $(shell find bench examples include python src tests -name '*.[ch]' -o -name '*.cpp')
 TIDY_FILES = $(filter src/%.c python/%.c,$(C_FILES))
 CONFIGURE = cmake -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(BIN)/python" \
   -B build/test -DCMAKE_BUILD_TYPE=RelWithDebInfo
@@ -47,6 +47,7 @@ test: $(VENV)/.hlow $(VENV)/.needs-test
 	$(CONFIGURE)
 	cmake --build build/test -j $(JOBS)
 	ctest --test-dir build/test -j $(JOBS) --output-on-failure --no-tests=error
+	"$(BIN)/python" -c 'import hlow; hlow.device()'
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 	  HLOW_CACHE_DIR=$$cache $(PYTEST) $(TESTS)
 
@@ -111,10 +112,14 @@ record: $(VENV)/.hlow $(VENV)/.needs-test
 	"$(BIN)/python" tools/document_operators.py
 	"$(BIN)/python" tools/record_interface.py
 
-dist: $(VENV)/.needs-build $(VENV)/.needs-dist
-	rm -rf build/unrepaired dist
-	"$(BIN)/python" -m build --quiet --no-isolation --outdir build/unrepaired
-	"$(BIN)/auditwheel" repair --wheel-dir dist build/unrepaired/*.whl
+dist: $(VENV)/.hlow $(VENV)/.needs-dist
+	@tools/system-packages.sh test
+	rm -rf build/unrepaired build/backends dist
+	"$(BIN)/python" tools/build_device_backends.py build/backends
+	"$(BIN)/python" -m build --quiet --no-isolation --outdir build/unrepaired \
+	  -C cmake.define.HLOW_DEVICE_BACKENDS="$(abspath build/backends)"
+	"$(BIN)/auditwheel" repair --exclude libc10.so --exclude 'libtorch_*.so' --wheel-dir dist \
+	  build/unrepaired/*.whl
 	mv build/unrepaired/*.tar.gz dist
 	"$(BIN)/twine" check --strict dist/*
 

@@ -15,9 +15,14 @@ set_target_properties(hlow_python PROPERTIES
   INSTALL_RPATH "$ORIGIN/lib")
 
 # Links rather than copies, so that editing Python needs no build.
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} python/hlow/*.py)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} python/hlow/*.py
+  python/hlow/*.cpp python/hlow/*.h)
 foreach(module ${modules})
   get_filename_component(package ${module} DIRECTORY)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${package})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${module} ${PROJECT_BINARY_DIR}/${module} SYMBOLIC)
 endforeach()
+
+if(HLOW_DEVICE_BACKENDS)
+  install(DIRECTORY ${HLOW_DEVICE_BACKENDS}/ DESTINATION _device/backend)
+endif()

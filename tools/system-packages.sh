@@ -39,6 +39,7 @@ need python3-dev "$python" -c 'import sysconfig; open(sysconfig.get_path("includ
 for purpose; do
   case $purpose in
     test)
+      need g++ command -v "${CXX:-c++}"
       need libcmocka-dev has_header cmocka.h
       need pkg-config command -v pkg-config
       need zip command -v zip

@@ -10,7 +10,7 @@ import pytest
 import hlow
 from opinfo.expectations import EXPECTED
 from opinfo.judge import GRADIENT_VERDICTS
-from sweep import ALL_DTYPES, GradientJob, Job, op_names
+from sweep import ALL_DTYPES, DeviceJob, GradientJob, Job, names_for, op_names
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,6 +33,12 @@ def test_slice(tmp_path, dtype, shapes, count):
 def test_slice_of_gradients(tmp_path, way, count):
     names = random.Random(way).sample(op_names(tmp_path), count)
     assert_as_expected([GradientJob(name, "float32", way, tmp_path) for name in names])
+
+
+@pytest.mark.parametrize(("way", "count"), [("operators", 40), ("modules", 15), ("optimizers", 4)])
+def test_slice_on_the_device(tmp_path, way, count):
+    names = random.Random(way).sample(names_for(way, tmp_path), count)
+    assert_as_expected([DeviceJob(name, "float32", way, tmp_path) for name in names])
 
 
 def assert_as_expected(jobs):
@@ -65,7 +71,7 @@ def test_a_listed_operator_is_not_excused(tmp_path, monkeypatch, name):
 def test_no_expectation_is_a_wrong_value_or_a_crash(tmp_path):
     names, dtypes, _, verdicts = map(set, zip(*EXPECTED, strict=True))
     assert verdicts <= set(GRADIENT_VERDICTS) - {"wrong", "crash"}
-    assert names <= set(op_names(tmp_path))
+    assert names <= {*op_names(tmp_path), *names_for("modules", tmp_path)}
     assert dtypes <= set(ALL_DTYPES.split(","))
 
 

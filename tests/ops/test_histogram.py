@@ -1,8 +1,23 @@
 from math import inf, nan
 
+import pytest
 import torch
 
-from harness import fails_like_eager, matches_eager, randn
+import hlow
+from harness import assert_same, fails_like_eager, matches_eager, randn
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.uint8])
+def test_histc_of_integers(dtype):
+    """Only PyTorch's accelerators take them, and count as for floats."""
+
+    def counts(x):
+        return x.histc(4, 0, 3), x.histc(3), x.histc(2, 1, 7)
+
+    x = torch.tensor([0, 3, 3, 1, 2, 9, 4, 7])
+    with torch.device(hlow.device()):
+        ours = [each.cpu() for each in counts(x.to("hlow", dtype))]
+    assert_same(ours, [each.to(dtype) for each in counts(x.float())])
 
 
 def test_histc():

@@ -20,6 +20,10 @@ def test_padding_and_back(shape):
 
 def test_bad_offsets():
     program = lowered(there_and_back, values := randn(7, 3), torch.tensor([0, 2, 2, 7]))
-    for offsets, reason in ([0, 3, 2, 7], "ascend"), ([0, 2, 4, 8], "outside"), ([0, 1, 1, 7], "longer"):
+    for offsets, reason in (
+        ([0, 3, 2, 7], "ascend"),
+        ([0, 2, 4, 8], "outside"),
+        ([0, 1, 1, 7], "longer"),
+    ):
         with pytest.raises(hlow.Error, match=reason):
             program(values, torch.tensor(offsets))

@@ -1,6 +1,7 @@
 """Runs PyTorch's own operator samples (op_db) through hlow, from saved archives.
 
 With --gradients it compares their gradients instead, through torch.compile or on the device.
+With --device it runs them on the device, or the samples of modules or optimizers.
 With --gpu it only compiles them, with no GPU present.
 
 Exports are kept in the directory, and so is each verdict, for --resume. Cases run in worker
@@ -131,6 +132,30 @@ class GradientJob(Job):
 
 
 @dataclasses.dataclass
+class DeviceJob(GradientJob):
+    """Its way is "operators", "modules" or "optimizers"."""
+
+    @property
+    def directory(self):
+        return self.root / f"{self.name}.{self.dtype}.device"
+
+    def run(self):
+        from opinfo.device import judge_on_device
+
+        self.record(judge_on_device(self.way, self.name, getattr(torch, self.dtype), self.samples))
+        return self.verdict()
+
+
+def names_for(way, root):
+    if way not in ("modules", "optimizers"):
+        return op_names(root)
+    from opinfo.device import DATABASES
+
+    root.mkdir(parents=True, exist_ok=True)
+    return list(DATABASES[way][0])
+
+
+@dataclasses.dataclass
 class GpuJob(Job):
     """It only compiles. Its way is a model of GPU."""
 
@@ -201,8 +226,11 @@ def main():
     parser.add_argument("--dtypes", default=ALL_DTYPES, help="default: %(default)s")
     parser.add_argument("--shapes", default="static", help="any of static,specialised,bounded")
     parser.add_argument("--gradients", help="any of compile,device")
+    parser.add_argument("--device", help="any of operators,modules,optimizers")
     parser.add_argument("--gpu", help="only compile, for a model such as h100")
-    parser.add_argument("--samples", type=int, default=2, help="for each gradient; default: 2")
+    parser.add_argument(
+        "--samples", type=int, default=2, help="for --gradients and --device; default: 2"
+    )
     parser.add_argument("--directory", type=Path, default="build/sweep")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--resume", action="store_true", help="keep the verdicts that exist")
@@ -211,12 +239,13 @@ def main():
 
     root = options.directory / torch.__version__
     make = functools.partial(GradientJob, samples=options.samples) if options.gradients else Job
+    make = functools.partial(DeviceJob, samples=options.samples) if options.device else make
     make = GpuJob if options.gpu else make
     jobs = [
         make(name, dtype, way, root)
         for dtype in options.dtypes.split(",")
-        for way in (options.gpu or options.gradients or options.shapes).split(",")
-        for name in op_names(root)
+        for way in (options.gpu or options.device or options.gradients or options.shapes).split(",")
+        for name in names_for(way, root)
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in options.names)
     ]
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from hlow._error import Error
 
 SOURCES = Path(__file__).with_name("backend")
+LIBRARIES = "c10", "torch_cpu", "torch_python"
 
 _FLAGS = "-std=c++20 -O2 -s -shared -fPIC -fvisibility=hidden -fno-access-control -DNDEBUG"
 
@@ -34,14 +35,16 @@ def compile_against(torch_folder: Path, output: Path) -> None:
     headers = Path(sysconfig.get_path("include"))
     needs = "the hlow device has to be compiled once for this release of PyTorch, which needs"
     if not shutil.which(compiler[0]):
-        raise Error(f"{needs} a C++ compiler, and there is no {compiler[0]}; install g++ or set CXX")
+        raise Error(
+            f"{needs} a C++ compiler, and there is no {compiler[0]}; install g++ or set CXX"
+        )
     if not (headers / "Python.h").exists():
         raise Error(f"{needs} Python's headers, and {headers} lacks them; install python3-dev")
     # PyTorch's headers take most of the time, so all files are compiled as one.
     whole = "".join(f'#include "{path.name}"\n' for path in sorted(SOURCES.glob("*.cpp")))
     command = [*compiler, *_FLAGS.split(), f"-I{SOURCES}", "-x", "c++", "-", "-o", str(output)]
     command += ["-isystem", str(torch_folder / "include"), "-isystem", str(headers)]
-    command += [f"-L{torch_folder / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    command += [f"-L{torch_folder / 'lib'}", *(f"-l{name}" for name in LIBRARIES)]
     done = subprocess.run(command, input=whole, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise Error(f"{compiler[0]} cannot compile the hlow device:\n{done.stderr[-4000:]}")
@@ -67,5 +70,7 @@ def library_for(torch_folder: Path, version: str, revision: str) -> Path:
             built.replace(path)  # Ranks that start together each put a whole file there.
     except OSError as error:
         message = f"cannot keep the compiled hlow device in {path.parent}: {error.strerror}"
-        raise Error(f"{message}; set XDG_CACHE_HOME to a folder that can be written", "io") from None
+        raise Error(
+            f"{message}; set XDG_CACHE_HOME to a folder that can be written", "io"
+        ) from None
     return path

@@ -17,7 +17,7 @@ from hlow._device.arguments import SYMBOLIC, Arguments, Elsewhere, Signature
 from hlow._device.calls import Call
 from hlow._device.programs import Node
 from hlow._device.sizes import Type
-from hlow._device.tensor import alias, download, is_ours, rebind, value_of, wrap, wrap_view
+from hlow._device.tensor import alias, download, is_ours, settle, value_of, wrap, wrap_view
 from hlow._device.trace import Trace, current
 from hlow._device.values import Recipe
 from hlow._error import Error
@@ -187,7 +187,9 @@ class Operator:
     def _resizes(self, call: Call, kwargs: dict[str, Any]) -> bool:
         outs = _pytree.tree_leaves([kwargs[name] for name in self._outs])
         pairs = zip(call.results, outs, strict=False)
-        return any(result and result.type.shape != value_of(out).type.shape for result, out in pairs)
+        return any(
+            result and result.type.shape != value_of(out).type.shape for result, out in pairs
+        )
 
     def _into_resized(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """An `out` of the wrong shape gets new storage."""
@@ -211,7 +213,8 @@ def recorded(op: OpOverload) -> Handler:
 def _results(call: Call, first: int) -> list[Any]:
     """The values that the latest step made. None stays None."""
     values: list[Any] = [
-        result and current().result(result.type, id) for id, result in enumerate(call.results, first)
+        result and current().result(result.type, id)
+        for id, result in enumerate(call.results, first)
     ]
     for symbol, index, dim in call.symbols:
         current().define(symbol, values[index], dim)
@@ -221,8 +224,6 @@ def _results(call: Call, first: int) -> list[Any]:
 def _with_known_sizes(arg: Any) -> Any:
     if isinstance(arg, SYMBOLIC):
         return trace.evaluate(numbers.from_torch(arg))
-    if is_ours(arg) and (value := value_of(arg)).type.symbols:
-        value.type = trace.concrete(value.type)
-        value.follows_strides = False  # Its storage was made before its size was known.
-        rebind(arg, value)
+    if is_ours(arg):
+        settle(arg)
     return arg

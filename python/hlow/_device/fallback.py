@@ -84,7 +84,11 @@ def on_the_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> A
         return torch.device("cpu") if isinstance(arg, torch.device) else arg
 
     def to_device(result: torch.Tensor) -> torch.Tensor:
-        if result.layout not in (torch.strided, torch.sparse_coo) or result.is_nested or result.is_quantized:
+        if (
+            result.layout not in (torch.strided, torch.sparse_coo)
+            or result.is_nested
+            or result.is_quantized
+        ):
             raise Error(f"{op} gives a kind of tensor that the hlow device lacks", "unsupported")
         return result.to(DEVICE)
 
@@ -97,7 +101,9 @@ def on_the_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> A
             for copy in _pytree.tree_leaves(given):
                 if (original := originals.get(id(copy))) is not None:
                     resized = (
-                        original if original.shape == copy.shape or copy.is_sparse else original.resize_(copy.shape)
+                        original
+                        if original.shape == copy.shape or copy.is_sparse
+                        else original.resize_(copy.shape)
                     )
                     written[id(copy)] = resized.copy_(copy)
     return _pytree.tree_map_only(

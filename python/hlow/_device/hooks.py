@@ -24,13 +24,14 @@ def _register() -> torch.device:
     backend.register_backend()
     atexit.register(backend.shut_down)
 
-    from hlow._device import interface, kernels, libraries, printing, randomness, tensor
+    from hlow._device import interface, kernels, libraries, printing, randomness, tensor, trace
 
     backend.use_generator(randomness.default)
     torch._register_device_module("hlow", interface)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     kernels.register()
     printing.register()
+    atexit.register(trace.forget)
     libraries.register()
     return tensor.DEVICE
 

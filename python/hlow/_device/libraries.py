@@ -6,6 +6,7 @@ They know a fixed list of devices. What they do on any other is left as it was.
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -60,7 +61,22 @@ def _tell_safetensors(module: ModuleType) -> None:
         return _Uploading(plain(*args, **options | {"device": "cpu"}))
 
 
-# ---- transformers
+# ---- accelerate and transformers
+
+
+def _is_chosen() -> bool:
+    return os.environ.get("ACCELERATE_TORCH_DEVICE", "").partition(":")[0] == DEVICE.type
+
+
+def _tell_accelerate(module: ModuleType) -> None:
+    """It would take PyTorch's accelerator unasked, and then disagree with the Trainer."""
+
+    @_wraps(module, "get_torch_accelerator_backend")
+    def _(plain: Any, *args: Any, **kwargs: Any) -> Any:
+        found = plain(*args, **kwargs)
+        if found[0] != DEVICE.type or _is_chosen():
+            return found
+        return ("cuda", torch.cuda) if torch.cuda.is_available() else (None, None)
 
 
 def _tell_trainer(module: ModuleType) -> None:
@@ -81,7 +97,7 @@ def _tell_trainer(module: ModuleType) -> None:
 
 
 def _tell_training_arguments(module: ModuleType) -> None:
-    _wraps(module, "is_torch_bf16_gpu_available")(lambda _plain: True)
+    _wraps(module, "is_torch_bf16_gpu_available")(lambda plain: _is_chosen() or plain())
 
 
 # ---- Lightning's Trainer and Fabric
@@ -143,6 +159,7 @@ def _tell_lightning(module: ModuleType) -> None:
 _CONNECTOR = "trainer.connectors.accelerator_connector"
 _LIBRARIES: dict[str, Callable[[ModuleType], None]] = {
     "safetensors.torch": _tell_safetensors,
+    "accelerate.state": _tell_accelerate,
     "transformers.trainer": _tell_trainer,
     "transformers.training_args": _tell_training_arguments,
     f"lightning.pytorch.{_CONNECTOR}": _tell_lightning,
@@ -153,7 +170,9 @@ _LIBRARIES: dict[str, Callable[[ModuleType], None]] = {
 
 class _Watcher:
     @staticmethod
-    def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
         if name not in _LIBRARIES:
             return None
         others = (each.find_spec(name, path) for each in sys.meta_path if each is not _Watcher)

@@ -32,7 +32,12 @@ class Backend(Protocol):
         """A tensor on a new storage, which the value fills. `layout` is as in `Type`."""
 
     def wrap_view(
-        self, value: Value, base: torch.Tensor, storage: torch.UntypedStorage | None, /, *layout: Any
+        self,
+        value: Value,
+        base: torch.Tensor,
+        storage: torch.UntypedStorage | None,
+        /,
+        *layout: Any,
     ) -> torch.Tensor:
         """The storage is by default the base's."""
 

@@ -306,3 +306,7 @@ def run(
         entry = _Entry(recording)
     _entries[key] = entry
     entry.run(recording, inputs, outputs)
+
+
+def forget() -> None:
+    _entries.clear()

@@ -119,7 +119,17 @@ def _model(dtype: torch.dtype) -> torch.Tensor:
 class Type:
     """All that PyTorch knows of a tensor but its elements. Equal types are one object."""
 
-    __slots__ = ("__weakref__", "dtype", "flips", "layout", "nbytes", "offset", "shape", "strides", "symbols")
+    __slots__ = (
+        "__weakref__",
+        "dtype",
+        "flips",
+        "layout",
+        "nbytes",
+        "offset",
+        "shape",
+        "strides",
+        "symbols",
+    )
     _known: ClassVar[weakref.WeakValueDictionary[Any, Type]] = weakref.WeakValueDictionary()
 
     dtype: torch.dtype

@@ -109,5 +109,14 @@ def _bag_gradient(*args: Any, **kwargs: Any) -> Any:
     places = torch.arange(len(indices), device=indices.device, dtype=offsets.dtype)
     bags = torch.searchsorted(offsets, places, right=True) - 1
     return aten._embedding_bag_sparse_backward(
-        grad, indices, offsets, bags.to(indices.dtype), sizes, rows, by_frequency, mode, *rest, **kwargs
+        grad,
+        indices,
+        offsets,
+        bags.to(indices.dtype),
+        sizes,
+        rows,
+        by_frequency,
+        mode,
+        *rest,
+        **kwargs,
     )

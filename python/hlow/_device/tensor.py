@@ -91,6 +91,11 @@ class Unaddressable(Tensor):
     def detach(self) -> Tensor:
         return super().detach().as_subclass(Unaddressable)
 
+    def size(self, dim: int | None = None) -> Any:
+        if torch.compiler.is_compiling():  # Dynamo is looking at an input, and needs numbers.
+            settle(self)
+        return super().size(dim)
+
     def _ordinary(self) -> Tensor:
         twin = download(self).to(DEVICE).requires_grad_(self.requires_grad)
         twin.__dict__.update(self.__dict__)
@@ -139,6 +144,14 @@ def rebind(tensor: Tensor, value: Value, storage: torch.UntypedStorage | None = 
     if type(tensor) in (Tensor, Unaddressable):
         tensor.__class__ = type(twin)
     return tensor
+
+
+def settle(tensor: Tensor) -> None:
+    """Reads any sizes that depend on data, and gives them to the tensor."""
+    if (value := value_of(tensor)).type.symbols:
+        value.type = trace.concrete(value.type)
+        value.follows_strides = False  # Its storage was made before its size was known.
+        rebind(tensor, value)
 
 
 def alias(tensor: Tensor, other: Tensor) -> Tensor:

@@ -308,6 +308,12 @@ def current() -> Trace:
     return trace
 
 
+def forget() -> None:
+    """Traces hold the user's code, and Dynamo cannot bear its own to outlive its modules."""
+    _traces.clear()
+    programs.forget()
+
+
 def _finish_others(own: Trace, root: Value) -> None:
     for other in [*_traces.values()]:
         if other is not own and other.has(root):

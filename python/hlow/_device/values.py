@@ -112,7 +112,9 @@ def _as_strided(type: Type) -> Node:
 
 def empty(type: Type) -> Value:
     root = Value(type)
-    step = node("aten.empty_strided.default", type.shape, type.strides, type.dtype, names=("dtype",))
+    step = node(
+        "aten.empty_strided.default", type.shape, type.strides, type.dtype, names=("dtype",)
+    )
     root.recipe = Recipe(step, (), ())
     return root
 

@@ -103,6 +103,11 @@ EXPECTED = set().union(
     expect("untraceable", "compile", "float32", "to_sparse sparse.sampled_addmm sparse.mm.reduce"),
     expect("refused", "device", "float32", "to_sparse sparse.sampled_addmm sparse.mm.reduce chalf"),
     expect("fallback", "compile", "float32", "chalf"),
+    # ---- Forward on the device, and its modules, for the same reasons
+    expect("nearer", "operators", "float32", f"matrix_exp F.conv_transpose3d {FLASH_ATTENTION}"),
+    expect("nearer", "modules", "float32", "nn.CTCLoss"),
+    expect("refused", "operators", "float32", "chalf"),
+    expect("fallback", "operators device", "float32", "to_sparse"),
 )
 
 

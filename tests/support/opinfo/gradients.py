@@ -111,6 +111,8 @@ def verdicts(case, samples, differentiate):
     try:
         found = differentiate()
     except hlow.Error as error:
+        with contextlib.suppress(hlow.Error):  # What is still recorded is not the next case's.
+            hlow.sync()
         ours = error.code in ("internal", "engine")
         yield "crash" if ours else "refused", f"{error.op}: {reason(error)}"
         return
