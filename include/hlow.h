@@ -340,9 +340,39 @@ HLOW_API hlow_status *hlow_graph_finish(hlow_graph *graph);
 // as in `integers > 1.5`, this one is taken in place of float32. Call it before making a program.
 HLOW_API hlow_status *hlow_graph_assume_default_dtype(hlow_graph *graph, hlow_dtype dtype);
 
-// For a tracer that must know types before anything runs: JSON that says what the last node of a
-// finished graph gives, whatever results it declares. docs/c-api.md describes the fields.
-HLOW_API hlow_status *hlow_graph_infer(const hlow_graph *graph, hlow_text **out);
+// ---- Inference, for a tracer that must know types before anything runs
+
+typedef struct {
+  const char *formula;  // NULL for a constant, which is then both ends of the range.
+  int64_t min, max;
+} hlow_ranged_size;
+
+typedef struct {
+  hlow_kind kind;
+  hlow_dtype dtype;
+  int rank;
+  const hlow_ranged_size *shape, *strides;
+  hlow_ranged_size offset;
+  hlow_ranged_size number;  // An int's value.
+  bool conjugate, negative;
+  bool nominal_strides;  // It is a view that no strides can describe.
+  int alias_of;          // The input whose storage it shares, or -1.
+} hlow_inferred_result;
+
+typedef struct {
+  bool needs_values;  // The types depend on data, beyond sizes that have bounds. Ignore the rest.
+  bool random;
+  const hlow_inferred_result *results;
+  size_t result_count;
+  const int *writes;  // The inputs that are written to.
+  size_t write_count;
+  const hlow_ranged_size *symbols;  // New sizes that depend on data.
+  size_t symbol_count;
+} hlow_inferred;
+
+// What the last node of a finished graph gives, whatever results it declares.
+HLOW_API hlow_status *hlow_graph_infer_types(const hlow_graph *graph, hlow_inferred **out);
+HLOW_API void hlow_inferred_free(hlow_inferred *inferred);
 
 // ---- Ranks: replicas in this process, or one process each
 

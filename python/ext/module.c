@@ -79,15 +79,6 @@ static PyObject *list_ops(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unuse
   return names;
 }
 
-static PyObject *infer(PyObject *Py_UNUSED(module), PyObject *args) {
-  PyObject *graph;
-  hlow_text *text;
-  if (!PyArg_ParseTuple(args, "O!", graph_type, &graph) ||
-      !succeeded(hlow_graph_infer(handle_pointer(graph), &text)))
-    return NULL;
-  return wrap_text(text);
-}
-
 static PyMethodDef functions[] = {
     {"new_graph", graph_new, METH_NOARGS},
     {"read_graph", graph_read, METH_VARARGS},
@@ -99,7 +90,7 @@ static PyMethodDef functions[] = {
     {"op_supported", op_supported, METH_VARARGS},
     {"op_autocast", op_autocast, METH_VARARGS},
     {"list_ops", list_ops, METH_NOARGS},
-    {"infer", infer, METH_VARARGS},
+    {"infer", graph_infer, METH_VARARGS},
     {"checksum", checksum, METH_VARARGS},
     {0},
 };
@@ -133,7 +124,7 @@ static bool add_constants(PyObject *module) {
       // clang-format off
       CONSTANT(NO_DTYPE), CONSTANT(NO_VALUE),
       CONSTANT(INPUTS), CONSTANT(OUTPUTS), CONSTANT(WEIGHTS),
-      CONSTANT(KIND_TENSOR), CONSTANT(KIND_INT), CONSTANT(KIND_FLOAT), CONSTANT(KIND_BOOL),
+      CONSTANT(KIND_NONE), CONSTANT(KIND_TENSOR), CONSTANT(KIND_INT), CONSTANT(KIND_FLOAT), CONSTANT(KIND_BOOL),
       CONSTANT(ARG_VALUE), CONSTANT(ARG_DTYPE), CONSTANT(ARG_BLOCK),
       CONSTANT(ROLE_PARAMETER), CONSTANT(ROLE_BUFFER), CONSTANT(ROLE_CONSTANT),
       CONSTANT(WEIGHTS_ARGUMENTS), CONSTANT(WEIGHTS_INLINE),
@@ -150,7 +141,7 @@ static bool add_constants(PyObject *module) {
 PyMODINIT_FUNC PyInit__core(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hlow._core", NULL, -1, functions};
   PyObject *module = PyModule_Create(&definition);
-  if (module && add_constants(module) && add_dtypes(module) &&
+  if (module && add_constants(module) && add_dtypes(module) && add_recorder(module) &&
       add_type(module, "hlow._core.Graph", graph_slots, &graph_type) &&
       add_type(module, "hlow._core.Engine", engine_slots, &engine_type) &&
       add_type(module, "hlow._core.Program", program_slots, &program_type) &&

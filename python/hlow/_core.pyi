@@ -1,7 +1,8 @@
 """hlow.h for Python. Names and constants are the header's, without the prefix."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, final
+from types import CodeType
+from typing import Any, Self, TypeAlias, final
 
 VERSION: str
 DTYPES: dict[str, int]
@@ -175,8 +176,96 @@ def open_engine(
 ) -> Engine: ...
 def plugin_target(plugin: bytes, /) -> str: ...
 def plugin_takes_store(plugin: bytes, /) -> bool: ...
-def infer(graph: Graph, /) -> str: ...
+def infer(graph: Graph, /) -> Inference | None:
+    """None if the types need values."""
+
 def checksum(address: int, size: int, /) -> int: ...
 def list_ops() -> list[str]: ...
 def op_autocast(name: str, /) -> int: ...
 def op_supported(name: str, /) -> bool: ...
+
+# ---- The device's recorder
+
+KIND_NONE: int
+
+RangedSize = int | tuple[str, int, int]  # A formula comes with its least and greatest values.
+# The results, the inputs that are written to, the new symbols, and whether it is random.
+Inference = tuple[
+    tuple[tuple[Any, ...], ...], tuple[int, ...], tuple[tuple[str, int, int], ...], bool
+]
+
+class Recipe:
+    """A step that is recorded only when one of its results is used."""
+
+    node: Any
+    operands: tuple[Any, ...]
+    scalars: tuple[Any, ...]
+    def __new__(cls, node: Any, operands: tuple[Any, ...], scalars: tuple[Any, ...], /) -> Self: ...
+
+class Value:
+    type: Any
+    epoch: int  # That of the latest trace to have it, where its number is `id`.
+    id: int
+    recipe: Recipe | None  # Of a view, or of an empty tensor that nothing has used yet.
+    index: int  # Among the recipe's results.
+    base: Self | None  # What a view is a view of.
+    depth: int
+    is_addressable: bool  # Its strides and offset are numbers, and lead to its elements.
+    buffer: Buffer | None
+    changed: int  # The latest step to make or write the root, or -1 if no trace has to run for it.
+    error: Exception | None  # Why the root was never computed.
+    is_untyped: bool  # The root is the bytes of a storage that no tensor has used yet.
+    def __new__(cls, type: Any, /) -> Self: ...
+    def root(self) -> Self: ...
+    def view(self, type: Any, recipe: Recipe, /) -> Self: ...
+
+class Trace:
+    """Values are numbered in the order in which the steps give them."""
+
+    epoch: int
+    steps: list[Any]
+    places: list[Any]  # The user's line for each step.
+    operands: list[int]
+    scalars: list[int | float]
+    unsteady: list[int]  # The positions of scalars that are expected to change.
+    changed: list[Any]  # Weak references to the roots that it makes or writes.
+    inputs: dict[Buffer, int]
+    count: int
+    first_write: int  # The first step to write to an input.
+    uploaded: int
+    place: Any
+    optimizing: Any  # The same, if that line has called an optimizer.
+    is_watched: bool  # `end_if_due` is called before every operator.
+    def record(
+        self, call: Any, operands: tuple[Any, ...], scalars: tuple[Any, ...], generator: Any, /
+    ) -> list[Any]:
+        """Gives the values of the call's results."""
+    def add(
+        self, step: Any, operands: tuple[Any, ...], scalars: tuple[Any, ...], is_steady: bool, /
+    ) -> int:
+        """Gives the number of the step's first result."""
+    def enter(self, value: Value, /) -> int: ...
+    def result(self, type: Any, id: int, /) -> Any:
+        """A root that the latest step made."""
+
+def configure_recorder(
+    value_class: type[Value],
+    traces: dict[int, Any],
+    acquire: Any,
+    release: Any,
+    authors: dict[str, int],
+    most_uploaded: int,
+    /,
+) -> None: ...
+def find_caller(authors: dict[str, int], /) -> tuple[CodeType, int] | None: ...
+def replay(key: bytes, operands: tuple[Any, ...], numbers: tuple[Any, ...], queue: int, /) -> Any:
+    """Records a call like one that was remembered, and gives its values and its Call, or None."""
+
+def remember(
+    key: bytes,
+    operands: tuple[Any, ...],
+    numbers: tuple[Any, ...],
+    is_constant: bytes,
+    call: Any,
+    /,
+) -> None: ...

@@ -7,10 +7,10 @@ import linecache
 import os
 import sys
 import warnings
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
-from hlow import _engine
+from hlow import _core, _engine
 from hlow._error import Error
 
 Place = tuple[CodeType, int]  # A function of the user's, and the offset of an instruction in it.
@@ -20,35 +20,26 @@ _fallbacks: collections.Counter[str] = collections.Counter()
 _recompiles: collections.deque[dict[str, Any]] = collections.deque(maxlen=100)
 
 
-class _Authors(dict[str, str]):
-    """By file: "user", "optimizer" for PyTorch's optimizers, or "library"."""
+_USER, _LIBRARY, _OPTIMIZER = range(3)
 
-    def __missing__(self, file: str) -> str:
+
+class _Authors(dict[str, int]):
+    """Whose each file is. The optimizers are PyTorch's."""
+
+    def __missing__(self, file: str) -> int:
         packages = (sys.modules.get(name) for name in ("hlow", "torch"))
         roots = tuple(each.__path__[0] + os.sep for each in packages if each)
         if file.startswith((*roots, "<frozen", "<eval_with_key")):
-            return self.setdefault(file, "optimizer" if "/torch/optim/" in file else "library")
-        return self.setdefault(file, "user")
+            return self.setdefault(file, _OPTIMIZER if "/torch/optim/" in file else _LIBRARY)
+        return self.setdefault(file, _USER)
 
 
-_authors = _Authors()
-
-
-def caller_and_optimizer(skipped: int) -> tuple[Place | None, bool]:
-    """The user's innermost line that is running, and whether it has called an optimizer."""
-    frame: FrameType | None = sys._getframe(skipped)
-    in_optimizer = False
-    while frame:
-        code = frame.f_code
-        if (author := _authors[code.co_filename]) == "user":
-            return (code, frame.f_lasti), in_optimizer
-        in_optimizer |= author == "optimizer"
-        frame = frame.f_back
-    return None, False
+AUTHORS = _Authors()
 
 
 def caller() -> Place | None:
-    return caller_and_optimizer(2)[0]
+    """The user's innermost line that is running."""
+    return _core.find_caller(AUTHORS)
 
 
 def located(place: Place) -> tuple[str, int, str]:

@@ -1,68 +1,61 @@
-// hlow_graph_infer: the types of a node's results, as JSON. Formulas need no escaping.
-#include "base/text.h"
+// hlow_graph_infer_types: what the last node of a graph gives.
 #include "lower/lower.h"
 
-static const char *json_bool(bool value) { return value ? "true" : "false"; }
+typedef struct {
+  hlow_inferred inferred;
+  Arena *arena;
+} Owned;
 
-static void write_size(Text *text, Size size) {
-  if (size_is_constant(size)) {
-    text_int(text, size.value);
-    return;
-  }
+static hlow_ranged_size ranged(Arena *arena, Size size) {
   Range range = size_range(size);
-  text_printf(text, "{\"formula\": \"%s\", \"min\": %jd, \"max\": %jd}",
-              size_text(text->arena, size), (intmax_t)range.min, (intmax_t)range.max);
+  return (hlow_ranged_size){size_is_constant(size) ? NULL : size_text(arena, size), range.min,
+                            range.max};
 }
 
-static void write_sizes(Text *text, const char *key, const Size *sizes, int count) {
-  text_printf(text, ", \"%s\": [", key);
-  for (int i = 0; i < count; i++) {
-    if (i) text_add(text, ", ");
-    write_size(text, sizes[i]);
-  }
-  text_add(text, "]");
+static const hlow_ranged_size *all_ranged(Arena *arena, const Size *sizes, int count) {
+  hlow_ranged_size *all = NEW_ARRAY(arena, hlow_ranged_size, count);
+  for (int i = 0; i < count; i++) all[i] = ranged(arena, sizes[i]);
+  return all;
 }
 
-static void write_result(Text *text, const InferredResult *result) {
-  static const char *const kinds[] = {"none", "tensor", "int", "float", "bool"};
-  text_printf(text, "{\"kind\": \"%s\"", kinds[result->kind]);
-  if (result->kind == HLOW_KIND_INT) {
-    text_add(text, ", \"value\": ");
-    write_size(text, result->number);
-  }
-  if (result->kind == HLOW_KIND_TENSOR) {
-    text_printf(text, ", \"dtype\": \"%s\", \"conjugate\": %s, \"negative\": %s",
-                hlow_dtype_name(result->dtype), json_bool(result->is_conjugate),
-                json_bool(result->is_negative));
-    write_sizes(text, "shape", result->shape.dims, result->shape.rank);
-    write_sizes(text, "strides", result->strides.dims, result->strides.rank);
-    text_add(text, ", \"offset\": ");
-    write_size(text, result->offset);
-    if (result->nominal_strides) text_add(text, ", \"nominal_strides\": true");
-    if (result->alias_of >= 0) text_printf(text, ", \"alias_of\": %d", result->alias_of);
-  }
-  text_add(text, "}");
+static hlow_inferred_result described(Arena *arena, const InferredResult *r) {
+  return (hlow_inferred_result){r->kind,
+                                r->dtype,
+                                r->shape.rank,
+                                all_ranged(arena, r->shape.dims, r->shape.rank),
+                                all_ranged(arena, r->strides.dims, r->strides.rank),
+                                ranged(arena, r->offset),
+                                ranged(arena, r->number),
+                                r->is_conjugate,
+                                r->is_negative,
+                                r->nominal_strides,
+                                r->kind == HLOW_KIND_TENSOR ? r->alias_of : -1};
 }
 
-static Status *write_inferred(Text *text, const void *graph) {
-  Inferred inferred;
+static Status *infer(Arena *arena, const Graph *graph, hlow_inferred **out) {
+  if (ARENA_EXHAUSTED(arena)) return status_out_of_memory();
+  Inferred found;
   TRY(graph_load_data(graph));  // Rules may look at weights.
-  TRY(lower_infer(text->arena, graph, &inferred));
-  text_printf(text, "{\"needs_values\": %s, \"random\": %s, \"results\": [",
-              json_bool(inferred.needs_values), json_bool(inferred.random));
-  for (int i = 0; i < inferred.results.count; i++) {
-    if (i) text_add(text, ", ");
-    write_result(text, &inferred.results.at[i]);
-  }
-  text_add(text, "], \"writes\": [");
-  for (int i = 0; i < inferred.written_inputs.count; i++)
-    text_printf(text, "%s%d", i ? ", " : "", inferred.written_inputs.at[i]);
-  text_add(text, "]");
-  write_sizes(text, "symbols", inferred.symbols.at, inferred.symbols.count);
-  text_add(text, "}");
+  TRY(lower_infer(arena, graph, &found));
+  hlow_inferred_result *results = NEW_ARRAY(arena, hlow_inferred_result, found.results.count);
+  for (int i = 0; i < found.results.count; i++) results[i] = described(arena, &found.results.at[i]);
+  Owned *owned = NEW(arena, Owned);
+  *owned = (Owned){{found.needs_values, found.random, results, found.results.count,
+                    found.written_inputs.at, found.written_inputs.count,
+                    all_ranged(arena, found.symbols.at, found.symbols.count), found.symbols.count},
+                   arena};
+  *out = &owned->inferred;
   return NULL;
 }
 
-hlow_status *hlow_graph_infer(const hlow_graph *graph, hlow_text **out) {
-  return text_produce(write_inferred, graph, out);
+hlow_status *hlow_graph_infer_types(const hlow_graph *graph, hlow_inferred **out) {
+  *out = NULL;
+  Arena *arena = arena_new();
+  Status *status = arena ? infer(arena, graph, out) : status_out_of_memory();
+  if (status) arena_free(arena);
+  return status;
+}
+
+void hlow_inferred_free(hlow_inferred *inferred) {
+  if (inferred) arena_free(((Owned *)inferred)->arena);
 }

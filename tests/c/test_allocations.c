@@ -238,8 +238,11 @@ static Status *describe_job(const void *job) {
 }
 
 static Status *infer_job(const void *job) {
-  hlow_text *text;
-  return add_text(hlow_graph_infer(((const Job *)job)->graph, &text), &text);
+  hlow_inferred *found;
+  TRY(hlow_graph_infer_types(((const Job *)job)->graph, &found));
+  assert_true(found->result_count || found->needs_values);
+  hlow_inferred_free(found);
+  return NULL;
 }
 
 static void fail_on_file(const char *path, Work *work, hlow_lower_options options) {

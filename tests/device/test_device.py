@@ -184,7 +184,7 @@ def test_a_new_shape_is_explained():
 
 
 def test_a_loop_that_never_syncs_is_cut_into_programs_that_repeat(monkeypatch):
-    monkeypatch.setattr("hlow._device.trace.LONG", 50)
+    monkeypatch.setattr("hlow._device.trace.Trace.longest", 50)
     x = torch.zeros(2).to(DEVICE)
     for step in range(1000):
         if step == 500:

@@ -69,16 +69,24 @@ def _template(described: Iterable[Any]) -> Iterator[Any]:
 
 
 class Arguments:
-    """With `lifts`, the numbers that are data become scalars, and `key` has only their types."""
+    """The numbers that are data become scalars, and `key` has only their types.
+
+    `constants` has a byte for each of those numbers, which is 1 if it is to stay in the key.
+    """
 
     generator: torch.Generator | None = None
     has_host_tensors = False
 
     def __init__(
-        self, signature: Signature, args: Sequence[Any], kwargs: dict[str, Any], lifts: bool
+        self,
+        signature: Signature,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        constants: bytes = b"",
     ) -> None:
         self._signature = signature
-        self._lifts = lifts
+        self.constants = constants
+        self.numbers: list[int | float] = []
         self.operands: list[Operand] = []
         self.given: list[Any] = []  # What each operand came as.
         self.scalars: list[int | float] = []
@@ -100,12 +108,18 @@ class Arguments:
                 arg = tuple(arg)
             elif kind not in _PLAIN:
                 arg = self._describe_other(arg, data)
-            elif data and self._lifts and (kind is float or (kind is int and arg in _INT64)):
-                self.scalars.append(arg)
-                arg = kind
+            elif data and (kind is float or (kind is int and arg in _INT64)):
+                arg = self._describe_number(arg)
             elif data and kind in _NUMBERS:
                 arg = _constant(arg)
             described.append(arg)
+
+    def _describe_number(self, number: int | float) -> Any:
+        self.numbers.append(number)
+        if self.constants and self.constants[len(self.numbers) - 1]:
+            return _constant(number)
+        self.scalars.append(number)
+        return type(number)
 
     def _describe_other(self, arg: Any, is_data: bool) -> Any:
         if isinstance(arg, list | tuple):

@@ -19,7 +19,7 @@ from hlow._error import Error
 SOURCES = Path(__file__).with_name("backend")
 LIBRARIES = "c10", "torch_cpu", "torch_python"
 
-_FLAGS = "-std=c++20 -O2 -s -shared -fPIC -fvisibility=hidden -fno-access-control -DNDEBUG"
+_FLAGS = "-std=c++20 -O2 -s -shared -fPIC -fvisibility=hidden -fno-access-control -DNDEBUG -w"
 
 
 def prebuilt_name(version: str) -> str | None:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from hlow import _core, _custom, _fx
+from hlow import _core, _custom, _fx, _torch
 from hlow._device import programs, sizes
 from hlow._device.programs import OPERAND, Node, node
-from hlow._device.sizes import Formula, Operation, Symbol, Type
+from hlow._device.sizes import Formula, Inferred, Operation, Symbol, Type
 from hlow._device.values import Value
 from hlow._error import Error
 
@@ -20,18 +19,20 @@ Operand = Value | Formula | Operation
 
 class Result(NamedTuple):
     type: Type
-    alias_of: int | None  # An operand.
-    follows_strides: bool
+    is_addressable: bool
 
 
 class Call(NamedTuple):
+    """What to record for one kind of call. `_core.Trace` and the backend read it by position."""
+
     node: Node
-    results: tuple[Result | None, ...]
-    writes: tuple[int, ...]  # Operands.
-    random: bool
-    is_view: bool  # It only gives views.
+    results: tuple[Result | None, ...] = ()
+    writes: tuple[int, ...] = ()  # Operands.
+    random: bool = False
+    aliases: tuple[int, ...] | None = None  # If it only gives views, the operand behind each.
+    position: tuple[int] | None = None  # For a window, the node's scalar.
     # Each size that it makes, with a result and a dimension that have it. They serve only once.
-    symbols: tuple[tuple[Symbol, int, int], ...]
+    symbols: tuple[tuple[Symbol, int, int], ...] = ()
 
 
 class _Probe:
@@ -82,14 +83,15 @@ class _Probe:
 
 def _ask(
     step: Node, operands: Sequence[Operand], scalars: Sequence[Any], through_views: bool
-) -> tuple[dict[str, Any], _Probe]:
+) -> tuple[_core.Inference | None, _Probe]:
     probe = _Probe(operands, through_views)
-    unknown = scalars and isinstance(scalars[0], type)
-    numbers = programs.scalar_inputs(probe.graph, scalars) if unknown else scalars
+    kinds = [each for each in scalars if isinstance(each, type)]
+    given = iter(programs.scalar_inputs(probe.graph, kinds))
+    numbers = [next(given) if isinstance(each, type) else each for each in scalars]
     step.add_to(probe.graph, "call", iter(probe.operands), iter(numbers))
     probe.graph.finish()
     try:
-        return json.loads(_core.infer(probe.graph)), probe
+        return _core.infer(probe.graph), probe
     except Error as error:
         # An operator such as as_strided can reach beyond the view that it is given.
         if not through_views and any(isinstance(each, Value) and each.base for each in operands):
@@ -97,33 +99,34 @@ def _ask(
         raise Error(str(error).removesuffix(", node call"), error.code, error.op) from None
 
 
-def _result(found: dict[str, Any], probe: _Probe) -> Result | None:
-    if found["kind"] == "none":
+def _result(found: Inferred, probe: _Probe) -> Result | None:
+    if found.kind == _core.KIND_NONE:
         return None
     shape, strides, (offset,) = (
         [sizes.read_size(size, probe.symbols) for size in some]
-        for some in (found["shape"], found["strides"], [found["offset"]])
+        for some in (found.shape, found.strides, [found.offset])
     )
-    flips = (sizes.CONJUGATE,) * found["conjugate"] + (sizes.NEGATE,) * found["negative"]
-    type = Type(getattr(torch, found["dtype"]), shape, strides, offset, flips)
-    return Result(
-        type, probe.operand_of.get(found.get("alias_of", -1)), "nominal_strides" not in found
-    )
+    flips = (sizes.CONJUGATE,) * found.conjugate + (sizes.NEGATE,) * found.negative
+    type = Type(_torch.dtype_of(found.dtype), shape, strides, offset, flips)
+    is_view = found.alias_of in probe.operand_of
+    return Result(type, not type.symbols and not (is_view and found.nominal_strides))
 
 
 def infer(step: Node, operands: Sequence[Operand], scalars: Sequence[Any]) -> Call | None:
     """None if it must run to give its types, or gives Python numbers.
 
-    `step` declares no results. `scalars` may be just their types, to leave them unknown.
+    `step` declares no results. Any of the scalars may be just its type, to leave it unknown.
     """
     found, probe = _ask(step, operands, scalars, False)
-    if found["needs_values"] or any(
-        each["kind"] not in ("tensor", "none") for each in found["results"]
-    ):
+    if not found:
         return None
-    new = {each["formula"]: Symbol(each["max"]) for each in found["symbols"]}
+    every, written, symbols, is_random = found
+    inferred = [Inferred(*each) for each in every]
+    if any(each.kind not in (_core.KIND_TENSOR, _core.KIND_NONE) for each in inferred):
+        return None
+    new = {name: Symbol(bound) for name, _, bound in symbols}
     probe.symbols |= new
-    results = tuple(_result(each, probe) for each in found["results"])
+    results = tuple(_result(each, probe) for each in inferred)
     places = {
         sizes.spelled(size): (index, dim)
         for index, result in enumerate(results)
@@ -132,9 +135,9 @@ def infer(step: Node, operands: Sequence[Operand], scalars: Sequence[Any]) -> Ca
     used = [each for each in new.values() if any(each in r.type.symbols for r in results if r)]
     if any(symbol.name not in places for symbol in used):
         return None
-    writes = tuple(probe.operand_of[each] for each in found["writes"])
-    is_view = (
-        bool(results) and not writes and all(each and each.alias_of is not None for each in results)
-    )
-    symbols = tuple((symbol, *places[symbol.name]) for symbol in used)
-    return Call(step.giving(len(results)), results, writes, found["random"], is_view, symbols)
+    writes = tuple(probe.operand_of[each] for each in written)
+    aliases = tuple(probe.operand_of.get(each.alias_of, -1) for each in inferred)
+    is_view = aliases and not writes and -1 not in aliases
+    made = tuple((symbol, *places[symbol.name]) for symbol in used)
+    step = step.giving(len(results))
+    return Call(step, results, writes, is_random, aliases if is_view else None, None, made)

@@ -2,41 +2,57 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils import _pytree
 
-from hlow import _torch
-from hlow._device import calls, fallback, numbers, randomness, sizes, trace, windows
+from hlow import _core, _torch
+from hlow._device import calls, fallback, numbers, sizes, trace, windows
 from hlow._device.arguments import SYMBOLIC, Arguments, Elsewhere, Signature
 from hlow._device.calls import Call
-from hlow._device.programs import Node
 from hlow._device.sizes import Type
 from hlow._device.tensor import alias, download, is_ours, settle, value_of, wrap, wrap_view
-from hlow._device.trace import Trace, current
-from hlow._device.values import Recipe
+from hlow._device.trace import current
 from hlow._error import Error
 
 Handler = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 _MOST_KEPT = 4096  # Calls of one operator.
-# From the search for the user's line back to the kernel. Autograd's threads have no more.
-_OWN_FRAMES = 5
-_BY_VALUE: Any = object()  # In place of a Call whose types depend on its scalars.
+_MOST_TRIED = 4  # Scalars that are tried one by one.
+
+
+class _Latest(threading.local):
+    """The call that this thread has just recorded, if the backend can record its like by itself."""
+
+    call: tuple[str, Arguments, Call] | None = None
+
+
+latest = _Latest()
+
+
+def learn(key: bytes, operands: tuple[Any, ...], numbers: tuple[Any, ...], _queue: int) -> None:
+    """The backend calls it after each call that it has passed on, with its own description."""
+    found, latest.call = latest.call, None
+    if not found:
+        return
+    name, arguments, call = found
+    is_same = key.partition(b"\0")[0] == name.encode() and [*operands] == arguments.operands
+    if is_same and repr([*numbers]) == repr(arguments.numbers):
+        _core.remember(key, operands, numbers, arguments.constants or bytes(len(numbers)), call)
 
 
 class Operator:
     def __init__(self, op: OpOverload) -> None:
         self._op = op
         self._signature = Signature(op)
-        # A composite may give a view for one number and a copy for another, as dropout does.
-        self._lifts = not self._signature.is_composite
-        self._calls: dict[tuple[Any, ...], Call] = {}
+        # In place of a Call there may be the `constants` with which to take the arguments again.
+        self._calls: dict[tuple[Any, ...], Call | bytes] = {}
         schema = op._schema
         self._written = [
             (position, each.name)
@@ -51,58 +67,41 @@ class Operator:
         self._returns_one = self._returns_list == [False]
         self._is_window = str(op) in windows.OPERATORS
         self._may_return_self = schema.name in ("aten::to", "aten::type_as")
+        self._can_replay = self._returns_list == [True] or True not in self._returns_list
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         with trace.lock:
             try:
-                arguments = Arguments(self._signature, args, kwargs, self._lifts)
+                arguments = Arguments(self._signature, args, kwargs)
             except Elsewhere:
                 return fallback.across_devices(self._op, args, kwargs)
             call = self._calls.get(arguments.key)
-            if call is _BY_VALUE:
-                arguments = Arguments(self._signature, args, kwargs, False)
+            if isinstance(call, bytes):
+                arguments = Arguments(self._signature, args, kwargs, call)
                 call = self._calls.get(arguments.key)
-            if call is None:
+            if not isinstance(call, Call):
                 return self._call_anew(arguments, args, kwargs)
             return self._record(call, arguments, args, kwargs)
 
     # ---- Recording
 
-    def _add(self, into: Trace, step: Node, is_random: bool, arguments: Arguments) -> int:
-        into.begin(step, _OWN_FRAMES)
-        if is_random:
-            randomness.restart(into, arguments.generator)
-        return into.add(step, arguments.operands, arguments.scalars)
-
     def _record(
         self, call: Call, arguments: Arguments, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        if call.is_view:
-            return self._nested(self._views(call, arguments, args))
         if arguments.has_host_tensors and any(arguments.given[i].is_cpu for i in call.writes):
             raise Error(f"{self._op} cannot write the device's result to a tensor on the CPU")
-        into = current()
-        first = self._add(into, call.node, call.random, arguments)
-        for written in call.writes:
-            into.write(arguments.operands[written])  # type: ignore[arg-type]
+        if call.aliases and self._may_return_self:
+            return args[0]
+        values = _values(call, arguments)
+        if self._can_replay and all(not each or each.is_addressable for each in call.results):
+            schema = self._op._schema
+            latest.call = f"{schema.name}.{schema.overload_name}", arguments, call
+        if call.aliases:
+            bases = (arguments.given[each] for each in call.aliases)
+            return self._nested([*map(wrap_view, values, bases)])
         if self._returns_written:
             return self._destinations(args, kwargs)
-        if self._returns_one and not call.symbols and (result := call.results[0]):
-            return wrap(into.result(result.type, first))
-        return self._nested([value and wrap(value) for value in _results(call, first)])
-
-    def _views(self, call: Call, arguments: Arguments, args: Sequence[Any]) -> list[Tensor]:
-        recipe = Recipe(call.node, arguments.operands, arguments.scalars)
-        views = []
-        for index, result in enumerate(call.results):
-            assert result and result.alias_of is not None
-            base = arguments.given[result.alias_of]
-            value: Any = arguments.operands[result.alias_of]
-            if self._is_window:
-                recipe = windows.recipe_for(value, result.type, args) or recipe
-            view = value.view(result.type, recipe, index, result.follows_strides)
-            views.append(base if self._may_return_self else wrap_view(view, base))
-        return views
+        return self._nested([value and wrap(value) for value in values])
 
     def _nested(self, results: Sequence[Any]) -> Any:
         """The results, grouped as the schema has them."""
@@ -123,19 +122,29 @@ class Operator:
 
     # ---- A call of a kind not seen before
 
-    def _infer(self, arguments: Arguments) -> Call | None:
-        """_BY_VALUE if the scalars decide the types."""
-        step, operands = arguments.node(), arguments.operands
-        call = calls.infer(step, operands, arguments.scalars)
-        if not call or not arguments.scalars:
-            return call
-        try:
-            general = calls.infer(step, operands, [*map(type, arguments.scalars)])
-        except Error:
-            general = None
-        return general if general and general.results == call.results else _BY_VALUE
+    def _constants(self, arguments: Arguments, call: Call) -> bytes:
+        """Which of the scalars have to be known to give the call its types."""
+        count = len(arguments.scalars)
+        # A composite may give a view for one number and a copy for another, as dropout does.
+        if self._signature.is_composite:
+            return b"\1" * count
 
-    def _keep(self, arguments: Arguments, call: Call) -> None:
+        def suffice(known: Sequence[int]) -> bool:
+            pairs = zip(arguments.scalars, known, strict=True)
+            scalars = [each if is_known else type(each) for each, is_known in pairs]
+            with contextlib.suppress(Error):
+                general = calls.infer(arguments.node(), arguments.operands, scalars)
+                return bool(general and general[1:] == call[1:])
+            return False
+
+        if suffice(known := [0] * count):
+            return bytes(known)
+        known = [1] * count
+        for i in range(count if 1 < count <= _MOST_TRIED else 0):
+            known[i] = not suffice([*known[:i], 0, *known[i + 1 :]])
+        return bytes(known)
+
+    def _keep(self, arguments: Arguments, call: Call | bytes) -> None:
         if len(self._calls) >= _MOST_KEPT:
             self._calls.clear()
         if not arguments.is_symbolic():
@@ -143,11 +152,12 @@ class Operator:
 
     def _call_anew(self, arguments: Arguments, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
-            call = self._infer(arguments)
-            if call is _BY_VALUE:
-                self._keep(arguments, call)
-                arguments = Arguments(self._signature, args, kwargs, False)
-                call = self._infer(arguments)
+            call = _infer(arguments)
+            is_open = call and arguments.scalars and not arguments.constants
+            if call and is_open and any(constants := self._constants(arguments, call)):
+                self._keep(arguments, constants)
+                arguments = Arguments(self._signature, args, kwargs, constants)
+                call = _infer(arguments)
         except Error as error:
             if error.code != "unsupported":
                 raise
@@ -161,6 +171,10 @@ class Operator:
         if self._outs and (not call or self._resizes(call, kwargs)):
             return self._into_resized(args, kwargs)
         if call:
+            if self._returns_written and not call.aliases:
+                call = call._replace(results=(), symbols=())
+            if self._is_window and len(arguments.operands) == 1:
+                call = windows.as_window(call, value_of(args[0]).type, args)
             if not call.symbols:
                 self._keep(arguments, call)
             return self._record(call, arguments, args, kwargs)
@@ -173,8 +187,10 @@ class Operator:
         """For results that are Python numbers, or whose types only running can tell."""
         returns = self._op._schema.returns
         is_random = torch.Tag.nondeterministic_seeded in self._op.tags
-        first = self._add(current(), arguments.node().giving(len(returns)), is_random, arguments)
-        values = [current().result(sizes.UNKNOWN, first + i) for i in range(len(returns))]
+        unknown = (calls.Result(sizes.UNKNOWN, True),) * len(returns)
+        values = _values(
+            Call(arguments.node().giving(len(returns)), unknown, (), is_random), arguments
+        )
         current().run()
         results: list[Any] = []
         for value, returned in zip(values, returns, strict=True):
@@ -195,9 +211,10 @@ class Operator:
         """An `out` of the wrong shape gets new storage."""
         outs = {name: kwargs[name] for name in self._outs}
         fresh = _pytree.tree_map(lambda out: out.new_empty(0), outs)
-        arguments = Arguments(self._signature, args, kwargs | fresh, False)
-        if call := self._infer(arguments):
-            values = _results(call, self._add(current(), call.node, call.random, arguments))
+        count = len(Arguments(self._signature, args, kwargs | fresh).numbers)
+        arguments = Arguments(self._signature, args, kwargs | fresh, b"\1" * count)
+        if call := _infer(arguments):
+            values = _values(call._replace(writes=()), arguments)
         else:
             values = [value_of(each) for each in self._run_now(arguments)]
         for out, value in zip(_pytree.tree_leaves(outs), values, strict=True):
@@ -210,14 +227,18 @@ def recorded(op: OpOverload) -> Handler:
     return Operator(op).call
 
 
-def _results(call: Call, first: int) -> list[Any]:
-    """The values that the latest step made. None stays None."""
-    values: list[Any] = [
-        result and current().result(result.type, id)
-        for id, result in enumerate(call.results, first)
-    ]
+def _infer(arguments: Arguments) -> Call | None:
+    return calls.infer(arguments.node(), arguments.operands, arguments.scalars)
+
+
+def _values(call: Call, arguments: Arguments) -> list[Any]:
+    """Records it. None stays None."""
+    into, operands, scalars = current(), tuple(arguments.operands), tuple(arguments.scalars)
+    values: list[Any] = into.record(call, operands, scalars, arguments.generator)
     for symbol, index, dim in call.symbols:
-        current().define(symbol, values[index], dim)
+        into.define(symbol, values[index], dim)
+    for result in filter(None, () if call.aliases else call.results):
+        into.note_result(result.type)
     return values
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import warnings
+import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,14 +12,15 @@ import torch
 from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 
-from hlow import _core, _custom
+from hlow import _core, _custom, _metrics
 from hlow._device import autocast, collectives, memory, nested, sparse, special, trace
-from hlow._device.dispatch import Handler
+from hlow._device.dispatch import Handler, latest, learn
 from hlow._device.native import backend
+from hlow._device.values import Value
 
 __all__ = ["memory", "nested", "register"]  # Importing the first two adds their functions.
 
-_KEY = "PrivateUse1"
+_KEY = "PrivateUse3"  # No tensor has it. The backend's kernel passes calls on to this one's.
 _handlers: dict[Any, Handler] = {}
 _libraries: dict[str, torch.library.Library] = {}  # Their kernels last as long as they do.
 _claimed = {"aten::alias", "aten::detach", "aten::_has_compatible_shallow_copy_type"}  # In C++.
@@ -34,7 +36,16 @@ def _op(name: str) -> OpOverload:
 def _kernel(op: str | OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     if not (handler := _handlers.get(op)):
         handler = _handlers[op] = special.handler_for(_op(op) if isinstance(op, str) else op)
+    latest.call = None
     return handler(args, kwargs)
+
+
+_errors = threading.local()
+
+
+def _raise() -> None:
+    """What the recorder raised when the backend called it."""
+    raise vars(_errors).pop("latest")
 
 
 def _hide_from_dynamo(function: Callable[..., Any]) -> None:
@@ -58,7 +69,8 @@ def _claim(name: str) -> None:
     if name not in _claimed:
         _claimed.add(name)
         library = _library(name.partition("::")[0])
-        library.impl(name, functools.partial(_kernel, name), _KEY, allow_override=True)
+        library.impl(name, functools.partial(_kernel, name), _KEY)
+        backend.claim(name)
 
 
 def _claim_custom(name: str) -> None:
@@ -92,11 +104,9 @@ def _claim_operators() -> None:
     for name in map(_dispatcher_name, _core.list_ops()):
         if "::" in name and not name.startswith("aten::") and name not in composite:
             _claim(name)
-    with warnings.catch_warnings():  # c10d has kernels that hand tensors to the process group.
-        warnings.simplefilter("ignore")
-        for name in generic | _with_kernel(_KEY):
-            if name.partition("::")[0] in collectives.NAMESPACES:
-                _claim(name)
+    for name in generic | _with_kernel("PrivateUse1"):
+        if name.partition("::")[0] in collectives.NAMESPACES:
+            _claim(name)
 
 
 def _claim_sparse_operators() -> None:
@@ -108,9 +118,12 @@ def _claim_sparse_operators() -> None:
 
 
 def register() -> None:
-    for function in _kernel, autocast.kernel, sparse.kernel, trace.synchronize:
+    entries = _kernel, _raise, learn, autocast.kernel, sparse.kernel, trace.synchronize
+    hooks = *vars(trace.Trace).values(), Value.shorten, type(_metrics.AUTHORS).__missing__
+    for function in filter(inspect.isfunction, (*entries, *hooks)):
         _hide_from_dynamo(function)
     _library("_").fallback(_kernel, _KEY)
+    backend.use_recorder(_core.replay, learn, functools.partial(setattr, _errors, "latest"))
     _claim_operators()
     _claim_sparse_operators()
     _custom.watch(_claim_custom)
@@ -118,6 +131,8 @@ def register() -> None:
     own = _libraries["hlow's own"] = torch.library.Library("hlow", "FRAGMENT")
     own.define("_synchronize(int? queue) -> ()")
     own.impl("_synchronize", trace.synchronize, "CompositeExplicitAutograd")
+    own.define("_raise() -> ()")
+    own.impl("_raise", _raise, "CompositeExplicitAutograd")
 
     known = set(torch._C._dispatch_get_all_op_names())
     casting = (_dispatcher_name(name) for name in _core.list_ops() if _core.op_autocast(name))

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from hlow._device import fallback, tensor, trace, values
-from hlow._device.dispatch import recorded
+from hlow._device.dispatch import latest, recorded
 from hlow._device.sizes import Type
 from hlow._device.special import handles
 from hlow._device.tensor import DEVICE, alias, download, is_ours, rebind, value_of, wrap, wrap_view
@@ -56,7 +56,7 @@ def _leading_bytes(value: Value) -> int | None:
     """How many, if the value is the first bytes of its storage, as PyTorch copies a storage."""
     type = value.type
     is_bytes = type.dtype is torch.uint8 and (type.strides, type.offset) == ((1,), 0)
-    return type.nbytes if is_bytes and value.is_addressable() else None
+    return type.nbytes if is_bytes and value.is_addressable else None
 
 
 def _copy_storage(to: Tensor, source: Tensor) -> bool:
@@ -95,6 +95,8 @@ def _copy(to: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
                 return to
             source = wrap(tensor.upload(source))
         recorded(aten.copy_.default)((to, source), {})
+        if to.dtype is torch.uint8:  # The next such call may be a copy of a storage.
+            latest.call = None
     return to
 
 
@@ -161,7 +163,7 @@ def _resize(self: Tensor, size: list[int], memory_format: Any = None) -> Tensor:
     size = [int(each) for each in size]
     if list(self.shape) == size and memory_format is None:
         return self
-    if not value_of(self).is_addressable():
+    if not value_of(self).is_addressable:
         alias(self, download(self).to(DEVICE))
     stride = torch.empty(size, device="meta", memory_format=memory_format).stride()
     return _set_storage(self, self.untyped_storage(), self.storage_offset(), size, stride)

@@ -28,18 +28,20 @@ class Backend(Protocol):
     def queue(self) -> int:
         """That of the current stream. Each thread starts in one of its own."""
 
-    def wrap(self, value: Value, nbytes: int, /, *layout: Any) -> torch.Tensor:
-        """A tensor on a new storage, which the value fills. `layout` is as in `Type`."""
+    def claim(self, name: str, /) -> None:
+        """Gives an operator the backend's kernel, though it may have one for any device."""
+
+    def scalar_type(self, tensor: torch.Tensor, /) -> int: ...
+
+    def wrap(self, value: Value, /) -> torch.Tensor:
+        """A tensor on a new storage, which the value fills."""
 
     def wrap_view(
-        self,
-        value: Value,
-        base: torch.Tensor,
-        storage: torch.UntypedStorage | None,
-        /,
-        *layout: Any,
+        self, value: Value, base: torch.Tensor, storage: torch.UntypedStorage | None, /
     ) -> torch.Tensor:
         """The storage is by default the base's."""
+
+    def use_recorder(self, replay: Any, learn: Any, note_error: Any, /) -> None: ...
 
     def assign(self, tensor: torch.Tensor, other: torch.Tensor, /) -> None:
         """The tensor takes the other's storage, layout and value."""

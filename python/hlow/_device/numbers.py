@@ -11,6 +11,7 @@ import torch
 import torch.fx.experimental.sym_node  # It gives SymInt its operators.
 
 from hlow._device import sizes, trace
+from hlow._device.calls import Call
 from hlow._device.programs import OPERAND, node
 from hlow._device.sizes import Formula, Number, Operation
 from hlow._error import Error
@@ -26,7 +27,9 @@ _FORMULAS: dict[Any, str] = {
     torch.sym_max: "max({}, {})",
 }
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
-_ASSERT = node("aten._assert_scalar.default", OPERAND, "a condition on a size is false", results=0)
+_ASSERT = Call(
+    node("aten._assert_scalar.default", OPERAND, "a condition on a size is false", results=0)
+)
 
 
 def _pytype(number: Number) -> type:
@@ -159,8 +162,7 @@ class SizeNode:
     def expect_true(self, *_where: Any) -> bool:
         if not self.is_constant():
             with trace.lock:
-                trace.current().begin(_ASSERT)
-                trace.current().add(_ASSERT, [self.number])
+                trace.current().record(_ASSERT, (self.number,), (), None)
         return self.number is not False
 
     # ---- Arithmetic

@@ -5,15 +5,15 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import json
 import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 
 from hlow import _core, _fx, _torch
+from hlow._device.native import backend
 
 if TYPE_CHECKING:
     from hlow._device.values import Value
@@ -54,6 +54,21 @@ class Operation:
     epoch: ClassVar[int] = -1
 
 
+class Inferred(NamedTuple):
+    """An hlow_inferred_result."""
+
+    kind: int
+    dtype: int
+    shape: tuple[_core.RangedSize, ...]
+    strides: tuple[_core.RangedSize, ...]
+    offset: _core.RangedSize
+    number: _core.RangedSize
+    conjugate: bool
+    negative: bool
+    nominal_strides: bool
+    alias_of: int
+
+
 Size = int | Formula
 Number = bool | int | float | Formula | Operation
 
@@ -68,18 +83,18 @@ def spelled(size: Size, name: Callable[[str], str] = str) -> _core.Size:
     return _NAME.sub(lambda match: name(match[0]), size.text) if isinstance(size, Formula) else size
 
 
-def read_size(inferred: Any, symbols: Mapping[str, Symbol]) -> Size:
-    """A size from the library's JSON. `symbols` has them under the names used there."""
+def read_size(inferred: _core.RangedSize, symbols: Mapping[str, Symbol]) -> Size:
+    """A size that the library inferred. `symbols` has them under the names used there."""
     if isinstance(inferred, int):
         return inferred
-    used = dict.fromkeys(symbols[name] for name in _NAME.findall(inferred["formula"]))
-    text = _NAME.sub(lambda match: symbols[match[0]].name, inferred["formula"])
-    return Formula(text, inferred["min"], inferred["max"], tuple(used))
+    formula, low, high = inferred
+    used = dict.fromkeys(symbols[name] for name in _NAME.findall(formula))
+    text = _NAME.sub(lambda match: symbols[match[0]].name, formula)
+    return Formula(text, low, high, tuple(used))
 
 
 @functools.lru_cache(maxsize=4096)
-def _simplified(text: str, bounds: tuple[tuple[str, int], ...]) -> Any:
-    """The size in the library's JSON."""
+def _simplified(text: str, bounds: tuple[tuple[str, int], ...]) -> _core.RangedSize:
     graph = _core.new_graph()
     for name, bound in bounds:
         graph.bound(name, 0, bound)
@@ -87,8 +102,9 @@ def _simplified(text: str, bounds: tuple[tuple[str, int], ...]) -> Any:
     graph.input("size", size)
     graph.node("hlow.size", "size", [(None, "s0"), (None, _fx.reference(size))], [], None, 0)
     graph.finish()
-    (result,) = json.loads(_core.infer(graph))["results"]
-    return result["value"]
+    found = _core.infer(graph)
+    assert found
+    return Inferred(*found[0][0]).number
 
 
 def evaluated(formula: Formula, values: Mapping[str, int]) -> Size:
@@ -112,8 +128,8 @@ def _span(shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> int:
 
 
 @functools.cache
-def _model(dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(0, dtype=dtype, device="meta")
+def _scalar_type(dtype: torch.dtype) -> int:
+    return backend.scalar_type(torch.empty(0, dtype=dtype, device="meta"))
 
 
 class Type:
@@ -123,12 +139,14 @@ class Type:
         "__weakref__",
         "dtype",
         "flips",
+        "input",
         "layout",
         "nbytes",
         "offset",
         "shape",
         "strides",
         "symbols",
+        "varies",
     )
     _known: ClassVar[weakref.WeakValueDictionary[Any, Type]] = weakref.WeakValueDictionary()
 
@@ -138,8 +156,10 @@ class Type:
     offset: Size
     flips: tuple[str, ...]  # The operators that set its conjugate and negative bits.
     symbols: tuple[Symbol, ...]
+    varies: bool  # Some size is a formula.
+    input: Any  # The step by which a trace takes a tensor of this type, once one has.
     nbytes: int  # Of the storage that it needs. 0 if it has symbols.
-    # For the backend: sizes, strides, offset, a tensor of the dtype, and the two bits.
+    # For the backend: sizes, strides, offset, the dtype's number, the two bits, and `nbytes`.
     layout: tuple[Any, ...]
 
     def __new__(
@@ -155,10 +175,14 @@ class Type:
             self = cls._known[key] = object.__new__(cls)
             self.dtype, self.shape, self.strides, self.offset, self.flips = key
             self.symbols = symbols_in((*self.shape, *self.strides, offset))
-            varies = any(isinstance(each, Formula) for each in (*self.shape, *self.strides, offset))
-            fixed: Any = ((0,), (1,), 0) if varies else key[1:4]
+            self.input = None
+            self.varies = any(
+                isinstance(each, Formula) for each in (*self.shape, *self.strides, offset)
+            )
+            fixed: Any = ((0,), (1,), 0) if self.varies else key[1:4]
             self.nbytes = _span(*fixed) * dtype.itemsize
-            self.layout = *fixed, _model(dtype), CONJUGATE in flips, NEGATE in flips
+            bits = CONJUGATE in flips, NEGATE in flips
+            self.layout = *fixed, _scalar_type(dtype), *bits, self.nbytes
         return self
 
     def is_dense(self) -> bool:

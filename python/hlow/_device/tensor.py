@@ -49,7 +49,7 @@ def value_in(storage: torch.UntypedStorage, type: Type) -> Value:
         if not contents:
             backend.fill(storage, contents := values.untyped(nbytes))
         root = contents.root()
-        if root.type.symbols:
+        if not root.is_addressable:
             message = "the storage of a tensor whose size depends on data cannot be used by itself"
             raise Error(message, "unsupported")
         if root.is_untyped and type.dtype is not torch.uint8:
@@ -126,15 +126,14 @@ def _unaddressable(tensor: Tensor, value: Value) -> Tensor:
 
 
 def wrap(root: Value) -> Tensor:
-    type = root.type
-    tensor = backend.wrap(root, type.nbytes, *type.layout)
-    return _unaddressable(tensor, root) if type.symbols else tensor
+    tensor = backend.wrap(root)
+    return tensor if root.is_addressable else _unaddressable(tensor, root)
 
 
 def wrap_view(value: Value, base: Tensor, storage: torch.UntypedStorage | None = None) -> Tensor:
     """The storage is by default the base's."""
-    tensor = backend.wrap_view(value, base, storage, *value.type.layout)
-    return tensor if value.is_addressable() else _unaddressable(tensor, value)
+    tensor = backend.wrap_view(value, base, storage)
+    return tensor if value.is_addressable else _unaddressable(tensor, value)
 
 
 def rebind(tensor: Tensor, value: Value, storage: torch.UntypedStorage | None = None) -> Tensor:
@@ -150,7 +149,6 @@ def settle(tensor: Tensor) -> None:
     """Reads any sizes that depend on data, and gives them to the tensor."""
     if (value := value_of(tensor)).type.symbols:
         value.type = trace.concrete(value.type)
-        value.follows_strides = False  # Its storage was made before its size was known.
         rebind(tensor, value)
 
 
@@ -195,7 +193,7 @@ def download(tensor: Tensor) -> Tensor:
     value = value_of(tensor)
     with trace.lock:
         root, type = value.root(), value.type
-        if root is value or type.flips or not value.is_addressable():
+        if root is value or type.flips or not value.is_addressable:
             return _read(value)
         wanted = math.prod(type.shape) * type.dtype.itemsize  # type: ignore[arg-type]
         if root.type.nbytes > max(_SMALL, 2 * wanted):

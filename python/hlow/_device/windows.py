@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from hlow._device.calls import Call
 from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Type
-from hlow._device.values import Recipe, Value
 
 OPERATORS = ("aten.select.int", "aten.slice.Tensor")
 
@@ -18,15 +18,17 @@ def _window(dim: int, length: int | None) -> Node:
     return node("hlow.window", OPERAND, dim, int, length)
 
 
-def recipe_for(base: Value, view: Type, args: Sequence[Any]) -> Recipe | None:
-    """`args` are the operator's. None unless the view is a fixed part of one dimension."""
-    whole: Any = base.type
-    part: Any = view
+def as_window(call: Call, base: Type, args: Sequence[Any]) -> Call:
+    """`args` are the operator's. It stays as it is unless it gives a fixed part of one dimension."""
+    whole: Any = base
+    part: Any = call.results[0] and call.results[0].type
     dim = (args[1] if len(args) > 1 else 0) % len(whole.shape)
     is_slice = len(part.shape) == len(whole.shape)
     if whole.symbols or part.symbols or 0 in part.shape or not whole.strides[dim]:
-        return None
+        return call
     if is_slice and (part.strides != whole.strides or part.shape == whole.shape):
-        return None
+        return call
     start = (part.offset - whole.offset) // whole.strides[dim]
-    return Recipe(_window(dim, part.shape[dim] if is_slice else None), [base], [start])
+    return call._replace(
+        node=_window(dim, part.shape[dim] if is_slice else None), position=(start,)
+    )

@@ -170,8 +170,8 @@ def _local_shards(t: Tensor) -> list[XLAShard]:
 
 def _extend_tensors() -> None:
     _device.device()
-    torch.Tensor.global_tensor = property(lambda t: t)  # type: ignore[attr-defined]
-    torch.Tensor.local_shards = property(_local_shards)  # type: ignore[attr-defined]
+    Tensor.global_tensor = property(lambda t: t)  # type: ignore[attr-defined]
+    Tensor.local_shards = property(_local_shards)  # type: ignore[attr-defined]
 
 
 _extend_tensors()

@@ -5,17 +5,30 @@
 #define Py_LIMITED_API 0x030B0000
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/core/boxing/KernelFunction.h>
 #include <Python.h>
 
+#include <memory>
 #include <optional>
-#include <vector>
 
 namespace hlow {
 
 constexpr c10::DeviceType DEVICE_TYPE = c10::DeviceType::PrivateUse1;
 inline const c10::Device DEVICE(DEVICE_TYPE, 0);
 
+constexpr c10::DispatchKey PYTHON_KERNEL = c10::DispatchKey::PrivateUse3;
+
 // ---- reference.cpp
+
+struct PythonError {};  // Python has the exception already.
+
+struct Drop {
+  void operator()(PyObject *object) const { Py_DECREF(object); }
+};
+using Object = std::unique_ptr<PyObject, Drop>;  // For a thread that has the GIL.
+
+int64_t to_int(PyObject *object);
+Object attribute(PyObject *object, PyObject *name);
 
 // It is set with the GIL, and may be destroyed on any thread without it.
 class Reference {
@@ -56,20 +69,36 @@ void set_default_generator(at::Generator generator);
 // ---- tensors.cpp
 
 struct Layout {
-  std::vector<int64_t> sizes, strides;
+  c10::DimVector sizes, strides;
   int64_t offset;
-  caffe2::TypeMeta dtype;
+  c10::ScalarType dtype;
   bool is_conj, is_neg;
+  size_t nbytes;
+};
+
+// PyTorch passes it on to shallow copies, as for `x.data` and `x.data = y`.
+struct Meta final : c10::BackendMeta {
+  Reference value;
+  size_t fingerprint;
 };
 
 at::Tensor new_tensor(c10::Storage storage, const Layout &layout);
+// These three need the GIL. The first makes a storage, which the value fills.
+at::Tensor wrap_root(PyObject *value);
+at::Tensor wrap_view(PyObject *value, c10::TensorImpl &base, c10::Storage storage);
 void set_value(c10::TensorImpl &tensor, PyObject *value);
 // NULL if it has none, or if PyTorch has changed its layout or its storage since then.
-const Reference *value_of(c10::TensorImpl &tensor);
+Meta *meta_of(c10::TensorImpl &tensor);
+
+// ---- kernel.cpp
+
+void set_recorder(PyObject *const *functions);
+void kernel(const c10::OperatorHandle &op, torch::jit::Stack *stack);
 
 // ---- dispatcher.cpp
 
 void register_operators();
+void claim_operator(const char *name);
 // Lets autograd see through a composite operator, though the device has a kernel for the whole.
 void keep_decomposing(const char *name);
 

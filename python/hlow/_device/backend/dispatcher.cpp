@@ -1,19 +1,25 @@
-// The few kernels that have to be in C++.
+// Registers the kernel, and the few others that have to be in C++.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
+
+#include <map>
 
 #include "backend.h"
 
 namespace hlow {
 
-// Kernels last as long as their library.
-static torch::Library *library(torch::Library::Kind kind, const char *space) {
-  return new torch::Library(kind, space, std::nullopt, __FILE__, __LINE__);
+// It is never destroyed, as kernels last only as long as their library.
+static torch::Library &library(const std::string &space,
+                               torch::Library::Kind kind = torch::Library::IMPL) {
+  static std::map<std::pair<std::string, int>, torch::Library *> all;
+  torch::Library *&found = all[{space, kind}];
+  if (!found) found = new torch::Library(kind, space, std::nullopt, __FILE__, __LINE__);
+  return *found;
 }
 
-static torch::Library &aten() {
-  static torch::Library *const own = library(torch::Library::IMPL, "aten");
-  return *own;
+static torch::CppFunction boxed_kernel() {
+  return torch::dispatch(c10::DispatchKey::PrivateUse1,
+                         torch::CppFunction::makeFromBoxedFunction<kernel>());
 }
 
 static bool is_ordinary(const at::Tensor &tensor) {
@@ -22,14 +28,15 @@ static bool is_ordinary(const at::Tensor &tensor) {
          !tensor.key_set().has(c10::DispatchKey::Python);
 }
 
-// PyTorch's own leaves PrivateUse1 out of the dense backends. Module.to() then makes new parameters.
+// PyTorch's own leaves PrivateUse1 out of the dense backends. Module.to() then makes new
+// parameters.
 static bool can_take_data(const at::Tensor &self, const at::Tensor &from) {
   return (is_ordinary(self) && is_ordinary(from)) ||
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
-static void set_sizes(const at::Tensor &self, c10::SymIntArrayRef sizes, c10::SymIntArrayRef strides,
-                      c10::SymInt offset) {
+static void set_sizes(const at::Tensor &self, c10::SymIntArrayRef sizes,
+                      c10::SymIntArrayRef strides, c10::SymInt offset) {
   self.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, std::move(offset));
 }
 
@@ -39,12 +46,23 @@ static at::Tensor alias(const at::Tensor &self) {
 }
 
 void register_operators() {
-  aten().impl("alias", torch::dispatch(c10::DispatchKey::PrivateUse1, TORCH_FN(alias)));
+  library("_").fallback(boxed_kernel());
+  library("aten").impl("alias", torch::dispatch(c10::DispatchKey::PrivateUse1, TORCH_FN(alias)));
   for (auto key : {c10::DispatchKey::PrivateUse1, c10::DispatchKey::AutogradPrivateUse1})
-    aten().impl("_has_compatible_shallow_copy_type", torch::dispatch(key, TORCH_FN(can_take_data)));
-  library(torch::Library::FRAGMENT, "hlow")
-      ->def("_set_sizes(Tensor self, SymInt[] sizes, SymInt[] strides, SymInt offset) -> ()",
-            set_sizes);
+    library("aten").impl("_has_compatible_shallow_copy_type",
+                         torch::dispatch(key, TORCH_FN(can_take_data)));
+  library("hlow", torch::Library::FRAGMENT)
+      .def("_set_sizes(Tensor self, SymInt[] sizes, SymInt[] strides, SymInt offset) -> ()",
+           set_sizes);
+}
+
+// c10d has kernels of its own for the device, and replacing them is meant.
+void claim_operator(const char *name) {
+  struct Silence final : c10::WarningHandler {
+    void process(const c10::Warning &) override {}
+  } silence;
+  c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  library({name, std::strchr(name, ':')}).impl(name, boxed_kernel());
 }
 
 static void decompose(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
@@ -52,8 +70,9 @@ static void decompose(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
 }
 
 void keep_decomposing(const char *name) {
-  aten().impl(name, torch::dispatch(c10::DispatchKey::AutogradPrivateUse1,
-                                    torch::CppFunction::makeFromBoxedFunction<decompose>()));
+  library("aten").impl(name,
+                       torch::dispatch(c10::DispatchKey::AutogradPrivateUse1,
+                                       torch::CppFunction::makeFromBoxedFunction<decompose>()));
 }
 
 }  // namespace hlow

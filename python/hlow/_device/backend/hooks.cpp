@@ -26,7 +26,8 @@ class Generator final : public c10::GeneratorImpl {
 
   void set_state(const c10::TensorImpl &state) override {
     at::detail::check_rng_state(state);
-    TORCH_CHECK(state.numel() == sizeof state_, "this is not a state of the hlow device's generator");
+    TORCH_CHECK(state.numel() == sizeof state_,
+                "this is not a state of the hlow device's generator");
     std::memcpy(&state_, state.data(), sizeof state_);
   }
 
@@ -45,7 +46,7 @@ class Generator final : public c10::GeneratorImpl {
 };
 
 static at::Tensor first_bytes(const c10::Storage &storage, size_t count) {
-  return new_tensor(storage, {{static_cast<int64_t>(count)}, {1}, 0, caffe2::TypeMeta::Make<uint8_t>()});
+  return new_tensor(storage, {{static_cast<int64_t>(count)}, {1}, 0, c10::kByte});
 }
 
 struct Hooks final : at::PrivateUse1HooksInterface {

@@ -1,6 +1,4 @@
 // The backend as a Python module. native.py describes its functions.
-#include <c10/core/InferenceMode.h>
-
 #include "backend.h"
 
 // Its header would tie the module to one version of Python.
@@ -10,28 +8,11 @@ namespace hlow {
 
 // ---- Arguments
 
-struct PythonError {};  // Python has the exception already.
-
-static int64_t to_int(PyObject *object) {
-  int64_t number = object ? PyLong_AsLongLong(object) : -1;
-  if (number == -1 && PyErr_Occurred()) throw PythonError();
-  return number;
-}
-
-static std::vector<int64_t> to_ints(PyObject *tuple) {
-  Py_ssize_t count = PyTuple_Size(tuple);
-  if (count < 0) throw PythonError();
-  std::vector<int64_t> numbers(count);
-  for (Py_ssize_t i = 0; i < count; i++) numbers[i] = to_int(PyTuple_GetItem(tuple, i));
-  return numbers;
-}
-
 // Tensors, storages and generators give the address of their C++ object.
 template <typename Impl>
 static Impl *impl_of(PyObject *object) {
   static PyObject *const name = PyUnicode_InternFromString("_cdata");
-  std::unique_ptr<PyObject, void (*)(PyObject *)> address(PyObject_GetAttr(object, name), Py_DecRef);
-  return reinterpret_cast<Impl *>(to_int(address.get()));
+  return reinterpret_cast<Impl *>(to_int(attribute(object, name).get()));
 }
 
 template <typename Impl>
@@ -39,9 +20,10 @@ static c10::intrusive_ptr<Impl> shared(PyObject *object) {
   return c10::intrusive_ptr<Impl>::reclaim_copy(impl_of<Impl>(object));
 }
 
-static Layout to_layout(PyObject *const *args) {
-  return {to_ints(args[0]), to_ints(args[1]), to_int(args[2]), impl_of<c10::TensorImpl>(args[3])->dtype(),
-          args[4] == Py_True, args[5] == Py_True};
+static const char *to_text(PyObject *object) {
+  const char *text = PyUnicode_AsUTF8AndSize(object, nullptr);
+  if (!text) throw PythonError();
+  return text;
 }
 
 static PyObject *none() { return Py_NewRef(Py_None); }
@@ -62,9 +44,7 @@ static PyObject *use_generator(PyObject *const *args) {
 }
 
 static PyObject *let_autograd_decompose(PyObject *const *args) {
-  const char *name = PyUnicode_AsUTF8AndSize(args[0], nullptr);
-  if (!name) throw PythonError();
-  keep_decomposing(name);
+  keep_decomposing(to_text(args[0]));
   return none();
 }
 
@@ -75,22 +55,28 @@ static PyObject *shut_down(PyObject *const *) {
 
 static PyObject *queue(PyObject *const *) { return PyLong_FromLongLong(current_queue()); }
 
-static PyObject *wrap(PyObject *const *args) {
-  c10::Storage storage = new_storage(to_int(args[1]));
-  contents_of(storage).first->set(args[0]);
-  at::Tensor tensor = new_tensor(std::move(storage), to_layout(args + 2));
-  set_value(*tensor.unsafeGetTensorImpl(), args[0]);
-  return THPVariable_Wrap(tensor);
+static PyObject *use_recorder(PyObject *const *args) {
+  set_recorder(args);
+  return none();
 }
 
-// A view shares its base's version counter, which only tensors made for inference lack.
+static PyObject *claim(PyObject *const *args) {
+  claim_operator(to_text(args[0]));
+  return none();
+}
+
+static PyObject *scalar_type(PyObject *const *args) {
+  return PyLong_FromLong(
+      static_cast<long>(impl_of<c10::TensorImpl>(args[0])->dtype().toScalarType()));
+}
+
+static PyObject *wrap(PyObject *const *args) { return THPVariable_Wrap(wrap_root(args[0])); }
+
 static PyObject *wrap_view(PyObject *const *args) {
-  c10::TensorImpl *base = impl_of<c10::TensorImpl>(args[1]);
-  c10::InferenceMode mode(base->is_inference());
-  c10::Storage storage = args[2] == Py_None ? base->storage() : c10::Storage(shared<c10::StorageImpl>(args[2]));
-  at::Tensor tensor = new_tensor(std::move(storage), to_layout(args + 3));
-  set_value(*tensor.unsafeGetTensorImpl(), args[0]);
-  return THPVariable_Wrap(tensor);
+  c10::TensorImpl &base = *impl_of<c10::TensorImpl>(args[1]);
+  c10::Storage storage =
+      args[2] == Py_None ? base.storage() : c10::Storage(shared<c10::StorageImpl>(args[2]));
+  return THPVariable_Wrap(wrap_view(args[0], base, std::move(storage)));
 }
 
 static PyObject *assign(PyObject *const *args) {
@@ -100,8 +86,8 @@ static PyObject *assign(PyObject *const *args) {
 
 static PyObject *value(PyObject *const *args) {
   c10::TensorImpl *tensor = impl_of<c10::TensorImpl>(args[0]);
-  const Reference *found = tensor->is_privateuseone() ? value_of(*tensor) : nullptr;
-  return found ? found->new_reference() : none();
+  const Meta *found = tensor->is_privateuseone() ? meta_of(*tensor) : nullptr;
+  return found ? found->value.new_reference() : none();
 }
 
 static PyObject *attach(PyObject *const *args) {
@@ -135,16 +121,22 @@ static PyObject *guarded(PyObject *, PyObject *const *args, Py_ssize_t given) {
   return nullptr;
 }
 
-#define FUNCTION(name, count) \
-  {#name, reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(guarded<name, count>)), METH_FASTCALL}
+#define FUNCTION(name, count)                                                                 \
+  {                                                                                           \
+#name, reinterpret_cast < PyCFunction>(reinterpret_cast <void *>(guarded <name, count>)), \
+        METH_FASTCALL                                                                         \
+  }
 
 static PyMethodDef functions[] = {FUNCTION(register_backend, 0),
                                   FUNCTION(use_generator, 1),
                                   FUNCTION(let_autograd_decompose, 1),
                                   FUNCTION(shut_down, 0),
                                   FUNCTION(queue, 0),
-                                  FUNCTION(wrap, 8),
-                                  FUNCTION(wrap_view, 9),
+                                  FUNCTION(use_recorder, 3),
+                                  FUNCTION(claim, 1),
+                                  FUNCTION(scalar_type, 1),
+                                  FUNCTION(wrap, 1),
+                                  FUNCTION(wrap_view, 3),
                                   FUNCTION(assign, 2),
                                   FUNCTION(value, 1),
                                   FUNCTION(attach, 2),

@@ -25,6 +25,18 @@ void Reference::set(PyObject *object) { Py_XDECREF(std::exchange(object_, Py_New
 
 PyObject *Reference::new_reference() const { return Py_NewRef(object_ ? object_ : Py_None); }
 
+int64_t to_int(PyObject *object) {
+  int64_t number = object ? PyLong_AsLongLong(object) : -1;
+  if (number == -1 && PyErr_Occurred()) throw PythonError();
+  return number;
+}
+
+Object attribute(PyObject *object, PyObject *name) {
+  Object found(PyObject_GetAttr(object, name));
+  if (!found) throw PythonError();
+  return found;
+}
+
 void stop_releasing() {
   is_stopped = true;
   PyThreadState *state = PyEval_SaveThread();

@@ -75,7 +75,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   // To tell the time at which the work before it ends, an event has to wait for that work.
   void record(void **event, const c10::Stream &on, c10::DeviceIndex,
               c10::EventFlag flag) const override {
-    if (flag == c10::EventFlag::BACKEND_DEFAULT) synchronize(on);
+    if (flag != c10::EventFlag::PYTORCH_DEFAULT) synchronize(on);
     destroyEvent(std::exchange(*event, new Event{on, std::chrono::steady_clock::now()}), 0);
   }
 
