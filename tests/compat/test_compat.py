@@ -92,8 +92,8 @@ def test_map_location_with_parameters_and_old_files(torch_xla):
     loaded = torch.load(saved(nn.Parameter(X)), map_location="xla")
     assert isinstance(loaded, nn.Parameter) and loaded.requires_grad
     assert (loaded.device, loaded.tolist()) == (hlow.device(), X.tolist())
-    with pytest.raises(hlow.Error, match=r"before PyTorch 1\.6"):
-        torch.load(saved(X, _use_new_zipfile_serialization=False), "xla", weights_only=False)
+    old = torch.load(saved(X, _use_new_zipfile_serialization=False), "xla", weights_only=False)
+    assert (old.device, old.tolist()) == (hlow.device(), X.tolist())
 
 
 def test_other_strings_and_devices_are_left_alone(torch_xla):

@@ -588,7 +588,7 @@ def test_a_refusal_of_the_whole_trace_keeps_the_earlier_work():
     assert x.tolist() == [1, 2, 3, 4]
 
 
-@torch.library.custom_op("hlow_tests::device_cube", mutates_args=["count"], device_types="cpu")
+@torch.library.custom_op("hlow_tests::device_cube", mutates_args=["count"])
 def cube(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:
     count += 1
     return torch.from_numpy(x.numpy() ** 3)

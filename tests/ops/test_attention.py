@@ -125,6 +125,16 @@ def test_the_gradient_drops_the_weights_that_the_forward_pass_did(kernel):
     assert_same(ours, (out, *pull(grad)), check_stride=False)
 
 
+def test_the_cpus_kernel_has_no_dropout():
+    def backward(q, sums):
+        return aten._scaled_dot_product_flash_attention_for_cpu_backward(
+            q, q, q, q, q, sums, 0.5, False
+        )
+
+    with pytest.raises(hlow.Error, match="no dropout"):
+        hlow.export(backward, (randn(1, 1, 4, 8), randn(1, 1, 4)))
+
+
 def test_a_seed_of_pytorchs_own_kernel_is_refused():
     def backward(q, sums, seed):
         return aten._scaled_dot_product_efficient_attention_backward(

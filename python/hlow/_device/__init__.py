@@ -1,7 +1,7 @@
 """The lazy `hlow` device. Importing this package does not import PyTorch; its modules do.
 
 backend/, native      the C++ part, which `building` compiles where a wheel lacks it
-hooks, interface      tell PyTorch about the device, with `kernels`, `autocast` and `printing`
+hooks, interface      tell PyTorch about the device, with `kernels`, `autocast` and `patches`
 tensor, values        make tensors, and what stands behind one
 dispatch, arguments   what an operator does; `special`, `memory` and `fallback` have exceptions
 calls                 asks the library what an operator gives

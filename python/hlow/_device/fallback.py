@@ -63,7 +63,7 @@ def run(
         result = decomposition_table[op](*args, **kwargs)
         if result is not NotImplemented:
             return result
-    if not refusal and op.has_kernel_for_dispatch_key(_GENERIC):
+    if not refusal and op.namespace == "aten" and op.has_kernel_for_dispatch_key(_GENERIC):
         return generic(op, args, kwargs)
     if op.is_view:  # On the CPU it would view a copy.
         raise refusal or Error(f"hlow cannot lower the operator {op}", "unsupported", str(op))

@@ -24,13 +24,13 @@ def _register() -> torch.device:
     backend.register_backend()
     atexit.register(backend.shut_down)
 
-    from hlow._device import interface, kernels, libraries, printing, randomness, tensor, trace
+    from hlow._device import interface, kernels, libraries, patches, randomness, tensor, trace
 
     backend.use_generator(randomness.default)
     torch._register_device_module("hlow", interface)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     kernels.register()
-    printing.register()
+    patches.print_from_the_host()
     atexit.register(trace.forget)
     libraries.register()
     return tensor.DEVICE

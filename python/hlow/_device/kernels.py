@@ -13,7 +13,7 @@ from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 
 from hlow import _core, _custom, _metrics
-from hlow._device import autocast, collectives, memory, nested, sparse, special, trace
+from hlow._device import autocast, collectives, memory, nested, patches, sparse, special, trace
 from hlow._device.dispatch import Handler, latest, learn
 from hlow._device.native import backend
 from hlow._device.values import Value
@@ -93,8 +93,7 @@ def _claim_operators() -> None:
     composite = _with_kernel("CompositeImplicitAutograd")
     own = {op.name() for op in special.FUNCTIONS}
     for name in generic:
-        if name.startswith("aten::"):
-            _claim(name)
+        _claim(name)
     # Where autograd is not looking, as in inference mode, these are recorded whole.
     for name in composite:
         is_lowered = name in own or _core.op_supported(_custom.operator_name(name))
@@ -104,7 +103,7 @@ def _claim_operators() -> None:
     for name in map(_dispatcher_name, _core.list_ops()):
         if "::" in name and not name.startswith("aten::") and name not in composite:
             _claim(name)
-    for name in generic | _with_kernel("PrivateUse1"):
+    for name in _with_kernel("PrivateUse1"):
         if name.partition("::")[0] in collectives.NAMESPACES:
             _claim(name)
 
@@ -127,6 +126,7 @@ def register() -> None:
     _claim_operators()
     _claim_sparse_operators()
     _custom.watch(_claim_custom)
+    patches.watch_generic_kernels(_claim)
 
     own = _libraries["hlow's own"] = torch.library.Library("hlow", "FRAGMENT")
     own.define("_synchronize(int? queue) -> ()")

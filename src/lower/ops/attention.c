@@ -214,13 +214,13 @@ static Value state_word(Value state, int index) {
 }
 
 static void recall_dropout(Call *c, Attention *a) {
-  a->dropout = dropout_of(c);
-  if (a->dropout == 0) return;
+  if (dropout_of(c) == 0) return;
   Value state = arg_tensor(c, "philox_seed");
   if (!ir_present(state)) {
     invalid(c, "this kernel has no dropout");
     return;
   }
+  a->dropout = dropout_of(c);
   a->seed = state_word(state, 0);
   Value mark = c->op->variant == GPU_FLASH ? state_word(state, 1)
                                            : state_word(arg_tensor(c, "philox_offset"), 0);

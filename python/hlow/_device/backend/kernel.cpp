@@ -99,8 +99,9 @@ class Description {
   bool describe_tensor(const at::Tensor &tensor) {
     if (!tensor.defined()) return add('-');
     c10::TensorImpl *impl = tensor.unsafeGetTensorImpl();
+    // One that stands for a SymInt holds rubbish, and has the SymInt in its Python object.
     if (impl->is_wrapped_number() && impl->is_cpu())
-      return describe_number(number_in(tensor), true);
+      return !impl->pyobj_slot()->load_pyobj() && describe_number(number_in(tensor), true);
     auto meta = impl->is_privateuseone() ? meta_of(*impl) : nullptr;
     if (!meta) return false;
     tensors.push_back(impl);

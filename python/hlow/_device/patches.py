@@ -1,0 +1,45 @@
+"""The two functions of PyTorch's that the device has to wrap. Neither changes any other device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import _tensor_str
+from torch._ops import OpOverload
+
+from hlow._device.tensor import download, is_ours
+
+
+def print_from_the_host() -> None:
+    """PyTorch formats a tensor by running operators on it, each of which would be compiled.
+
+    It copies the tensor to the host first only for the lazy devices that it knows by name.
+    """
+    plain = _tensor_str._tensor_str
+
+    @functools.wraps(plain)
+    def contents(tensor: torch.Tensor, indent: int) -> str:
+        text: str = plain(download(tensor) if is_ours(tensor) else tensor, indent)
+        return text
+
+    _tensor_str._tensor_str = contents  # type: ignore[assignment]
+
+
+def watch_generic_kernels(watcher: Callable[[str], None]) -> None:
+    """Gives the watcher the name of each operator that gets a kernel for any device from now on.
+
+    That is what torch.library.custom_op makes by default, even of a function that needs NumPy.
+    """
+    plain = torch.library.Library.impl
+
+    @functools.wraps(plain)
+    def impl(self: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+        plain(self, op_name, fn, dispatch_key, **options)
+        if (dispatch_key or self.dispatch_key) == "CompositeExplicitAutograd":
+            name = op_name.name() if isinstance(op_name, OpOverload) else op_name
+            watcher(name if "::" in name else f"{self.ns}::{name}")
+
+    torch.library.Library.impl = impl  # type: ignore[method-assign]
