@@ -208,7 +208,7 @@ class Value:
     id: int
     recipe: Recipe | None  # Of a view, or of an empty tensor that nothing has used yet.
     index: int  # Among the recipe's results.
-    base: Self | None  # What a view is a view of.
+    base: Any  # What a view is a view of.
     depth: int
     is_addressable: bool  # Its strides and offset are numbers, and lead to its elements.
     buffer: Buffer | None

@@ -37,6 +37,10 @@ class _Authors(dict[str, int]):
 AUTHORS = _Authors()
 
 
+def is_users(file: str) -> bool:
+    return AUTHORS[file] == _USER
+
+
 def caller() -> Place | None:
     """The user's innermost line that is running."""
     return _core.find_caller(AUTHORS)

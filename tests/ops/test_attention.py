@@ -37,7 +37,7 @@ def test_masks_groups_and_broadcasts(dtype):
         )
 
     # An accelerator rounds 16-bit weights, as PyTorch's fused kernels do, where the CPU's plain
-    # kernel does not. Half a unit in each moves a result by at most that share of the largest value.
+    # kernel does not. Half a unit in each moves a result by that share of the largest value.
     q, k, v = qkv(dtype)
     rounds, half = on_accelerator() and dtype.itemsize == 2, torch.finfo(dtype).eps / 2
     tolerances = {"rtol": 2 * half, "atol": half * v.abs().max().item()} if rounds else {}

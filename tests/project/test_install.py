@@ -59,7 +59,8 @@ def test_two_copies_in_a_process_keep_their_handlers_apart(tmp_path):
     script = """if True:
         import ctypes, sys
         for path in sys.argv[2:]:
-            assert not ctypes.CDLL(path).main(2, (ctypes.c_char_p * 2)(b"", sys.argv[1].encode()))"""
+            args = (ctypes.c_char_p * 2)(b"", sys.argv[1].encode())
+            assert not ctypes.CDLL(path).main(2, args)"""
     plugin = json.loads(run(PROGRAM, "devices", "--json"))["plugin"]
     output = run(sys.executable, "-c", script, archive, *tmp_path.glob("*.so"), HLOW_PLUGIN=plugin)
     lines = output.splitlines()

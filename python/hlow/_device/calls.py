@@ -69,9 +69,8 @@ class _Probe:
             return self._apply("aten.item.default", self._input(Type(dtype, (), ()).spelled()))
         if self._through_views and operand.base and (recipe := operand.recipe):
             inner = iter([self._add(each) for each in recipe.operands])
-            return recipe.node.add_to(self.graph, "view", inner, iter(recipe.scalars))[
-                operand.index
-            ]
+            step: Node = recipe.node
+            return step.add_to(self.graph, "view", inner, iter(recipe.scalars))[operand.index]
         value = self._input(operand.type.spelled())
         for flip in operand.type.flips:
             value = self._apply(flip, value)

@@ -166,7 +166,7 @@ def _resize(self: Tensor, size: list[int], memory_format: Any = None) -> Tensor:
     if not value_of(self).is_addressable:
         alias(self, download(self).to(DEVICE))
     stride = torch.empty(size, device="meta", memory_format=memory_format).stride()
-    return _set_storage(self, self.untyped_storage(), self.storage_offset(), size, stride)
+    return _set_storage(self, self.untyped_storage(), int(self.storage_offset()), size, stride)
 
 
 @handles(aten.resize_as_.default)

@@ -18,14 +18,14 @@ def print_from_the_host() -> None:
 
     It copies the tensor to the host first only for the lazy devices that it knows by name.
     """
-    plain = _tensor_str._tensor_str
+    plain: Any = _tensor_str._tensor_str
 
     @functools.wraps(plain)
     def contents(tensor: torch.Tensor, indent: int) -> str:
         text: str = plain(download(tensor) if is_ours(tensor) else tensor, indent)
         return text
 
-    _tensor_str._tensor_str = contents  # type: ignore[assignment]
+    _tensor_str._tensor_str = contents
 
 
 def watch_generic_kernels(watcher: Callable[[str], None]) -> None:
@@ -33,7 +33,7 @@ def watch_generic_kernels(watcher: Callable[[str], None]) -> None:
 
     That is what torch.library.custom_op makes by default, even of a function that needs NumPy.
     """
-    plain = torch.library.Library.impl
+    plain: Any = torch.library.Library.impl
 
     @functools.wraps(plain)
     def impl(self: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:

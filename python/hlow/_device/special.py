@@ -1,4 +1,4 @@
-"""Chooses what carries out an operator. Most are recorded, and a few have functions of their own."""
+"""Chooses what carries out an operator. Most are recorded, and a few have their own functions."""
 
 from __future__ import annotations
 

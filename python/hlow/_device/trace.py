@@ -225,7 +225,7 @@ class Trace(_core.Trace):
 
 
 def _profiled() -> contextlib.AbstractContextManager[Any]:
-    is_on = torch.autograd._profiler_enabled()
+    is_on = torch._C._autograd._profiler_enabled()
     return torch.profiler.record_function("hlow::sync") if is_on else contextlib.nullcontext()
 
 

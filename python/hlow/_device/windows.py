@@ -19,7 +19,7 @@ def _window(dim: int, length: int | None) -> Node:
 
 
 def as_window(call: Call, base: Type, args: Sequence[Any]) -> Call:
-    """`args` are the operator's. It stays as it is unless it gives a fixed part of one dimension."""
+    """`args` are the operator's. The call changes only if it gives a part of one dimension."""
     whole: Any = base
     part: Any = call.results[0] and call.results[0].type
     dim = (args[1] if len(args) > 1 else 0) % len(whole.shape)

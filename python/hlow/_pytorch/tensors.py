@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 
 # A fake tensor claims a real device, and may be wrapped in others.
@@ -19,3 +21,14 @@ __all__ = ["default_tolerances", "is_fake", "is_traceable_wrapper_subclass", "ve
 def version(tensor: torch.Tensor) -> int:
     """How often it has been written. Only raising the count is public."""
     return tensor._version
+
+
+def add_property(device_type: str, name: str, getter: Callable[[torch.Tensor], object]) -> None:
+    """A backend's tensors have no class of their own, so this goes on all tensors."""
+
+    def get(tensor: torch.Tensor) -> object:
+        if tensor.device.type != device_type:
+            raise AttributeError(f"only a tensor on the {device_type} device has {name}")
+        return getter(tensor)
+
+    setattr(torch.Tensor, name, property(get))

@@ -21,7 +21,7 @@ from hlow.check._report import Origin
 
 def _is_users(file: str) -> bool:
     is_pythons = os.path.dirname(file) == os.path.dirname(os.__file__)
-    return _metrics._authors[file] == "user" and not is_pythons
+    return _metrics.is_users(file) and not is_pythons
 
 
 def _innermost(

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from hlow import _device, _engine, distributed
 from hlow._error import Error
+from hlow._pytorch.tensors import add_property
 from hlow.compat import launch, runtime
 from hlow.compat._registry import provide, provide_values
 
@@ -168,10 +169,5 @@ def _local_shards(t: Tensor) -> list[XLAShard]:
     return [shards[device] for device in sorted(shards)]
 
 
-def _extend_tensors() -> None:
-    _device.device()
-    Tensor.global_tensor = property(lambda t: t)  # type: ignore[attr-defined]
-    Tensor.local_shards = property(_local_shards)  # type: ignore[attr-defined]
-
-
-_extend_tensors()
+add_property(_device.device().type, "global_tensor", lambda t: t)
+add_property(_device.device().type, "local_shards", _local_shards)
