@@ -30,6 +30,10 @@ typedef struct {
   char is_watched;
 } Trace;
 
+// The first fields of hlow._device.calls.Call, and those of its results.
+enum { CALL_NODE, CALL_RESULTS, CALL_WRITES, CALL_RANDOM, CALL_ALIASES, CALL_POSITION };
+enum { RESULT_TYPE, RESULT_IS_ADDRESSABLE };
+
 // What `configure_recorder` was given.
 typedef struct {
   PyTypeObject *value_class;

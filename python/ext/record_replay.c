@@ -75,7 +75,7 @@ static PyObject *record_in_queue(PyObject *queue, PyObject *call, PyObject *oper
   PyErr_Fetch(&type, &error, &traceback);
   returned(PyObject_CallNoArgs(recorder.release));
   PyErr_Restore(type, error, traceback);
-  return is_set(values) ? Py_BuildValue("NO", values, call) : values;
+  return is_set(values) ? Py_BuildValue("NO", values, PyTuple_GetItem(call, CALL_ALIASES)) : values;
 }
 
 // Its arguments are the key, the operands, the numbers and the queue.

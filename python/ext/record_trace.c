@@ -180,10 +180,6 @@ static PyObject *new_result(Trace *trace, PyObject *type, Py_ssize_t id, bool is
 
 // ---- Calls
 
-// The first fields of hlow._device.calls.Call, and those of its results.
-enum { CALL_NODE, CALL_RESULTS, CALL_WRITES, CALL_RANDOM, CALL_ALIASES, CALL_POSITION };
-enum { RESULT_TYPE, RESULT_IS_ADDRESSABLE };
-
 static TracedValue *operand_at(PyObject *operands, PyObject *positions, Py_ssize_t index) {
   return (TracedValue *)PyTuple_GetItem(operands,
                                         PyLong_AsSsize_t(PyTuple_GetItem(positions, index)));

@@ -259,7 +259,7 @@ def configure_recorder(
 ) -> None: ...
 def find_caller(authors: dict[str, int], /) -> tuple[CodeType, int] | None: ...
 def replay(key: bytes, operands: tuple[Any, ...], numbers: tuple[Any, ...], queue: int, /) -> Any:
-    """Records a call like one that was remembered, and gives its values and its Call, or None."""
+    """Records a call like one that was remembered, and gives its values and aliases, or None."""
 
 def remember(
     key: bytes,

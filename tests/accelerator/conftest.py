@@ -23,7 +23,7 @@ def forget_the_devices_engine():
     if programs := sys.modules.get("hlow._device.programs"):
         programs.engine.cache_clear()
         programs.follows_numerics.cache_clear()
-        sys.modules["hlow._device.trace"].forget()
+        sys.modules["hlow._device.trace"].forget_code()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import threading
 
 import pytest
 import torch
+import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
 from torch.nn import functional as F
@@ -79,7 +80,77 @@ def test_the_device_may_come_after_a_backward_pass():
     assert done.returncode == 0 and "Exception" not in done.stderr, done.stderr
 
 
+def test_exit_handlers_see_pending_work():
+    script = """if True:
+        import atexit
+        atexit.register(lambda: print(x.tolist(), y.cos().tolist()))
+        import torch, hlow
+        x = torch.ones(2).to(hlow.device())
+        y = x.add_(1) * 0"""
+    done = command.run(sys.executable, "-c", script, timeout=300)
+    assert (done.returncode, done.stdout) == (0, "[2.0, 2.0] [1.0, 1.0]\n"), done.stderr
+
+
+def test_cpu_code_is_left_alone(request):
+    model = nn.DataParallel(nn.Linear(2, 2))
+    assert model(torch.ones(2, 2)).is_cpu
+    assert model.to(DEVICE)(torch.ones(2, 2, device=DEVICE)).device == DEVICE
+    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+    request.addfinalizer(dist.destroy_process_group)
+    for x in torch.ones(2), torch.ones(2, device=DEVICE):
+        dist.all_reduce(x)
+        assert x.tolist() == [1, 1]
+
+
+def test_a_kernel_for_the_device_is_not_replaced():
+    library = torch.library.Library("hlow_backend_test", "DEF")
+    library.define("which(Tensor x) -> Tensor")
+    library.impl("which", lambda x: x + 1, "PrivateUse1")
+    library.impl("which", lambda x: x + 2, "CompositeExplicitAutograd")
+    assert torch.ops.hlow_backend_test.which(torch.zeros((), device=DEVICE)).item() == 1
+
+
+# ---- Sizes that depend on data
+
+
+def test_asking_for_elements_and_bytes():
+    def script(device):
+        x = torch.arange(5.0).to(device)
+        lists = x[x > 1].tolist(), x.nonzero().tolist(), x[x > 1].data[1:].tolist()
+        return lists, x[x > 2].nbytes, x[x > 2].data_ptr() > 0, copy.deepcopy(x[x > 1].data)
+
+    same_on_both(script)
+
+
+@pytest.mark.parametrize("by_data", [False, True])
+def test_a_pruned_layer_trains_and_is_saved(by_data):
+    def script(device):
+        layer = nn.Linear(3, 4, bias=False).to(device)
+        kept = layer.weight.data[layer.weight.data[:, 0] > 0]
+        if by_data:
+            layer.weight.data = kept
+        else:
+            layer.weight = nn.Parameter(kept)
+        layer(torch.ones(3, device=device)).square().sum().backward()
+        torch.save([layer.state_dict(), layer.weight.grad], file := io.BytesIO())
+        loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+        return loaded, pickle.loads(pickle.dumps(layer.cpu())).weight, "hlow" in repr(layer.weight)
+
+    same_on_both(script)
+
+
 # ---- Storages
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_resized_out_stays_in_its_storage():
+    def script(device):
+        whole, x = torch.zeros(8, device=device), torch.arange(4.0, device=device)
+        torch.add(x, 1, out=whole[:0])
+        torch.masked_select(x, x > 1, out=whole[5:5])
+        return whole
+
+    same_on_both(script)
 
 
 def test_storages():

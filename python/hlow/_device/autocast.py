@@ -33,10 +33,9 @@ def kernel(op: OpOverload, policy: int, /, *args: Any, **kwargs: Any) -> Any:
         return op(*_cast(args, dtype), **{name: _cast(arg, dtype) for name, arg in kwargs.items()})
 
 
-def register(
-    aten: torch.library.Library, everything: torch.library.Library, ops: Iterable[OpOverload]
-) -> None:
+def register(aten: Any, everything: Any, ops: Iterable[OpOverload]) -> None:
+    """The first two are libraries of the dispatcher's."""
     torch.set_autocast_dtype("hlow", torch.bfloat16)
-    everything.fallback(torch.library.fallthrough_kernel, _KEY)
+    everything.fallback(_KEY, torch.library.fallthrough_kernel)
     for op in ops:
-        aten.impl(op, functools.partial(kernel, op, _core.op_autocast(str(op))), _KEY)
+        aten.impl(op.name(), _KEY, functools.partial(kernel, op, _core.op_autocast(str(op))))

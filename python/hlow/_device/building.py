@@ -47,7 +47,7 @@ def compile_against(torch_folder: Path, output: Path) -> None:
     command += [f"-L{torch_folder / 'lib'}", *(f"-l{name}" for name in LIBRARIES)]
     done = subprocess.run(command, input=whole, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise Error(f"{compiler[0]} cannot compile the hlow device:\n{done.stderr[-4000:]}")
+        raise Error(f"{compiler[0]} cannot compile the hlow device:\n{done.stderr[:4000]}")
 
 
 def _cached(version: str, revision: str) -> Path:

@@ -23,7 +23,7 @@ class Result(NamedTuple):
 
 
 class Call(NamedTuple):
-    """What to record for one kind of call. `_core.Trace` and the backend read it by position."""
+    """What to record for one kind of call. `_core.Trace` reads it by position."""
 
     node: Node
     results: tuple[Result | None, ...] = ()

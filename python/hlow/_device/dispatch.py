@@ -17,7 +17,7 @@ from hlow._device import calls, fallback, numbers, sizes, trace, windows
 from hlow._device.arguments import SYMBOLIC, Arguments, Elsewhere, Signature
 from hlow._device.calls import Call
 from hlow._device.sizes import Type
-from hlow._device.tensor import alias, download, is_ours, settle, value_of, wrap, wrap_view
+from hlow._device.tensor import alias, download, settle, value_of, wrap, wrap_view
 from hlow._device.trace import current
 from hlow._error import Error
 
@@ -36,7 +36,7 @@ class _Latest(threading.local):
 latest = _Latest()
 
 
-def learn(key: bytes, operands: tuple[Any, ...], numbers: tuple[Any, ...], _queue: int) -> None:
+def learn(key: bytes, operands: tuple[Any, ...], numbers: tuple[Any, ...]) -> None:
     """The backend calls it after each call that it has passed on, with its own description."""
     found, latest.call = latest.call, None
     if not found:
@@ -208,7 +208,7 @@ class Operator:
         )
 
     def _into_resized(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """An `out` of the wrong shape gets new storage."""
+        """For an `out` of the wrong shape. Unless its storage has bytes, it gets a new one."""
         outs = {name: kwargs[name] for name in self._outs}
         fresh = _pytree.tree_map(lambda out: out.new_empty(0), outs)
         count = len(Arguments(self._signature, args, kwargs | fresh).numbers)
@@ -218,7 +218,12 @@ class Operator:
         else:
             values = [value_of(each) for each in self._run_now(arguments)]
         for out, value in zip(_pytree.tree_leaves(outs), values, strict=True):
-            alias(out, wrap(value))
+            result = wrap(value)
+            if (storage := out.untyped_storage()).nbytes():
+                layout = out.storage_offset(), settle(result).shape, result.stride()
+                out.set_(storage, *layout).copy_(result)
+            else:
+                alias(out, result)
         return self._destinations(args, kwargs)
 
 
@@ -245,6 +250,4 @@ def _values(call: Call, arguments: Arguments) -> list[Any]:
 def _with_known_sizes(arg: Any) -> Any:
     if isinstance(arg, SYMBOLIC):
         return trace.evaluate(numbers.from_torch(arg))
-    if is_ours(arg):
-        settle(arg)
-    return arg
+    return settle(arg)

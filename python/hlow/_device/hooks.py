@@ -22,7 +22,7 @@ def _register() -> torch.device:
 
     torch.utils.rename_privateuse1_backend("hlow")
     backend.register_backend()
-    atexit.register(backend.shut_down)
+    atexit.register(backend.stop_releasing)
 
     from hlow._device import interface, kernels, libraries, patches, randomness, tensor, trace
 
@@ -31,7 +31,8 @@ def _register() -> torch.device:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     kernels.register()
     patches.print_from_the_host()
-    atexit.register(trace.forget)
+    patches.leave_cpu_code_alone()
+    atexit.register(trace.forget_code)
     libraries.register()
     return tensor.DEVICE
 

@@ -29,6 +29,10 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
     return True
 
 
+def _lazy_init() -> None:
+    """Without it, PyTorch 2.10 takes the device for one not yet in use, and does not sync it."""
+
+
 def _is_in_bad_fork() -> bool:
     return False
 
@@ -53,6 +57,7 @@ def set_device(device: Any) -> None:
 
 
 def device(device: Any) -> contextlib.AbstractContextManager[None]:
+    set_device(0 if device is None else device)
     return contextlib.nullcontext()
 
 

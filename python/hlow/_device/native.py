@@ -19,10 +19,10 @@ class Backend(Protocol):
 
     def use_generator(self, default: torch.Generator, /) -> None: ...
 
-    def let_autograd_decompose(self, name: str, /) -> None:
+    def keep_decomposing(self, name: str, /) -> None:
         """For a composite operator that the device has a kernel for."""
 
-    def shut_down(self) -> None:
+    def stop_releasing(self) -> None:
         """Tensors that die from now on leave their values alone."""
 
     def queue(self) -> int:
@@ -53,6 +53,11 @@ class Backend(Protocol):
 
     def contents(self, storage: torch.UntypedStorage, /) -> tuple[Value | None, int]:
         """The value that fills it, if any does yet, and its bytes."""
+
+    def declare_size(self, storage: torch.UntypedStorage, nbytes: int, /) -> None:
+        """For one that was made before its size was known."""
+
+    def has_symbols(self, tensor: torch.Tensor, /) -> bool: ...
 
     def fill(self, storage: torch.UntypedStorage, value: Value, /) -> None: ...
 

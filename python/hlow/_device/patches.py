@@ -1,8 +1,9 @@
-"""The two functions of PyTorch's that the device has to wrap. Neither changes any other device."""
+"""The few functions of PyTorch's that the device has to wrap. None changes any other device."""
 
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -43,3 +44,23 @@ def watch_generic_kernels(watcher: Callable[[str], None]) -> None:
             watcher(name if "::" in name else f"{self.ns}::{name}")
 
     torch.library.Library.impl = impl  # type: ignore[method-assign]
+
+
+def leave_cpu_code_alone() -> None:
+    """These two take any accelerator for one with CUDA's means of communication."""
+    data_parallel: Any = importlib.import_module("torch.nn.parallel.data_parallel")
+    available = data_parallel._get_available_device_type
+    data_parallel._get_available_device_type = lambda: (
+        None if available() == "hlow" else available()
+    )
+    if not torch.distributed.is_available():
+        return
+    config: Any = torch.distributed.distributed_c10d.BackendConfig
+    plain = config.__init__
+
+    @functools.wraps(plain)
+    def choose_backends(self: Any, backend: Any) -> None:
+        usual = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "cpu:gloo"
+        plain(self, usual if backend == torch.distributed.Backend.UNDEFINED else backend)
+
+    config.__init__ = choose_backends

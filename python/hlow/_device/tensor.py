@@ -80,6 +80,9 @@ def give_type(untyped: Value, model: Type) -> Value:
 # ---- Making them
 
 
+_data = torch._C.TensorBase.__dict__["data"]
+
+
 class Unaddressable(Tensor):
     """Its strides do not lead to its elements in its storage, by which PyTorch would copy it.
 
@@ -88,17 +91,47 @@ class Unaddressable(Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
+    # ---- Aliases keep the class
+
     def detach(self) -> Tensor:
         return super().detach().as_subclass(Unaddressable)
 
+    @property
+    def data(self) -> Tensor:
+        return _data.__get__(self).as_subclass(Unaddressable)  # type: ignore[no-any-return]
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        _data.__set__(self, other)
+
+    # ---- What needs its sizes as numbers
+
     def size(self, dim: int | None = None) -> Any:
-        if torch.compiler.is_compiling():  # Dynamo is looking at an input, and needs numbers.
+        if torch.compiler.is_compiling():  # Dynamo is looking at an input.
             settle(self)
         return super().size(dim)
 
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        """This is how it is made a parameter, whose gradient will be an ordinary tensor."""
+        return Tensor.requires_grad_(settle(self), requires_grad)
+
+    def tolist(self) -> Any:
+        return Tensor.tolist(settle(self))
+
+    def data_ptr(self) -> int:
+        return Tensor.data_ptr(settle(self))
+
+    @property
+    def nbytes(self) -> int:  # type: ignore[override]
+        return int(self.numel()) * self.itemsize
+
+    # ---- Copies
+
     def _ordinary(self) -> Tensor:
-        twin = download(self).to(DEVICE).requires_grad_(self.requires_grad)
-        twin.__dict__.update(self.__dict__)
+        twin = Tensor.detach(self)
+        if is_ours(self) and not value_of(settle(twin)).is_addressable:
+            twin = download(self).to(DEVICE)
+        twin.requires_grad_(self.requires_grad).__dict__.update(self.__dict__)
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -145,11 +178,19 @@ def rebind(tensor: Tensor, value: Value, storage: torch.UntypedStorage | None = 
     return tensor
 
 
-def settle(tensor: Tensor) -> None:
-    """Reads any sizes that depend on data, and gives them to the tensor."""
-    if (value := value_of(tensor)).type.symbols:
-        value.type = trace.concrete(value.type)
-        rebind(tensor, value)
+def settle(tensor: Tensor) -> Tensor:
+    """Reads any sizes that depend on data, and gives them to the tensor. Its class stays."""
+    if not is_ours(tensor) or not backend.has_symbols(tensor):
+        return tensor
+    value = value_of(tensor)
+    for each in value, value.root():
+        if each.type.symbols:
+            each.type = trace.concrete(each.type)
+    if not (root := value.root()).is_addressable:
+        root.is_addressable = True
+        backend.declare_size(tensor.untyped_storage(), root.type.nbytes)
+    backend.assign(tensor, wrap_view(value, tensor))
+    return tensor
 
 
 def alias(tensor: Tensor, other: Tensor) -> Tensor:

@@ -46,6 +46,7 @@ class Trace(_core.Trace):
 
     def __init__(self) -> None:
         self.is_watched = True
+        self._thread = threading.current_thread()
         self._unheard: Error | None = None  # From a run that another thread needed.
         self._cut: tuple[Node, Place | None] | None = None
         self._numerics: _core.Numerics | None = None  # As they were when it was recorded.
@@ -203,8 +204,15 @@ class Trace(_core.Trace):
         except Error as error:
             self._unheard = error
 
-    def is_idle(self) -> bool:
-        return not self.steps and not self._unheard
+    def is_finished(self) -> bool:
+        """Whether no one can tell if it is dropped."""
+        is_idle = not self.steps and not self._unheard
+        return is_idle or (not self._thread.is_alive() and not self._live())
+
+    def forget_code(self) -> None:
+        self.places, self._optimizer_steps = [None] * len(self.places), set()
+        self.place = self.optimizing = self._cut = None
+        self.is_watched = True
 
     def has(self, root: Value) -> bool:
         return root.epoch == self.epoch or root.buffer in self.inputs
@@ -241,15 +249,16 @@ def current() -> Trace:
     if not (trace := _traces.get(queue := backend.queue())):
         with lock:
             if len(_traces) > _MOST_TRACES:  # Threads come and go.
-                for idle in [key for key, each in _traces.items() if each.is_idle()]:
-                    del _traces[idle]
+                for key in [key for key, each in _traces.items() if each.is_finished()]:
+                    del _traces[key]
             trace = _traces.setdefault(queue, Trace())
     return trace
 
 
-def forget() -> None:
-    """Traces hold the user's code, and Dynamo cannot bear its own to outlive its modules."""
-    _traces.clear()
+def forget_code() -> None:
+    """Dynamo cannot bear its code to outlive its modules. The work stays, for exit handlers."""
+    for trace in [*_traces.values()]:
+        trace.forget_code()
     programs.forget()
 
 

@@ -14,7 +14,8 @@ typedef struct {
 
 static Nodes nodes_for(Value rate) {
   enum { COUNT = 192, PER_UNIT = 16 };
-  Value u = ir_offset(ir_scale(ir_range(rate.b, ir_dtype(rate), size_of(COUNT)), 1.0 / PER_UNIT), -3.5);
+  Value u =
+      ir_offset(ir_scale(ir_range(rate.b, ir_dtype(rate), size_of(COUNT)), 1.0 / PER_UNIT), -3.5);
   Value decay = ir_exp(ir_neg(u)), s = ir_div(ir_exp(ir_sub(u, decay)), rate);
   return (Nodes){s, ir_mul(s, ir_scale(ir_offset(decay, 1), 1.0 / PER_UNIT))};
 }

@@ -54,6 +54,7 @@ bool is_pinned(const void *address);
 c10::Storage new_storage(size_t bytes);
 // The value that fills the storage, and its size.
 std::pair<Reference *, size_t> contents_of(const c10::Storage &storage);
+void declare_size(const c10::Storage &storage, size_t bytes);
 
 // ---- streams.cpp
 
@@ -98,6 +99,8 @@ void kernel(const c10::OperatorHandle &op, torch::jit::Stack *stack);
 // ---- dispatcher.cpp
 
 void register_operators();
+// Calls one of the operators that kernels.py defines for the backend.
+void call_python(const char *name, torch::jit::Stack args);
 void claim_operator(const char *name);
 // Lets autograd see through a composite operator, though the device has a kernel for the whole.
 void keep_decomposing(const char *name);

@@ -22,6 +22,10 @@ static torch::CppFunction boxed_kernel() {
                          torch::CppFunction::makeFromBoxedFunction<kernel>());
 }
 
+void call_python(const char *name, torch::jit::Stack args) {
+  c10::Dispatcher::singleton().findSchemaOrThrow(name, "").callBoxed(args);
+}
+
 static bool is_ordinary(const at::Tensor &tensor) {
   return (tensor.is_cpu() || tensor.is_privateuseone()) && tensor.layout() == c10::kStrided &&
          !tensor.is_nested() && !tensor.is_quantized() &&
@@ -31,12 +35,17 @@ static bool is_ordinary(const at::Tensor &tensor) {
 // PyTorch's own leaves PrivateUse1 out of the dense backends. Module.to() then makes new
 // parameters.
 static bool can_take_data(const at::Tensor &self, const at::Tensor &from) {
+  // What takes the data keeps its own class, and so could not cope with sizes that depend on data.
+  if (is_ordinary(from) && from.unsafeGetTensorImpl()->has_symbolic_sizes_strides())
+    call_python("hlow::_settle", {from});
   return (is_ordinary(self) && is_ordinary(from)) ||
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
 static void set_sizes(const at::Tensor &self, c10::SymIntArrayRef sizes,
                       c10::SymIntArrayRef strides, c10::SymInt offset) {
+  // It has the value, which is attached again. With it, PyTorch 2.13 and earlier fail an assertion.
+  self.unsafeGetTensorImpl()->extra_meta_.reset();
   self.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, std::move(offset));
 }
 

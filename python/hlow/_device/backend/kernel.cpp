@@ -60,12 +60,11 @@ class Description {
     return true;
   }
 
-  // Calls a function with the key, the operands, the numbers and the queue. It needs the GIL.
-  PyObject *pass_to(PyObject *function) const {
+  // Calls a function with the key, the operands, the numbers and any queue. It needs the GIL.
+  PyObject *pass_to(PyObject *function, PyObject *queue) const {
     Object key(PyBytes_FromStringAndSize(key_.data(), key_.size()));
     Object operands(PyTuple_New(values_.size())), numbers(PyTuple_New(numbers_.size()));
-    Object queue(PyLong_FromLongLong(current_queue()));
-    if (!key || !operands || !numbers || !queue) return nullptr;
+    if (!key || !operands || !numbers) return nullptr;
     for (size_t i = 0; i < values_.size(); i++)
       PyTuple_SetItem(operands.get(), i, values_[i]->value.new_reference());
     for (size_t i = 0; i < numbers_.size(); i++) {
@@ -75,8 +74,8 @@ class Description {
       if (!item) return nullptr;
       PyTuple_SetItem(numbers.get(), i, item);
     }
-    return PyObject_CallFunctionObjArgs(function, key.get(), operands.get(), numbers.get(),
-                                        queue.get(), nullptr);
+    return PyObject_CallFunctionObjArgs(function, key.get(), operands.get(), numbers.get(), queue,
+                                        nullptr);
   }
 
  private:
@@ -142,11 +141,10 @@ class Description {
 
 using Tensors = c10::SmallVector<at::Tensor, 4>;
 
-// `recorded` has the values and the Call, whose `aliases` say which operand each of them views.
+// `recorded` has the values, and for views, which operand is behind each.
 static Tensors wrap_results(PyObject *recorded, const Description &call) {
-  constexpr int ALIASES = 4;
   PyObject *values = PyTuple_GetItem(recorded, 0);
-  PyObject *aliases = PyTuple_GetItem(PyTuple_GetItem(recorded, 1), ALIASES);
+  PyObject *aliases = PyTuple_GetItem(recorded, 1);
   Tensors results(PyList_Size(values));
   for (size_t i = 0; i < results.size(); i++) {
     PyObject *value = PyList_GetItem(values, i);
@@ -189,15 +187,15 @@ static void push_results(const c10::FunctionSchema &schema, const Tensors &resul
   if (traceback) PyException_SetTraceback(error, traceback);
   Object held[] = {Object(type), Object(error), Object(traceback),
                    Object(PyObject_CallFunctionObjArgs(note_error, error, nullptr))};
-  torch::jit::Stack empty;
-  c10::Dispatcher::singleton().findSchemaOrThrow("hlow::_raise", "").callBoxed(empty);
+  call_python("hlow::_raise", {});
   TORCH_INTERNAL_ASSERT(false);
 }
 
 static std::optional<Tensors> replayed(const Description &call) {
   Gil gil;
   try {
-    Object recorded(call.pass_to(replay));
+    Object queue(PyLong_FromLongLong(current_queue()));
+    Object recorded(queue ? call.pass_to(replay, queue.get()) : nullptr);
     if (!recorded) throw PythonError();
     if (recorded.get() == Py_None) return {};
     return wrap_results(recorded.get(), call);
@@ -215,7 +213,7 @@ void kernel(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
   op.callBoxedForDispatchKey(PYTHON_KERNEL, *stack);
   if (!is_described) return;
   Gil gil;
-  if (!Object(call.pass_to(learn))) throw_python_error();
+  if (!Object(call.pass_to(learn, nullptr))) throw_python_error();
 }
 
 }  // namespace hlow

@@ -47,6 +47,12 @@ class Allocator final : public c10::DeviceAllocator {
     return *found->second;
   }
 
+  void resize(Allocation &allocation, size_t bytes) {
+    std::lock_guard guard(lock_);
+    stats_.allocated_bytes[0].decrease(std::exchange(allocation.bytes, bytes));
+    stats_.allocated_bytes[0].increase(bytes);
+  }
+
   void copy_data(void *, const void *, size_t) const override {
     TORCH_CHECK_NOT_IMPLEMENTED(false, "the hlow device has no copy-on-write storage");
   }
@@ -101,6 +107,11 @@ c10::Storage new_storage(size_t bytes) {
 std::pair<Reference *, size_t> contents_of(const c10::Storage &storage) {
   Allocation &allocation = Allocator::instance().find(storage.data());
   return {&allocation.contents, allocation.bytes};
+}
+
+void declare_size(const c10::Storage &storage, size_t bytes) {
+  Allocator::instance().resize(Allocator::instance().find(storage.data()), bytes);
+  storage.set_nbytes(bytes);
 }
 
 // ---- Pinned memory. The plugin stages its own transfers, so this is the host's, with a mark.

@@ -30,6 +30,8 @@ static PyObject *none() { return Py_NewRef(Py_None); }
 
 // ---- Functions
 
+namespace python {
+
 static PyObject *register_backend(PyObject *const *) {
   register_allocator();
   register_guard();
@@ -43,13 +45,13 @@ static PyObject *use_generator(PyObject *const *args) {
   return none();
 }
 
-static PyObject *let_autograd_decompose(PyObject *const *args) {
-  keep_decomposing(to_text(args[0]));
+static PyObject *keep_decomposing(PyObject *const *args) {
+  hlow::keep_decomposing(to_text(args[0]));
   return none();
 }
 
-static PyObject *shut_down(PyObject *const *) {
-  stop_releasing();
+static PyObject *stop_releasing(PyObject *const *) {
+  hlow::stop_releasing();
   return none();
 }
 
@@ -76,7 +78,7 @@ static PyObject *wrap_view(PyObject *const *args) {
   c10::TensorImpl &base = *impl_of<c10::TensorImpl>(args[1]);
   c10::Storage storage =
       args[2] == Py_None ? base.storage() : c10::Storage(shared<c10::StorageImpl>(args[2]));
-  return THPVariable_Wrap(wrap_view(args[0], base, std::move(storage)));
+  return THPVariable_Wrap(hlow::wrap_view(args[0], base, std::move(storage)));
 }
 
 static PyObject *assign(PyObject *const *args) {
@@ -105,6 +107,17 @@ static PyObject *fill(PyObject *const *args) {
   return none();
 }
 
+static PyObject *declare_size(PyObject *const *args) {
+  hlow::declare_size(c10::Storage(shared<c10::StorageImpl>(args[0])), to_int(args[1]));
+  return none();
+}
+
+static PyObject *has_symbols(PyObject *const *args) {
+  return PyBool_FromLong(impl_of<c10::TensorImpl>(args[0])->has_symbolic_sizes_strides());
+}
+
+}  // namespace python
+
 // ---- The module
 
 template <PyObject *(*function)(PyObject *const *), Py_ssize_t count>
@@ -121,16 +134,17 @@ static PyObject *guarded(PyObject *, PyObject *const *args, Py_ssize_t given) {
   return nullptr;
 }
 
-#define FUNCTION(name, count)                                                                 \
-  {                                                                                           \
-#name, reinterpret_cast < PyCFunction>(reinterpret_cast <void *>(guarded <name, count>)), \
-        METH_FASTCALL                                                                         \
-  }
+template <PyObject *(*function)(PyObject *const *), Py_ssize_t count>
+static PyMethodDef method(const char *name) {
+  void *entry = reinterpret_cast<void *>(guarded<function, count>);
+  return {name, reinterpret_cast<PyCFunction>(entry), METH_FASTCALL};
+}
+#define FUNCTION(name, count) method<python::name, count>(#name)
 
 static PyMethodDef functions[] = {FUNCTION(register_backend, 0),
                                   FUNCTION(use_generator, 1),
-                                  FUNCTION(let_autograd_decompose, 1),
-                                  FUNCTION(shut_down, 0),
+                                  FUNCTION(keep_decomposing, 1),
+                                  FUNCTION(stop_releasing, 0),
                                   FUNCTION(queue, 0),
                                   FUNCTION(use_recorder, 3),
                                   FUNCTION(claim, 1),
@@ -141,6 +155,8 @@ static PyMethodDef functions[] = {FUNCTION(register_backend, 0),
                                   FUNCTION(value, 1),
                                   FUNCTION(attach, 2),
                                   FUNCTION(contents, 1),
+                                  FUNCTION(declare_size, 2),
+                                  FUNCTION(has_symbols, 1),
                                   FUNCTION(fill, 2),
                                   {}};
 

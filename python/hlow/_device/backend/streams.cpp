@@ -1,5 +1,4 @@
 // Streams and events. The recorder orders all work by its data, so neither has to hold anything up.
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
@@ -21,10 +20,9 @@ int64_t current_queue() { return current_stream() >> STREAM_BITS; }
 
 static c10::Stream stream(c10::StreamId id) { return c10::Stream(c10::Stream::UNSAFE, DEVICE, id); }
 
-// By way of the dispatcher, which takes the GIL and carries Python's exceptions.
 static void synchronize(std::optional<c10::Stream> only) {
-  torch::jit::Stack stack{only ? c10::IValue(only->id() >> STREAM_BITS) : c10::IValue()};
-  c10::Dispatcher::singleton().findSchemaOrThrow("hlow::_synchronize", "").callBoxed(stack);
+  call_python("hlow::_synchronize",
+              {only ? c10::IValue(only->id() >> STREAM_BITS) : c10::IValue()});
 }
 
 struct Event {
