@@ -15,6 +15,7 @@ from torch._ops import OpOverload
 from hlow._device import fallback
 from hlow._device.dispatch import recorded
 from hlow._device.special import handles
+from hlow._device.tensor import settle
 
 aten = torch.ops.aten
 
@@ -96,6 +97,8 @@ FUNCTIONS: dict[OpOverload, Callable[..., Any]] = {
 def kernel(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     if function := FUNCTIONS.get(op):
         return function(*args, **kwargs)
+    if op is aten._sparse_coo_tensor_with_dims_and_tensors.default:
+        args = tuple(map(settle, args))  # The number of its elements cannot be a symbol.
     if op._schema.name in FOR_ANY_DEVICE:
         return op._op_dk(torch._C.DispatchKey.SparseCPU, *args, **kwargs)
     return fallback.on_the_cpu(op, args, kwargs)

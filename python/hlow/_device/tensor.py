@@ -107,7 +107,7 @@ class Unaddressable(Tensor):
     # ---- What needs its sizes as numbers
 
     def size(self, dim: int | None = None) -> Any:
-        if torch.compiler.is_compiling():  # Dynamo is looking at an input.
+        if torch._guards.CompileContext.try_get():  # Dynamo is looking at an input.
             settle(self)
         return super().size(dim)
 

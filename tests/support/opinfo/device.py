@@ -117,7 +117,7 @@ def judge_module(name, dtype, count):
             samples.append(sample)
             runs.append(run)
     # As for an operator's gradient, two orders of summation are equally good.
-    case = Case(name, dtype, {}, slack=4)
+    case = Case(name, dtype, {}, slack=expectations.SLACK.get((name, dtype), 4))
     return case, samples, lambda: to_host([run(lambda x: x.to(hlow.device())) for run in runs])
 
 

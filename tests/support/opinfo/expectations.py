@@ -30,7 +30,11 @@ TRANSPOSED = "F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d"
 # 1.9e-5 where 1e-5 is allowed, and 0.026 and 0.012 where 0.005 is. The second pair is on results
 # near 1,600, in one sample. Moving its inputs by at most one unit in the last place moves eager's
 # result by 0.065, in the median of 200 tries. Three times eager's error is well within that.
+#
+# The decoder layer normalises over four features. In its worst sample, hlow's gradient is off by
+# 4.7e-5 and eager's by 6e-6, and the same moves of the inputs move eager's by 3.6e-5.
 SLACK = {
+    ("nn.TransformerDecoderLayer", torch.float32): 16,
     (FLASH_ATTENTION, torch.float32): 2,
     ("nn.functional.multi_head_attention_forward", torch.float32): 3,
 }
@@ -105,7 +109,10 @@ EXPECTED = set().union(
     expect("fallback", "compile", "float32", "chalf"),
     # ---- Forward on the device, and its modules, for the same reasons
     expect("nearer", "operators", "float32", f"matrix_exp F.conv_transpose3d {FLASH_ATTENTION}"),
-    expect("nearer", "modules", "float32", "nn.CTCLoss"),
+    expect("nearer", "modules", "float32", "nn.CTCLoss nn.TransformerDecoderLayer"),
+    expect("nearer", "operators", "float32", "F.multi_head_attention_forward"),
+    expect("fallback", "operators", "float32", "F.linear_cross_entropy.chunked"),
+    expect("fallback", "modules", "float32", "nn.LinearCrossEntropyLoss"),
     expect("refused", "operators", "float32", "chalf"),
     expect("fallback", "operators device", "float32", "to_sparse"),
 )

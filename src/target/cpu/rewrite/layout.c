@@ -40,9 +40,20 @@ static Value *reordered_operands(Value x, int depth) {
   return operands;
 }
 
+// An optimizer's state is in PyTorch's order. One transpose of the gradient is less work than one
+// of each moment and weight on the way in, and another on the way out.
+static bool is_weight_gradient(Value transposed) {
+  Value sum = ir_operand(transposed, 0);
+  KernelCall call;
+  return (ir_is(sum, IR_REDUCE) || ir_is(sum, IR_RESHAPE)) &&
+         call_read(ir_operand(sum, 0), &call) &&
+         (call.parameters.kernel == KERNEL_WINDOW_GRADIENT ||
+          call.parameters.kernel == KERNEL_WINOGRAD_GRADIENT);
+}
+
 static bool any_was_channels_last(Value x) {
   for (int i = 0; i < ir_node(x)->operand_count; i++)
-    if (was_channels_last(ir_operand(x, i))) return true;
+    if (was_channels_last(ir_operand(x, i)) && !is_weight_gradient(ir_operand(x, i))) return true;
   return false;
 }
 
