@@ -111,6 +111,7 @@ EXPECTED = set().union(
     expect("nearer", "operators", "float32", f"matrix_exp F.conv_transpose3d {FLASH_ATTENTION}"),
     expect("nearer", "modules", "float32", "nn.CTCLoss nn.TransformerDecoderLayer"),
     expect("nearer", "operators", "float32", "F.multi_head_attention_forward"),
+    expect("nearer", "operators", "float32", "special.hermite_polynomial_he"),
     expect("fallback", "operators", "float32", "F.linear_cross_entropy.chunked"),
     expect("fallback", "modules", "float32", "nn.LinearCrossEntropyLoss"),
     expect("refused", "operators", "float32", "chalf"),
