@@ -207,6 +207,20 @@ FURTHER: dict[str, Callable[[], Case]] = {
 }
 ALL = MODELS | OTHERS | FURTHER
 
+# Those that bench/streams.py serves at sizes that vary.
+STREAMED: dict[str, Callable[[], Case]] = {
+    "minilm": _minilm,
+    "resnet50": MODELS["resnet50"],
+    "detr": lambda: _transformer(
+        "AutoModelForObjectDetection",
+        "facebook/detr-resnet-50",
+        pixel_values=_floats(1, 3, 320, 384),
+    ),
+    "wav2vec2_base": lambda: _transformer(
+        "AutoModelForCTC", "facebook/wav2vec2-base-960h", input_values=_floats(1, 32000)
+    ),
+}
+
 # The dimensions of each input that may vary, up to their sizes in MODELS, and their minimums.
 VARYING = {"minilm": {0: 1, 1: 1}, "resnet18": {2: 33, 3: 33}}
 

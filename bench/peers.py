@@ -5,6 +5,7 @@ has its first result, and then with some times for each line that it reads.
 """
 
 import argparse
+import functools
 import importlib.util
 import json
 import os
@@ -74,18 +75,37 @@ def with_inductor(name: str, directory: Path) -> Start:
     return lambda: lambda: compiled(*args)
 
 
-def with_onnxruntime(name: str, directory: Path) -> Start:
+def load_onnxruntime(file: Path) -> Callable[..., Any]:
     import onnxruntime
 
-    inputs, options = _inputs(directory), onnxruntime.SessionOptions()
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(file, options)
+    names = [port.name for port in session.get_inputs()]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))[0]
 
-    def start() -> Run:
-        session = onnxruntime.InferenceSession(directory / "model.onnx", options)
-        feed = {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
-        return lambda: session.run(None, feed)[0]
 
-    return start
+def load_openvino(file: Path) -> Callable[..., Any]:
+    import openvino
+
+    # Left alone, it computes in bfloat16 where it can, and uses one thread for each core.
+    options = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": THREADS,
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = openvino.Core().compile_model(file, "CPU", options).create_infer_request()
+    return lambda *inputs: request.infer(inputs, share_inputs=True)[0]
+
+
+def _from_onnx(package: str, load: Callable[[Path], Callable[..., Any]]) -> Callable[..., Start]:
+    def peer(name: str, directory: Path) -> Start:
+        importlib.import_module(package)
+        inputs = _inputs(directory)
+        return lambda: functools.partial(load(directory / "model.onnx"), *inputs)
+
+    return peer
 
 
 def with_torch_xla(name: str, directory: Path) -> Start:
@@ -107,7 +127,8 @@ PEERS: dict[str, tuple[str, Callable[[str, Path], Start]]] = {
     "core": ("hlow, Core ATen", with_core_aten),
     "eager": ("PyTorch eager", with_eager),
     "inductor": ("Inductor", with_inductor),
-    "onnxruntime": ("ONNX Runtime", with_onnxruntime),
+    "onnxruntime": ("ONNX Runtime", _from_onnx("onnxruntime", load_onnxruntime)),
+    "openvino": ("OpenVINO", _from_onnx("openvino", load_openvino)),
     "xla": ("plain XLA", with_plain_xla),
     "torch_xla": ("torch_xla", with_torch_xla),
 }

@@ -59,10 +59,11 @@ def prepare(model: Model, peer: str, directory: Path) -> float | None:
         link = directory / ("core.pt2" if peer == "core" else "model.pt2")
         if not link.exists():
             link.symlink_to(model.archive(core=peer == "core").resolve())
-    if peer != "onnxruntime":
+    if peer not in ("onnxruntime", "openvino"):
         return None
     was_kept, began = model.is_kept("onnx"), time.perf_counter()
-    (directory / "model.onnx").symlink_to(model.onnx().resolve())
+    if not (link := directory / "model.onnx").exists():
+        link.symlink_to(model.onnx().resolve())
     return None if was_kept else time.perf_counter() - began
 
 

@@ -323,6 +323,10 @@ HLOW_API void hlow_graph_input(hlow_graph *graph, const char *name, hlow_value v
 // each one's memory alive until the graph is finished.
 HLOW_API void hlow_graph_weight(hlow_graph *graph, const char *name, hlow_role role,
                                 hlow_value value, const hlow_tensor *data);
+// Takes weight `index` of a finished graph, with no copy. Programs of the two graphs on one engine
+// also share its folded and packed forms. A program that writes to it changes only its own copy.
+HLOW_API void hlow_graph_shared_weight(hlow_graph *graph, const char *name, hlow_value value,
+                                       const hlow_graph *owner, size_t index);
 HLOW_API void hlow_graph_node(hlow_graph *graph, const hlow_node *node);
 // `output` is a value, a number, a string or None.
 HLOW_API void hlow_graph_output(hlow_graph *graph, const hlow_arg *output);
@@ -682,13 +686,22 @@ HLOW_API hlow_status *hlow_buffer_to_dlpack(const hlow_buffer *buffer, intptr_t 
 typedef struct hlow_program hlow_program;
 typedef struct hlow_result hlow_result;
 
+// The sizes that one dimension of an input is padded to.
+typedef struct {
+  const char *input;
+  int dim;
+  const int64_t *sizes;
+  size_t count;
+} hlow_buckets;
+
 typedef struct {
   size_t struct_size;
   // Called on the caller's thread as each slow step begins, with a word such as "compiling".
   void (*progress)(void *context, const char *step);
   void *progress_context;
-  // By default each new set of sizes is compiled. With `bounded`, sizes that vary are padded to
-  // their upper bounds, and one executable serves them all.
+  // By default the first sizes get their own executable, and a few more serve all others. With
+  // `bounded`, sizes that vary are padded to their upper bounds, and one executable serves them
+  // all.
   bool bounded;
   // With either of these they are padded only to the next power of two, or to the next of
   // `buckets`.
@@ -699,8 +712,12 @@ typedef struct {
   void (*recompiling)(void *context, const char *reason);
   bool profile;  // Calls run one step at a time, and time each. It needs the CPU plugin.
   hlow_numerics numerics;
+  const hlow_buckets *input_buckets;  // They come before `buckets`.
+  size_t input_bucket_count;
+  bool specialised;  // Sizes are padded only as far as the fields above ask.
+  bool sizes_vary;   // The caller has seen them do so. Even the first ones are then padded.
 } hlow_program_options;
-#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, numerics)
+#define HLOW_PROGRAM_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_program_options, sizes_vary)
 
 // Refuses a graph that cannot be lowered. Compiling waits for the first call with given sizes.
 HLOW_API hlow_status *hlow_program_new(hlow_engine *engine, const hlow_graph *graph,

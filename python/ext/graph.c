@@ -121,6 +121,18 @@ static PyObject *add_weight(PyObject *self, PyObject *args) {
   return done(scratch, ok);
 }
 
+static PyObject *add_shared_weight(PyObject *self, PyObject *args) {
+  const char *name;
+  int value;
+  PyObject *owner;
+  Py_ssize_t index;
+  bool ok = PyArg_ParseTuple(args, "siO!n", &name, &value, graph_type, &owner, &index);
+  if (ok)
+    hlow_graph_shared_weight(handle_pointer(self), name, value, handle_pointer(owner),
+                             (size_t)index);
+  return done(NULL, ok);
+}
+
 static PyObject *add_node(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
   PyObject *operands, *results;
@@ -191,6 +203,16 @@ static PyObject *finish(PyObject *self, PyObject *Py_UNUSED(unused)) {
 
 // ---- A finished graph
 
+static PyObject *has_varying_sizes(PyObject *self, PyObject *Py_UNUSED(unused)) {
+  bool varies = false;
+  for (size_t i = 0; i < hlow_graph_port_count(handle_pointer(self), HLOW_INPUTS); i++) {
+    const hlow_port *port = hlow_graph_port(handle_pointer(self), HLOW_INPUTS, i);
+    varies |= port->kind == HLOW_KIND_INT && !port->fixed;
+    for (int d = 0; d < port->rank; d++) varies |= port->shape[d] < 0;
+  }
+  return PyBool_FromLong(varies);
+}
+
 static PyObject *get_ports(PyObject *self, PyObject *args) {
   int side;
   if (!PyArg_ParseTuple(args, "i", &side)) return NULL;
@@ -222,6 +244,7 @@ static PyMethodDef methods[] = {
     {"guard", add_guard, METH_VARARGS},
     {"input", add_input, METH_VARARGS},
     {"weight", add_weight, METH_VARARGS},
+    {"shared_weight", add_shared_weight, METH_VARARGS},
     {"node", add_node, METH_VARARGS},
     {"output", add_output, METH_O},
     {"write_back", add_write_back, METH_VARARGS},
@@ -231,6 +254,7 @@ static PyMethodDef methods[] = {
     {"end_block", end_block, METH_O},
     {"finish", finish, METH_NOARGS},
     {"ports", get_ports, METH_VARARGS},
+    {"has_varying_sizes", has_varying_sizes, METH_NOARGS},
     {"tree", get_tree, METH_VARARGS},
     {"describe", describe, METH_NOARGS},
     {"lower", graph_lower, METH_O},

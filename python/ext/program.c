@@ -142,18 +142,31 @@ static void note_recompile(void *Py_UNUSED(context), const char *reason) {
   PyGILState_Release(state);
 }
 
+static bool read_buckets(Scratch **scratch, PyObject *object, void *out) {
+  hlow_buckets *buckets = out;
+  PyObject *sizes;
+  return PyArg_ParseTuple(object, "siO", &buckets->input, &buckets->dim, &sizes) &&
+         (buckets->sizes =
+              read_array(scratch, sizes, read_int64, sizeof(int64_t), &buckets->count));
+}
+
 static PyObject *new_program(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
-  PyObject *graph, *buckets, *numerics;
-  int bounded, powers;
-  if (!PyArg_ParseTuple(args, "O!ppOO", graph_type, &graph, &bounded, &powers, &buckets, &numerics))
+  PyObject *graph, *buckets, *by_input, *numerics;
+  int specialised, bounded, powers, vary;
+  if (!PyArg_ParseTuple(args, "O!(ppppOO)O", graph_type, &graph, &specialised, &vary, &bounded,
+                        &powers, &buckets, &by_input, &numerics))
     return NULL;
-  hlow_program_options options = {HLOW_PROGRAM_OPTIONS_SIZE, .bounded = bounded,
-                                  .power_of_two_buckets = powers, .recompiling = note_recompile};
+  hlow_program_options options = {HLOW_PROGRAM_OPTIONS_SIZE,      .bounded = bounded,
+                                  .power_of_two_buckets = powers, .recompiling = note_recompile,
+                                  .specialised = specialised,     .sizes_vary = vary};
   options.buckets =
       read_array(&scratch, buckets, read_int64, sizeof(int64_t), &options.bucket_count);
+  if (options.buckets)
+    options.input_buckets = read_array(&scratch, by_input, read_buckets, sizeof(hlow_buckets),
+                                       &options.input_bucket_count);
   hlow_program *program;
-  bool made = options.buckets && read_numerics(NULL, numerics, &options.numerics) &&
+  bool made = options.input_buckets && read_numerics(NULL, numerics, &options.numerics) &&
               SUCCEEDED_WITHOUT_GIL(hlow_program_new(handle_pointer(self), handle_pointer(graph),
                                                      &options, &program));
   scratch_free(scratch);

@@ -54,6 +54,10 @@ LowerOptions: TypeAlias = tuple[
 # Takes a call's arguments and operands, and gives its graph or a message.
 Decomposition: TypeAlias = Callable[[list[Arg], list[Type]], Graph | str]
 
+# As `hlow._sizing.Sizing`.
+Buckets: TypeAlias = tuple[str, int, list[int]]
+Sizing: TypeAlias = tuple[bool, bool, bool, bool, Sequence[int], Sequence[Buckets]]
+
 @final
 class Memory:
     """Owns a result's elements, and exposes them as writable bytes."""
@@ -76,6 +80,7 @@ class Graph:
     def guard(self, code: str, /) -> None: ...
     def input(self, name: str, value: int, sample: Datum = ..., /) -> None: ...
     def weight(self, name: str, role: int, value: int, data: Tensor, /) -> None: ...
+    def shared_weight(self, name: str, value: int, owner: Graph, index: int, /) -> None: ...
     def node(
         self,
         op: str,
@@ -97,6 +102,7 @@ class Graph:
     def ports(self, side: int, /) -> list[tuple[str, int, int]]:
         """The name, kind and role of each."""
 
+    def has_varying_sizes(self) -> bool: ...
     def tree(self, side: int, /) -> str | None: ...
     def describe(self) -> str: ...
     def lower(self, options: LowerOptions, /) -> str: ...
@@ -141,15 +147,7 @@ class Program:
 
 @final
 class Engine:
-    def program(
-        self,
-        graph: Graph,
-        bounded: bool,
-        powers_of_two: bool,
-        buckets: list[int],
-        numerics: Numerics,
-        /,
-    ) -> Program: ...
+    def program(self, graph: Graph, sizes: Sizing, numerics: Numerics, /) -> Program: ...
     def buffer(self, tensor: Tensor, /) -> Buffer: ...
     def describe(self) -> str: ...
     def borrow(self, capsule: object, strides: Sequence[int], /) -> Buffer: ...

@@ -17,7 +17,8 @@ from hlow import _core, _custom, _numpy, _portable, _text, _tree, _world
 from hlow._engine import StrPath
 from hlow._error import Error
 from hlow._numerics import Precision
-from hlow._runner import Buckets, Runner, Settings, Shapes
+from hlow._runner import Runner, Settings
+from hlow._sizing import Buckets, Shapes
 
 if TYPE_CHECKING:
     import torch
@@ -329,7 +330,7 @@ def load(
     *,
     program: str | None = None,
     plugin: StrPath | None = None,
-    shapes: Shapes = "specialised",
+    shapes: Shapes = "auto",
     buckets: Buckets = None,
     replicas: int | None = None,
     groups: _world.Groups | None = None,
@@ -346,9 +347,9 @@ def load(
     or for `Program.compile` alone a model such as "h100". On an accelerator, float32 follows
     PyTorch's precision settings, or else `precision`: "highest", "high" or "medium".
 
-    Sizes that vary are compiled for as they come. With shapes="bounded" they are padded to their
-    upper bounds instead, so that one executable serves them all, or only as far as the next of
-    `buckets`.
+    Sizes that vary are served by a few executables. With shapes="specialised" each new set of
+    sizes is compiled, and with shapes="bounded" one executable serves them all. `buckets` sets the
+    sizes to compile for, in a list or as in {"ids": {1: [64, 512]}}.
 
     With `replicas`, the program runs on that many devices of this process, and `groups` gives the
     ranks of the process groups that its collectives name. Without, they go to torch.distributed.
@@ -383,7 +384,7 @@ def export(
     dynamic_shapes: Any = None,
     *,
     plugin: StrPath | None = None,
-    shapes: Shapes = "specialised",
+    shapes: Shapes = "auto",
     buckets: Buckets = None,
     replicas: int | None = None,
     groups: _world.Groups | None = None,

@@ -6,42 +6,37 @@ import dataclasses
 import functools
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from hlow import _core, _engine, _numerics, _world
-from hlow._error import Error, choose
+from hlow._error import Error
+from hlow._sizing import Buckets, Shapes, sizing
 
 if TYPE_CHECKING:
     import torch
 
-Shapes = Literal["specialised", "bounded"]
-Buckets = Literal["powers_of_two"] | Sequence[int] | None
 Run = Callable[[list["_core.Datum"], int], list[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     plugin: _engine.StrPath | None = None
-    shapes: Shapes = "specialised"
+    shapes: Shapes = "auto"
     buckets: Buckets = None
     replicas: int | None = None
     groups: _world.Groups | None = None
     device: int | str | None = None
     precision: _numerics.Precision | None = None
+    sizes_vary: bool = False  # Those that the graph leaves open have been seen to.
 
     def place(self, graph: _core.Graph) -> _core.Graph:
         return _world.place(graph, self.replicas, self.groups)
 
     def start(self, graph: _core.Graph, engine: _core.Engine) -> _core.Program:
         """`graph` is what `place` gave."""
-        bounded = choose("shapes", self.shapes, {"specialised": 0, "bounded": 1})
-        if isinstance(self.buckets, str):
-            powers, sizes = choose("buckets", self.buckets, {"powers_of_two": 1}), []
-        else:
-            powers, sizes = 0, list(self.buckets or ())
-        numerics = _numerics.current(self.precision)
-        return engine.program(graph, bool(bounded), bool(powers), sizes, numerics)
+        sizes = sizing(self.shapes, self.buckets)._replace(sizes_vary=self.sizes_vary)
+        return engine.program(graph, sizes, _numerics.current(self.precision))
 
 
 def _options(program: _core.Program, settings: Settings) -> tuple[int | None, _core.Numerics]:
@@ -70,7 +65,11 @@ class Runner:
 
     def _start(self, graph: _core.Graph, engine: _core.Engine) -> None:
         self.program = self._settings.start(graph, engine)
-        is_plain = not self.program.is_random() and not _engine.facts(engine).is_accelerator
+        is_plain = not (
+            self.program.is_random()
+            or graph.has_varying_sizes()
+            or _engine.facts(engine).is_accelerator
+        )
         # It takes the inputs and the number of results, which come to the host.
         self.run: Run = (
             self.program.run if is_plain else functools.partial(_run, self.program, self._settings)

@@ -14,6 +14,7 @@ import dataclasses
 import itertools
 import time
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -34,6 +35,10 @@ _REDUCTIONS = ("SUM", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR")
 _counters: weakref.WeakKeyDictionary[dist.ProcessGroup, Iterator[int]] = weakref.WeakKeyDictionary()
 # The other ranks of these may still be waiting in a collective that this one never joined.
 _abandoned: weakref.WeakSet[dist.ProcessGroup] = weakref.WeakSet()
+# Freeing a Work's tensors takes the GIL, and a thread of Gloo's that asks for it while Python exits
+# aborts the process. So the latest ones are kept until those threads have surely let go of them.
+_finished: weakref.WeakKeyDictionary[dist.ProcessGroup, deque[Any]] = weakref.WeakKeyDictionary()
+_GLOO_THREADS = 2
 
 
 @dataclasses.dataclass
@@ -50,19 +55,23 @@ class _Collective:
     def run(self, notice: _Notice) -> None:
         group, source, target = self.group, self.input, self.output
         if self.kind == "all_reduce":
-            _finish(self._all_reduce(target), notice)
+            work = self._all_reduce(target)
         elif self.kind == "reduce_scatter":
             # Gloo does just this, but behind a wait that cannot be given a time limit.
-            _finish(self._all_reduce(total := source.clone()), notice)
-            target.copy_(total.view(group.size(), len(target))[group.rank()])
+            work = self._all_reduce(total := source.clone())
         elif self.kind == "all_gather":
-            _finish(start_all_gather(group, target, source), notice)
+            work = start_all_gather(group, target, source)
         elif self.kind == "all_to_all":
-            _finish(group.alltoall_base(target, source, self.received, self.sent), notice)
+            work = group.alltoall_base(target, source, self.received, self.sent)
         else:
             options = dist.BroadcastOptions()
             options.rootRank = self.root
-            _finish(group.broadcast([target], options), notice)
+            work = group.broadcast([target], options)
+        _finished.setdefault(group, deque(maxlen=_GLOO_THREADS)).append(work)
+        _finish(work, notice)
+        if self.kind == "reduce_scatter":
+            target.copy_(total.view(group.size(), len(target))[group.rank()])
+            total.untyped_storage().resize_(0)
 
     def _all_reduce(self, tensor: torch.Tensor) -> Any:
         options = dist.AllreduceOptions()

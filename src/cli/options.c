@@ -29,8 +29,9 @@ static const struct {
     {'X', "custom-call", "[TARGET=]SCHEMA",
      "lower a custom operator to a custom_call; SCHEMA is as in\n'mylib::scale(Tensor x, float "
      "by=2.) -> Tensor'"},
-    {'P', "shapes", "specialised|bounded",
-     "compile for the inputs' sizes (default), or pad them to\ntheir bounds"},
+    {'P', "shapes", "auto|specialised|bounded",
+     "for sizes that vary, let hlow choose (default), compile\nfor each, or pad them to their "
+     "bounds"},
     {'B', "buckets", "powers_of_two|N,N,...", "pad sizes only as far as the next of these"},
     {'j', "json", NULL, "print JSON"},
     {'n', "calls", "N", "time N calls (default: as many as fit in two seconds)"},
@@ -155,7 +156,8 @@ static void apply(const Command *command, int letter, Options *options) {
   if (letter == 'X' && options->custom_call_count == MAX_CUSTOM_CALLS)
     fail_usage(command->name, "there can be at most %d custom calls", MAX_CUSTOM_CALLS);
   if (letter == 'X') options->custom_calls[options->custom_call_count++] = optarg;
-  if (letter == 'P') options->program.bounded = parse_choice(command, 'P', optarg);
+  if (letter == 'P') options->program.specialised = parse_choice(command, 'P', optarg) == 1;
+  if (letter == 'P') options->program.bounded = parse_choice(command, 'P', optarg) == 2;
   if (letter == 'B') parse_buckets(command, optarg, &options->program);
   if (letter == 'G') parse_group(command, optarg, &options->world);
   if (letter == 'N')

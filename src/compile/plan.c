@@ -28,22 +28,46 @@ hlow_numerics numerics_for(const Target *target, hlow_numerics numerics) {
                          precision_for(target, numerics.convolution), numerics.deterministic};
 }
 
+// Kernels take their sizes from the host, which does not know those that depend on data.
+static bool can_take_true_sizes(const PlanRequest *request, const Target *target,
+                                const Lowered *lowered) {
+  return target->takes_true_sizes && request->lowering.has_conditions && !request->profile &&
+         !lowered->has_data_symbols && ir_has_symbols(&lowered->module) &&
+         !ir_may_have(&lowered->module, IR_SHARD);
+}
+
+// Gives whether the target has rewritten the module on the way.
+static bool pad(const PlanRequest *request, const Target *target, Plan *plan) {
+  Module *module = &plan->lowered.module;
+  bool rewrites = can_take_true_sizes(request, target, &plan->lowered);
+  plan->work = plan->padded_work = pass_cost(module);
+  if (rewrites) {
+    target->rewrite(module);
+    plan->padded_work = pass_cost(module);
+  }
+  pass_bound(module);
+  return rewrites;
+}
+
 // Sizes that depend on data are padded, so that one executable serves all their values. Where that
 // is impossible or wasteful, a program stops to read each one instead. Text cannot.
-static Status *lower_with_sizes(Arena *arena, const Graph *graph, Request request,
-                                SizeTreatment sizes, Lowered *out) {
+static Status *lower_with_sizes(Arena *arena, const Graph *graph, const PlanRequest *asked,
+                                const Target *target, Plan *plan, bool *is_rewritten) {
+  Request request = request_for(target, asked->lowering);
+  Lowered *out = &plan->lowered;
   Status *status = lower(arena, graph, &request, out);
-  if (sizes == SIZES_DYNAMIC) return status;
+  if (asked->sizes == SIZES_DYNAMIC) return status;
   if (out->has_data_symbols) {
-    bool must_pad = sizes == SIZES_PADDED || !request.to_run;
-    bool pads = !status && !out->wants_size && (must_pad || pass_bound_is_affordable(&out->module));
-    if (pads) pass_bound(&out->module);
+    bool pads =
+        !status && !out->wants_size && (!request.to_run || pass_bound_is_affordable(&out->module));
+    if (pads) pad(asked, target, plan);
     if (!request.to_run || (pads && !out->module.b->status)) return status;
     hlow_status_free(status);
     request.data_symbols = false;
     status = lower(arena, graph, &request, out);
   }
-  if (!status && sizes == SIZES_PADDED) pass_bound(&out->module);
+  if (!status && (asked->sizes == SIZES_PADDED || out->has_data_symbols))
+    *is_rewritten = pad(asked, target, plan);
   return status;
 }
 
@@ -89,15 +113,25 @@ static bool stays_on_device(const PlanRequest *request, const Port *result) {
          (result->kind == PORT_INPUT && resident && resident[result->index]);
 }
 
+// As when a step adds to a cache. Without donation, all of it would be copied out and back.
+static bool updates_a_part(const PlanRequest *request, const Target *target, const Port *result) {
+  Value x = result->value;
+  return result->kind == PORT_INPUT && target->platform->shares_memory && request->replicas == 1 &&
+         !result->sharding &&
+         (ir_is(x, IR_SCATTER) || ir_is(x, IR_DYNAMIC_UPDATE) || ir_is(x, IR_CALL));
+}
+
 // When a handler fails, the plugin drops whatever it was given. So such programs keep their state.
-static Status *donate_written(const Graph *graph, const PlanRequest *request, Module *module) {
+static Status *donate_written(const Graph *graph, const PlanRequest *request, const Target *target,
+                              Module *module) {
   bool donates = !calls_handlers(graph, &request->lowering);
   for (int r = 0; r < module->results.count; r++) {
     const Port *result = &module->results.at[r];
     if (is_unforeseen_write(request, result))
       return status_new(HLOW_UNSUPPORTED,
                         "the program writes to an input or a weight only at some sizes");
-    if (!donates || !stays_on_device(request, result)) continue;
+    if (!donates || !(stays_on_device(request, result) || updates_a_part(request, target, result)))
+      continue;
     for (int i = 0; i < module->arguments.count; i++) {
       Port *argument = &module->arguments.at[i];
       argument->donated |= argument->kind == result->kind && argument->index == result->index;
@@ -128,7 +162,7 @@ static Status *finish_program(const Graph *graph, const PlanRequest *request, co
     return status_new(HLOW_UNSUPPORTED, "only programs on the CPU plugin can be profiled");
   if (request->profile) plan->steps = target->profile(module);
   TRY(ir_take_status(module->b));
-  return donate_written(graph, request, module);
+  return donate_written(graph, request, target, module);
 }
 
 // ---- Text
@@ -164,9 +198,12 @@ static Status *finish_text(const Graph *graph, const PlanRequest *request, const
 
 // ---- Both
 
-static void transform(const PlanRequest *request, const Target *target, Module *module) {
+static void rewrite(const Target *target, Module *module) {
   // XLA cannot partition a custom call, and would gather its operands.
   if (target->rewrite && !module->meshes.count) target->rewrite(module);
+}
+
+static void transform(const PlanRequest *request, const Target *target, Module *module) {
   bool has_guards = !request->without_guards;
   bool spares_norms =
       has_guards && target->fuses_norms && ir_may_have_composite(module, ir_is_norm);
@@ -190,16 +227,19 @@ Status *plan_new(Arena *arena, const Graph *graph, const PlanRequest *request, c
     return status_new(HLOW_INVALID, "unknown choice of precision");
   bool to_run = request->lowering.to_run;
   Module *module = &out->lowered.module;
-  TRY(lower_with_sizes(arena, graph, request_for(target, request->lowering), request->sizes,
-                       &out->lowered));
+  bool is_rewritten = false;
+  TRY(lower_with_sizes(arena, graph, request, target, out, &is_rewritten));
   if (to_run) TRY(place_on_devices(request, module, &out->grid));
   if (to_run && !target->fast_float64 && !module->meshes.count)
     narrow_numbers(graph, request, module);
   // XLA cannot partition a library's call either.
   if (target->call_libraries && !request->without_libraries && !module->meshes.count)
     out->trials = target->call_libraries(module);
-  for (int i = 0; to_run && i < out->trials.count; i++)
+  for (int i = 0; to_run && i < out->trials.count; i++) {
+    rewrite(target, &out->trials.at[i]);
     transform(&(PlanRequest){0}, target, &out->trials.at[i]);
+  }
+  if (!is_rewritten) rewrite(target, module);
   transform(request, target, module);
   return to_run ? finish_program(graph, request, target, out)
                 : finish_text(graph, request, target, &out->lowered);

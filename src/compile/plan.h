@@ -39,6 +39,8 @@ typedef struct {
   Preparations preparations;  // What its PORT_PREPARED arguments are.
   Ports by_address;           // The entries of its PORT_ADDRESSES argument.
   ProfileSteps steps;         // What its PORT_CLOCK result times.
+  // If it is padded: all of its work, and the part that is done at the upper bounds.
+  CostTerms work, padded_work;
 } Plan;
 
 // The plan lives in the arena, and refers to the graph.

@@ -290,7 +290,9 @@ void graph_weight(Graph *graph, const char *name, hlow_role role, hlow_value val
   name = name_or(graph, name, "weight_", graph->weights.count);
   define(graph, value);
   if (graph->status || (graph->status = status_prefix(host_validate(data), "%s", name))) return;
+  static _Atomic uint64_t serials;
   Weight weight = {.value = value,
+                   .serial = ++serials,
                    .tied_to = first_alike(graph, data),
                    .source = data->data ? host_span(data) : (Bytes){0}};
   const hlow_datum *kept = weight.tied_to < graph->weights.count
@@ -303,6 +305,22 @@ void graph_weight(Graph *graph, const char *name, hlow_role role, hlow_value val
   weight.without_data = weight.port;
   weight.without_data.sample = NULL;
   VEC_PUSH(graph->arena, graph->weights, weight);
+}
+
+void graph_shared_weight(Graph *graph, const char *name, hlow_value value, const Graph *owner,
+                         size_t index) {
+  if (!accepting(graph) || (graph->status = graph_require_finished(owner))) return;
+  if (index >= (size_t)owner->weights.count)
+    graph_fail(graph, HLOW_INVALID, "the other graph has no weight %zu", index);
+  if (graph->status || (graph->status = graph_require_data(owner))) return;
+  const Weight *shared = &owner->weights.at[index];
+  arena_defer(graph->arena, graph_release, (Graph *)graph_retain(owner));
+  graph_weight(graph, name, shared->port.role, value, &shared->port.sample->tensor, DATA_IN_ARENA);
+  if (graph->status) return;
+  Weight *added = &graph->weights.at[graph->weights.count - 1];
+  added->serial = owner->weights.at[shared->tied_to].serial;
+  added->mapped = shared->mapped;
+  added->source = shared->source;
 }
 
 void graph_output(Graph *graph, const hlow_arg *output) {

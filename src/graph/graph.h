@@ -47,7 +47,8 @@ typedef struct {
 typedef struct {
   hlow_port port;  // Its sample holds the data, whose address is NULL if the archive has none.
   hlow_value value;
-  int tied_to;   // The first weight that is the very same tensor: itself, if none came before.
+  int tied_to;      // The first weight that is the very same tensor: itself, if none came before.
+  uint64_t serial;  // Of its data, which other graphs may share. The process never uses it again.
   Bytes source;  // Where the data was when it was added, which tells whether two weights overlap.
   Bytes mapped;  // Where it is now, if that is in the graph's private copy.
   hlow_port without_data;  // What callers see in place of `port` if that cannot be loaded.
@@ -142,6 +143,9 @@ void graph_input(Graph *graph, const char *name, hlow_value value, const hlow_da
                  DataOwner owner);
 void graph_weight(Graph *graph, const char *name, hlow_role role, hlow_value value,
                   const hlow_tensor *data, DataOwner owner);
+
+void graph_shared_weight(Graph *graph, const char *name, hlow_value value, const Graph *owner,
+                         size_t index);
 
 // A copy of a file's name, a source line or a module's path, of at most `length` bytes. Every
 // operation and message repeats them, so they are cut at MOST_NAME_BYTES. NULL stays NULL.

@@ -83,6 +83,12 @@ void hlow_graph_weight(hlow_graph *graph, const char *name, hlow_role role, hlow
   graph_weight(graph, name, role, value, data, DATA_SNAPSHOT);
 }
 
+void hlow_graph_shared_weight(hlow_graph *graph, const char *name, hlow_value value,
+                              const hlow_graph *owner, size_t index) {
+  GUARD(graph, )
+  graph_shared_weight(graph, name, value, owner, index);
+}
+
 void hlow_graph_node(hlow_graph *graph, const hlow_node *node) {
   GUARD(graph, )
   hlow_node known;

@@ -73,6 +73,12 @@ bool ir_assume_le(Builder *b, Size low, Size high) {
   return known != NO;
 }
 
+Size ir_at_least_zero(Builder *b, Size size) {
+  bool assumes =
+      b->assumes_freely && !size_depends_on_data(size) && ir_assume_le(b, size_of(0), size);
+  return assumes ? size : size_max(size, 0);
+}
+
 bool ir_assume_eq(Builder *b, Size x, Size y) {
   return size_is(x, y) || (ir_assume_le(b, x, y) && ir_assume_le(b, y, x));
 }
@@ -196,6 +202,25 @@ static void check_operands(Builder *b, const Node *node) {
   }
 }
 
+static bool any_formula(const Size *sizes, int count) {
+  for (int i = 0; i < count; i++)
+    if (sizes[i].formula) return true;
+  return false;
+}
+
+bool ir_has_formula(const Node *node) {
+  bool found = false;
+  for (int i = 0; i < node->type_count; i++)
+    found |= any_formula(node->types[i]->shape.dims, node->types[i]->shape.rank);
+  for (int i = 0; i < node->operand_count; i++) {
+    const Shape *shape = &ir_type(node->operands[i])->shape;
+    found |= any_formula(shape->dims, shape->rank);
+  }
+  for (int i = 0; i < node->attribute_count; i++)
+    found |= any_formula(node->attributes[i].at, node->attributes[i].count);
+  return found;
+}
+
 Value ir_emit(Builder *b, Node node) {
   ir_spend(b, 1);
   check_operands(b, &node);
@@ -203,14 +228,13 @@ Value ir_emit(Builder *b, Node node) {
   Value folded = ir_fold(b, &node);
   if (ir_present(folded)) return folded;
 
-  node.frozen = node.op != IR_SIZE && node.op != IR_DEFINE && !ir_involves_devices(node.op) &&
-                (node.op != IR_CUSTOM_CALL || node.may_freeze);
+  node.frozen = !ir_involves_devices(node.op) && (node.op != IR_CUSTOM_CALL || node.may_freeze);
   node.from_weight = false;
   inherit(b, &node, node.operands, node.operand_count);
   for (int i = 0; i < node.region_count; i++)
     inherit(b, &node, node.regions[i]->captures.at, node.regions[i]->captures.count);
   if (b->status) return ir_poison(b);
-  node.frozen &= node.op != IR_CALL;
+  node.frozen = node.frozen && node.op != IR_CALL && !ir_has_formula(&node);
   node.scope = node.frozen && !b->scope->isolated ? b->top : b->scope;
 
   write_key(b, &node);
@@ -281,8 +305,24 @@ Region *ir_open(Builder *b, bool isolated) {
   return b->scope = region;
 }
 
+static Value last_operand(Value self) { return ir_operand(self, ir_node(self)->operand_count - 1); }
+
+const Composite AFTER_DEFINITIONS = {"after_definitions", last_operand, .expands_early = true};
+
+// A walk of the region then meets each symbol's value before any node that has it in a formula.
+static const Value *after_definitions(Builder *b, const Value *results, int count) {
+  Values operands = b->scope->definitions;
+  if (!operands.count || !count) return results;
+  VEC_PUSH(b->arena, operands, results[0]);
+  Node node = {IR_COMPOSITE, operands.count, .operands = operands.at, .detail = &AFTER_DEFINITIONS};
+  Value *all = COPY_ARRAY(b->arena, Value, results, count);
+  all[0] = ir_emit_typed(b, node, ir_dtype(results[0]), ir_shape(results[0]));
+  return all;
+}
+
 void ir_close(Builder *b, const Value *results, int count) {
   Region *region = b->scope;
+  results = after_definitions(b, results, count);
   Node end = {IR_POISON, .operands = results, .operand_count = count};
   check_operands(b, &end);
   inherit(b, &end, results, count);

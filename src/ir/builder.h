@@ -38,6 +38,7 @@ typedef struct Region {
   bool isolated;  // It may not use values from outside. True unless it is a loop or a branch.
   Values parameters, results;
   const Value *initial;  // In a loop, what the parameters are in the first round.
+  Values definitions;    // The IR_DEFINE nodes of its own symbols, in the order of their need.
   Values captures;       // The outer values that it uses, in nested regions too.
 } Region;
 
@@ -73,7 +74,8 @@ struct Builder {
   Region *top, *scope;
   Map types, shared;
   VEC(Assumption) assumptions;  // For the builder's owner to check at run time.
-  Text key;                     // Scratch space.
+  bool assumes_freely;  // A failed assumption is no error, as the owner has another way to go on.
+  Text key;             // Scratch space.
   int visits;
 
   // A file can ask for any amount of work, so the owner may set a limit. A loop that runs past it
@@ -110,6 +112,9 @@ Size ir_dim(Value x, int dim);  // A negative `dim` counts from the end.
 Size ir_numel(Value x);
 bool ir_is_empty(Value x);
 const char *ir_type_text(Value x);  // "float32[2, 3]"
+
+// Whether the node's types, its operands' types or its attributes hold a formula.
+bool ir_has_formula(const Node *node);
 
 bool ir_is(Value x, Opcode op);
 bool ir_same(Value x, Value y);

@@ -19,6 +19,8 @@ bool ir_check_dtypes(Value x, Value y, const char *what);
 
 // False if the sizes certainly break the relation. If they may, it becomes an assumption.
 bool ir_assume_le(Builder *b, Size low, Size high);
+// Where it can, it assumes so, and keeps the formula as PyTorch has it.
+Size ir_at_least_zero(Builder *b, Size size);
 bool ir_assume_eq(Builder *b, Size x, Size y);
 bool ir_assume_shapes(Builder *b, Shape x, Shape y);
 

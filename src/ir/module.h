@@ -11,6 +11,7 @@ typedef enum {
   PORT_WEIGHT,      // Weight `index`, or its new contents.
   PORT_PREPARED,    // Item `index` of the work done once on the weights.
   PORT_ADDRESSES,   // uint64[]: where the constants of the CPU kernels lie.
+  PORT_SIZES,       // int64[]: the values of the module's `sizes`.
   PORT_SEED,        // uint64[2], where random numbers start.
   PORT_EXCHANGE,    // uint64: the address of what the calls in exchange.h share.
   PORT_STOP,        // uint64: the address of the flag that the calls in stop.h read.
@@ -34,14 +35,23 @@ typedef struct {
   int index;
   const char *name;  // May be NULL.
   bool donated;      // An argument whose memory goes to the result of the same kind and index.
-  const hlow_tensor *data;  // A weight's stored value.
+  const hlow_tensor *data;  // A weight's stored value,
+  uint64_t serial;          // and the number that tells it from all others.
   int dim;
   const Sharding *sharding;  // In a module that has meshes.
   int checks_before;         // Of an output: how many checks come before it is complete.
   NumberPart part;
+  // Of an output whose true elements lie densely at the start of its buffer, or else NULL.
+  const Shape *dense_shape;
 } Port;
 
 typedef VEC(Port) Ports;
+
+// A formula that the host evaluates, or if `input` is not -1, the address of that input's elements.
+typedef struct {
+  Size size;
+  int input;
+} SizeEntry;
 
 typedef struct {
   Builder *b;
@@ -49,7 +59,12 @@ typedef struct {
   int replicas;                 // 0 unless it has collectives of StableHLO's.
   VEC(const Mesh *) meshes;     // From pass_partition. They all have the same devices.
   VEC(const char *) functions;  // The text of those that its composites name.
+  VEC(SizeEntry) sizes;
+  VEC(Size) conditions;  // It serves only calls for which all of these are positive.
 } Module;
+
+void ir_require_positive(Module *module, Size size);
+bool ir_has_symbols(const Module *module);
 
 Values ir_results(const Module *module);
 

@@ -44,10 +44,17 @@ Value ir_move_dim(Value x, int from, int to) {
   return ir_transpose(x, order);
 }
 
+static bool assume_broadcasts(Builder *b, Size from, Size to) {
+  if (!size_may_stretch(from, to)) return size_is(from, 1) || ir_assume_eq(b, from, to);
+  Size from_one = size_max(size_sub(from, 1), size_sub(1, from));
+  Size from_target = size_max(size_sub(from, to), size_sub(to, from));
+  return ir_assume_le(b, size_min(from_one, from_target), size_of(0));
+}
+
 Value ir_broadcast_in(Value x, Shape shape, Axes dims) {
   bool fits = dims.count == ir_rank(x) && axes_valid(dims, shape.rank);
   for (int d = 0; fits && d < dims.count; d++)
-    fits = size_is(ir_dim(x, d), 1) || ir_assume_eq(x.b, ir_dim(x, d), shape.dims[dims.at[d]]);
+    fits = assume_broadcasts(x.b, ir_dim(x, d), shape.dims[dims.at[d]]);
   if (!fits)
     return ir_fail(x.b, HLOW_INVALID, "%s does not broadcast to %s", ir_type_text(x),
                    shape_text(x.b->arena, shape));

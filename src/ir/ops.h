@@ -132,7 +132,7 @@ typedef struct {
 Window ir_unit_window(int rank);  // Sizes, strides and dilations 1, and no padding.
 Window ir_window_of(Value reduce_window);
 // How many windows fit along a dimension whose size, with its padding, is `padded`.
-Size ir_window_count(Size padded, Size size, Size stride, Size dilation);
+Size ir_window_count(Builder *b, Size padded, Size size, Size stride, Size dilation);
 Value ir_reduce_window(Value x, const Window *window, const Monoid *monoid);  // Pads with identity.
 
 // Over several tensors of one shape at once. `combine` takes two lists of scalars and must be
@@ -216,6 +216,8 @@ typedef struct {
   // A target may take it whole. Otherwise it is expanded before kernels or shardings are chosen.
   bool expands_early;
 } Composite;
+// Gives its last operand. It keeps a region's definitions alive until sizes are padded.
+extern const Composite AFTER_DEFINITIONS;
 // Unless `node` has types, it has one result, of the type of the first operand.
 Value ir_composite(const Composite *composite, Node node);
 bool ir_is_composite(Value x, const Composite *composite);

@@ -100,9 +100,9 @@ Value ir_convolution(Value input, Value kernel, Convolution spec) {
   Shape out = SHAPE(size_div(in.dims[0], spec.batch_groups), k.dims[0]);
   for (int d = 0; d < rank - 2; d++) {
     Size gaps = size_mul(size_sub(in.dims[d + 2], 1), spec.input_dilations.dims[d]);
-    Size dilated = size_max(size_add(gaps, 1), 0);
+    Size dilated = ir_at_least_zero(b, size_add(gaps, 1));
     Size padded = size_add(dilated, size_add(spec.low.dims[d], spec.high.dims[d]));
-    shape_push(&out, ir_window_count(padded, k.dims[d + 2], spec.strides.dims[d],
+    shape_push(&out, ir_window_count(b, padded, k.dims[d + 2], spec.strides.dims[d],
                                      spec.kernel_dilations.dims[d]));
   }
   out = shape_pick(out, axes_inverse(spec.output_layout));

@@ -102,9 +102,9 @@ Window ir_window_of(Value x) {
                   ir_attribute(x, 4)};
 }
 
-Size ir_window_count(Size padded, Size size, Size stride, Size dilation) {
+Size ir_window_count(Builder *b, Size padded, Size size, Size stride, Size dilation) {
   Size span = size_add(size_mul(size_sub(size, 1), dilation), 1);
-  return size_max(size_add(size_div(size_sub(padded, span), stride), 1), 0);
+  return ir_at_least_zero(b, size_add(size_div(size_sub(padded, span), stride), 1));
 }
 
 static Value reduce_window(const Value *xs, const Window *w, const Reducer *reducer,
@@ -117,7 +117,7 @@ static Value reduce_window(const Value *xs, const Window *w, const Reducer *redu
     if (size_lt(size_min(size, size_min(stride, dilation)), 1) == YES)
       return ir_fail(b, HLOW_INVALID, "a window's size, stride and dilation must be positive");
     Size padded = size_add(shape.dims[d], size_add(w->low.dims[d], w->high.dims[d]));
-    shape.dims[d] = ir_window_count(padded, size, stride, dilation);
+    shape.dims[d] = ir_window_count(xs[0].b, padded, size, stride, dilation);
   }
   Node node = {IR_REDUCE_WINDOW, .detail = monoid,
                ATTRIBUTES(ir_sizes(b, w->sizes), ir_sizes(b, w->strides), ir_sizes(b, w->dilations),

@@ -64,6 +64,17 @@ Values ir_live_nodes(const Module *module) {
   return ir_schedule(module->b->top, results.at, results.count);
 }
 
+void ir_require_positive(Module *module, Size size) {
+  if (size_range(size).min > 0) return;
+  for (int i = 0; i < module->conditions.count; i++)
+    if (module->conditions.at[i].formula == size.formula && size.formula) return;
+  VEC_PUSH(module->b->arena, module->conditions, size);
+}
+
+bool ir_has_symbols(const Module *module) {
+  return module->results.count && module->results.at[0].kind == PORT_DEFINITION;
+}
+
 bool ir_may_have(const Module *module, Opcode op) {
   for (int id = 0; id < module->b->nodes.count; id++)
     if (module->b->nodes.at[id]->op == op) return true;

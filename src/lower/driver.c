@@ -61,10 +61,10 @@ static Arg as_data_symbol(Lowering *l, const GraphValue *recorded, Arg actual) {
   enum { WIDEST = 1 << 16 };
   const char *name = size_symbol_name(recorded->number);
   Value value = actual.number;
-  if (!name || !l->request->data_symbols || l->b->scope != l->b->top ||
-      ir_dtype(value) != HLOW_INT64 || ir_is(value, IR_CONSTANT) || ir_is(value, IR_SIZE))
+  if (!name || !symbols_can_be_data(l) || ir_dtype(value) != HLOW_INT64 ||
+      ir_is(value, IR_CONSTANT) || ir_is(value, IR_SIZE))
     return actual;
-  Range range = symbols_recorded_range(l->graph, name);
+  Range range = lower_symbol_range(l->graph, name);
   if (range.min < -WIDEST || range.max > WIDEST) return actual;
   Value size = ir_size(l->b, HLOW_INT64, symbols_for_data(l, value, range));
   check_values(&(Call){l->b, l}, ir_eq(size, value), value,

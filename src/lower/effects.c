@@ -29,6 +29,11 @@ static void add_check(Call *c, Value ok, Value values, const char *message) {
   Lowering *l = c->lowering;
   // The earlier checks must survive a rule that stops to read a size.
   if (failed(c) || !l->request->to_run || ir_is_splat_of(ok, true) || ir_is_empty(ok)) return;
+  Size margin;
+  if (symbols_condition(l, ok, &margin)) {
+    ir_require_positive(&l->out->module, margin);
+    return;
+  }
   Axes all = axes_range(0, ir_rank(ok));
   Value passed = ir_reduce(ok, all, &MINIMUM);
   // What has been checked outside any region need not be checked again.
@@ -154,6 +159,18 @@ void aliased_by_layout(Tensor *t, Tensor *result) {
 
 // ---- Sizes that depend on data
 
+// Reading such a size would compile for each of its values, as specialising the others does anyway.
+static bool follows_from_sizes(Value scalar) {
+  Values nodes = ir_schedule(scalar.b->scope, &scalar, 1);
+  for (int i = 0; i < nodes.count; i++) {
+    Value x = nodes.at[i];
+    if (ir_is(x, IR_PARAMETER) || ir_rank(x) ||
+        (ir_is(x, IR_SIZE) && size_depends_on_data(ir_attribute(x, 0).dims[0])))
+      return false;
+  }
+  return !ir_dtype_in(ir_operand(scalar, 0), BOOLS);
+}
+
 Size size_from(Call *c, Value scalar) {
   Lowering *l = c->lowering;
   int64_t value;
@@ -165,7 +182,12 @@ Size size_from(Call *c, Value scalar) {
     l->guessed = true;
     return size_of(1);
   }
-  if (c->b->scope != c->b->top) unsupported(c, "a size that depends on data, inside a loop");
+  if (c->b->scope != c->b->top)
+    unsupported(c,
+                "a size that depends on data and has no bound, inside a loop; give it one with "
+                "torch._check");
+  if (l->request->limits.count && follows_from_sizes(scalar))
+    unsupported(c, "a size that is computed from others, with floats");
   if (failed(c)) return size_of(1);
   void **known = map_slot(&l->sizes_read, &scalar.id, sizeof scalar.id);
   if (!*known && l->sizes_read.count <= (size_t)l->request->known_size_count)
@@ -181,8 +203,8 @@ Size size_from(Call *c, Value scalar) {
 
 Size size_up_to(Call *c, Value scalar, Size limit) {
   Range range = {0, size_range(limit).max};
-  bool as_symbol = c->lowering->request->data_symbols && c->b->scope == c->b->top &&
-                   range.max != INT64_MAX && !ir_is(scalar, IR_CONSTANT) && !failed(c);
+  bool as_symbol = symbols_can_be_data(c->lowering) && range.max != INT64_MAX &&
+                   !ir_is(scalar, IR_CONSTANT) && !ir_is(scalar, IR_SIZE) && !failed(c);
   return as_symbol ? symbols_for_data(c->lowering, scalar, range) : size_from(c, scalar);
 }
 
@@ -223,7 +245,15 @@ Value random_bits(Call *c, DType dtype, Shape shape) {
     VEC_PUSH(c->b->arena, l->out->module.arguments, (Port){l->random_state, PORT_SEED, 0, "seed"});
   }
   Value drawn = ir_random_bits(l->random_state, dtype, SHAPE(shape_numel(shape)));
-  if (!failed(c)) l->random_state = ir_result(drawn, 0);
+  if (failed(c)) return ir_poison(c->b);
+  if (shape_is_constant(shape)) {
+    l->random_state = ir_result(drawn, 0);
+  } else {
+    // Each step of the counter gives 64 bits. The next draw must not depend on the padding.
+    Size steps = size_ceil_div(shape_numel(shape), dtype_bits(dtype) == 64 ? 1 : 2);
+    Value step = ir_size(c->b, HLOW_UINT64, steps);
+    l->random_state = ir_add(l->random_state, ir_stack(VALUES(ir_like(step, 0), step), 0));
+  }
   return ir_reshape(ir_result(drawn, 1), shape);
 }
 

@@ -146,7 +146,7 @@ bool lower_has_varying_sizes(const Graph *graph) {
 
 static bool is_bounded(void *graph, const char *symbol, Size *out) {
   *out = size_of(1);
-  return symbols_recorded_range(graph, symbol).max != INT64_MAX;
+  return lower_symbol_range(graph, symbol).max != INT64_MAX;
 }
 
 Status *lower_require_bounds(const Graph *graph) {

@@ -41,8 +41,10 @@ static void add_weight(Lowering *l, int index) {
   const hlow_tensor *data = &weight->port.sample->tensor;
   const GraphValue *recorded = &l->graph->values.at[weight->value];
   bool written = l->request->written_weights && l->request->written_weights[index];
-  Value value = add_argument(l, (Port){.kind = PORT_WEIGHT, index, weight->port.name, .data = data},
-                             data->dtype, shape_of(data->shape, data->rank), !written);
+  Value value = add_argument(
+      l,
+      (Port){.kind = PORT_WEIGHT, index, weight->port.name, .data = data, .serial = weight->serial},
+      data->dtype, shape_of(data->shape, data->rank), !written);
   Shape strides;
   if (!recorded->strides || !symbols_evaluate_all(l, recorded->strides, recorded->rank, &strides))
     strides = data->strides ? shape_of(data->strides, data->rank) : (Shape){0};
@@ -212,6 +214,7 @@ Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *reques
                   NEW_ARRAY(arena, Arg, graph->values.count),
                   size_pool_new(arena),
                   .default_dtype = assumed_default_dtype(graph)};
+  b->assumes_freely = request->has_conditions;
   l->symbols = l->defined = l->operators = l->checked = l->sizes_read = l->reported = (Map){arena};
   l->marks = l->allowed = (Map){arena};
   l->failure = l->failure_detail = ir_int(b, HLOW_INT64, 0);
@@ -229,6 +232,7 @@ static Status *lower_parts(Lowering *l) {
   composites_check(l);
   if (l->request->inputs) bind_inputs(l, l->request->inputs);
   if (b->status) return ir_take_status(b);
+  symbols_pin(l);
   for (int i = 0; i < graph->weights.count; i++) add_weight(l, i);
   for (int i = 0; i < graph->inputs.count; i++) add_input(l, i);
   if (graph->foreign)

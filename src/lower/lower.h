@@ -11,6 +11,12 @@ typedef struct {
 typedef VEC(SymbolSize) SymbolSizes;
 
 typedef struct {
+  const char *symbol;
+  Range range;
+} SymbolLimit;
+typedef VEC(SymbolLimit) SymbolLimits;
+
+typedef struct {
   // A call's inputs, one for each of the graph's, whose sizes the module is specialised to. They
   // are refused unless they fit. NULL leaves sizes that vary as symbols.
   const hlow_datum *inputs;
@@ -19,7 +25,10 @@ typedef struct {
   const bool *written_weights;  // By weight, from lower_effects. All others are frozen.
   const int64_t *known_sizes;   // The answers to the sizes asked for so far, in order.
   int known_size_count;
-  SymbolSizes limits;  // Upper bounds for symbols, tighter than the graph's.
+  SymbolLimits
+      limits;  // Tighter than the graph's. A range of one size makes the symbol a constant.
+  // A check of those symbols alone becomes one of the module's conditions.
+  bool has_conditions;
   // A size that depends on data becomes a symbol, if it has a bound, and is not asked for.
   bool data_symbols;
   bool loops_can_stop;       // Each while_loop makes the call in ir/stop.h as it goes.
@@ -103,6 +112,7 @@ Status *lower_infer(Arena *arena, const Graph *graph, Inferred *out);
 Status *lower_measure(Arena *arena, const Graph *graph, const hlow_datum *inputs, SymbolSizes *out);
 // Refuses, by name, an input with a size that varies and has no upper bound.
 Status *lower_require_bounds(const Graph *graph);
+Range lower_symbol_range(const Graph *graph, const char *symbol);
 bool lower_has_varying_sizes(const Graph *graph);
 
 DType dtype_of_kind(hlow_kind kind);  // Of a Python number.

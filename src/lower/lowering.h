@@ -20,7 +20,8 @@ typedef struct Lowering {
   Map symbols;           // From a name in the graph to a Size.
   Map defined;           // Those of them whose values the module computes from its arguments.
   SymbolSizes measured;  // Those of them that are constants.
-  Map operators;         // From a name to what apply.c has looked up.
+  int definition_count;
+  Map operators;  // From a name to what apply.c has looked up.
 
   const GraphNode *node;  // The one being lowered,
   int first_node;         // and the first node of the IR that it made.
@@ -119,9 +120,13 @@ Range symbols_admitted(Range recorded);
 // Defines the one new symbol, if there is one, of a size that an input gives at run time as
 // `actual`.
 void symbols_define_from(Lowering *l, Size recorded, Value actual);
+bool symbols_can_be_data(const Lowering *l);
 // A new symbol for the integer scalar `value`, which lies in `range`.
 Size symbols_for_data(Lowering *l, Value value, Range range);
-Range symbols_recorded_range(const Graph *graph, const char *symbol);
+// Makes constants of the symbols that the request limits to one size.
+void symbols_pin(Lowering *l);
+// Whether the host can tell `ok` from the inputs' sizes. If so, it holds where `*out` is positive.
+bool symbols_condition(Lowering *l, Value ok, Size *out);
 // If `recorded` is linear in just one unknown symbol, gives that the value that makes it `actual`.
 void symbols_solve(Lowering *l, Size recorded, Size actual);
 

@@ -56,12 +56,13 @@ Value cannot_pad(const Padded *p, const char *what) {
 // ---- Composites
 
 static bool can_be_masked(Value x) {
-  if (!has_formula(x)) return true;
+  if (!ir_has_formula(ir_node(x))) return true;
   const Composite *composite = ir_node(x)->detail;
   Shape last = shape_range(ir_shape(x), ir_rank(x) - (int)ir_attribute_int(x, 0), ir_rank(x));
   bool by_rows = (composite == &LAYER_NORM || composite == &RMS_NORM) && shape_is_constant(last);
   bool attends = composite == &ATTENTION && size_is_constant(ir_dim(ir_operand(x, 0), -1));
-  return composite->elementwise || composite == &SOFTMAX || by_rows || attends;
+  return composite->elementwise || composite == &AFTER_DEFINITIONS || composite == &SOFTMAX ||
+         by_rows || attends;
 }
 
 // ---- The module
@@ -75,7 +76,7 @@ static Value padded_parameter(Module *module, Value old) {
   Builder *b = module->b;
   Shape shape = padded_shape(b, ir_shape(old));
   if (ir_node(old)->scope != b->top) return ir_parameter(b, ir_dtype(old), shape);
-  if (!has_formula(old)) return old;
+  if (!ir_has_formula(ir_node(old))) return old;
   return ir_argument(b, ir_dtype(old), shape, false);
 }
 
@@ -121,7 +122,7 @@ static Value bound_node(Value old, Node node, void *context) {
     symbols_define(p.symbols, old, node.operands[0]);
     return node.operands[0];
   }
-  if (!has_formula(old)) return ir_emit(b, node);
+  if (!ir_has_formula(ir_node(old))) return ir_emit(b, node);
   Value x = bound_move(&p);
   if (!ir_present(x)) x = bound_mixing(&p);
   return ir_present(x) ? fit_results(b, x, &node) : retyped(b, node);
@@ -133,7 +134,7 @@ bool pass_bound_is_affordable(const Module *module) {
   int64_t largest[2] = {0};
   for (int i = 0; i < nodes.count; i++) {
     Size count = ir_numel(nodes.at[i]);
-    int64_t *record = &largest[size_is_constant(count)];
+    int64_t *record = &largest[!size_depends_on_data(count)];
     if (size_range(count).max > *record) *record = size_range(count).max;
   }
   return largest[0] <= ALWAYS_AFFORDABLE || largest[0] / GROWTH <= largest[1];

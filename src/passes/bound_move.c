@@ -10,15 +10,23 @@ static Value fit_dim(Value x, int dim, Size size) {
 static Value broadcast(const Padded *p) {
   Axes dims = ir_attribute_axes(p->old, 0);
   Shape bound = result_bound(p), source = shape_pick(bound, dims);
-  for (int d = 0; d < dims.count; d++)
-    if (size_is(true_shape(p, 0).dims[d], 1)) source.dims[d] = size_of(1);
-  return ir_broadcast_in(fit(p->operands[0], source), bound, dims);
+  Value x = p->operands[0];
+  for (int d = 0; d < dims.count; d++) {
+    Size size = true_shape(p, 0).dims[d];
+    bool may_stretch = size_may_stretch(size, ir_dim(p->old, dims.at[d]));
+    if (size_is(size, 1) || (may_stretch && size_is(ir_dim(x, d), 1)))
+      source.dims[d] = size_of(1);
+    else if (may_stretch)
+      x = ir_take(
+          x, d,
+          ir_min(ir_range(x.b, HLOW_INT64, source.dims[d]), run_time_size(p, size_sub(size, 1))));
+  }
+  return ir_broadcast_in(fit(x, source), bound, dims);
 }
 
 // ---- Reshaping
 
-// Whether the real elements are one run at the start of the flattened padding.
-static bool pads_only_the_end(Shape shape) {
+bool pads_only_the_end(Shape shape) {
   int first = 0;
   while (first < shape.rank && size_is(shape.dims[first], 1)) first++;
   return shape_is_constant(shape_range(shape, first + 1, shape.rank));
@@ -65,6 +73,18 @@ static void leading_group(Shape from, Shape to, int *taken, int *made) {
   }
   *taken = from.rank;
   *made = to.rank;
+}
+
+bool pads_alike(Shape from, Shape to) {
+  for (int taken, made; from.rank || to.rank;) {
+    leading_group(from, to, &taken, &made);
+    if (!pads_only_the_end(shape_range(from, 0, taken)) ||
+        !pads_only_the_end(shape_range(to, 0, made)))
+      return false;
+    from = shape_range(from, taken, from.rank);
+    to = shape_range(to, made, to.rank);
+  }
+  return true;
 }
 
 static Value reshape(const Padded *p) {

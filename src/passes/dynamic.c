@@ -74,7 +74,7 @@ static Value slice_by_gathers(Value x) {
 
 static Value replace_static_only(Value x, void *context) {
   (void)context;
-  if (!has_formula(x)) return x;
+  if (!ir_has_formula(ir_node(x))) return x;
   if (ir_is(x, IR_REDUCE_WINDOW)) return fixed_window(x);
   if (ir_is(x, IR_CONVOLUTION)) return fixed_convolution(x);
   if (ir_is(x, IR_DYNAMIC_SLICE) && !shape_is_constant(ir_shape(x))) return slice_by_gathers(x);
@@ -103,7 +103,7 @@ static Value with_lists(const Symbols *symbols, Value x, Opcode op, const Shape 
 }
 
 static Value pass_sizes(Value x, void *symbols) {
-  if (!has_formula(x)) return x;
+  if (!ir_has_formula(ir_node(x))) return x;
   Shape shape = ir_shape(x), lists[] = {ir_attribute(x, 0), ir_attribute(x, 1), ir_attribute(x, 2)};
   switch (ir_node(x)->op) {
     case IR_DEFINE:

@@ -26,7 +26,7 @@ static void put_detail(const Speller *s, Value x) {
   if (node->op == IR_CONSTANT) {
     text_append(s->text, node->detail, ir_numel(x).value * hlow_dtype_size(ir_dtype(x)));
   } else if (node->op == IR_PARAMETER) {
-    PUT(s->text, ((const Port *)map_get(s->weights, &x.id, sizeof x.id))->index);
+    PUT(s->text, ((const Port *)map_get(s->weights, &x.id, sizeof x.id))->serial);
   } else {
     PUT(s->text, node->detail);  // A monoid, a preparer or a handler's name, all static.
   }

@@ -1,4 +1,4 @@
-// Bytes that stand for a frozen value in every module that is lowered from one graph.
+// Bytes that stand for a frozen value in every module that has the same weights.
 #pragma once
 
 #include "ir/module.h"

@@ -42,7 +42,9 @@ bool is_square(Value v, Value x) {
 
 bool is_mean_square(Value v, Value x) {
   v = without_reshapes(v);
-  if (!ir_is(v, IR_DIV) || !is_number(ir_operand(v, 1), (double)ir_dim(x, -1).value)) return false;
+  if (!ir_is(v, IR_DIV) || !size_is_constant(ir_dim(x, -1)) ||
+      !is_number(ir_operand(v, 1), (double)ir_dim(x, -1).value))
+    return false;
   Value sum = without_reshapes(ir_operand(v, 0));
   return ir_is(sum, IR_REDUCE) && ir_node(sum)->detail == &SUM &&
          axes_equal(ir_attribute_axes(sum, 0), AXES(ir_rank(x) - 1)) &&
@@ -67,7 +69,7 @@ bool is_elementwise(Value x) {
 // The answer is yes once the search has used up its visits.
 static bool has_full_source(Value x, int *visits) {
   if (ir_is(x, IR_IOTA) ||
-      (ir_is(x, IR_BROADCAST) && ir_numel(ir_operand(x, 0)).value < ir_numel(x).value))
+      (ir_is(x, IR_BROADCAST) && !size_is(ir_numel(ir_operand(x, 0)), ir_numel(x))))
     return false;
   if (--*visits < 0 || (!is_movement(x) && !is_elementwise(x))) return true;
   for (int i = 0; i < ir_node(x)->operand_count; i++)

@@ -18,6 +18,10 @@ Shape true_shape(const Padded *p, int operand);
 Shape padded_shape(Builder *b, Shape shape);
 Value run_time_size(const Padded *p, Size size);
 
+// Whether the real elements are one run at the start of the flattened padding.
+bool pads_only_the_end(Shape shape);
+bool pads_alike(Shape from, Shape to);  // Whether reshaping leaves each real element in its place.
+
 // Crops `x`, or extends it with padding.
 Value fit(Value x, Shape shape);
 // Where a tensor of x's padded shape is within `sizes`, going by `dims` only.

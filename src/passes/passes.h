@@ -42,6 +42,17 @@ void pass_bound(Module *module);
 // Whether no padded tensor would dwarf those that the module has anyway.
 bool pass_bound_is_affordable(const Module *module);
 
+// So many elements, each of which takes some time, and some room in the largest tensor of that
+// count.
+typedef struct {
+  Size count;
+  double nanoseconds;
+  int64_t bytes;
+} CostTerm;
+typedef VEC(CostTerm) CostTerms;
+// A rough estimate for a CPU. Custom calls take no time in it.
+CostTerms pass_cost(const Module *module);
+
 // Spells sizes that vary as StableHLO's dynamic operations. Composites must be gone.
 // `give_shapes` adds PORT_EXTENT results, as pass_bound does.
 void pass_dynamic(Module *module, bool give_shapes);

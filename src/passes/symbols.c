@@ -41,21 +41,11 @@ Value symbols_vector(const Symbols *symbols, Shape sizes) {
   return ir_stack(items, sizes.rank, 0);
 }
 
-bool has_formula(Value x) {
-  const Node *node = ir_node(x);
-  bool constant = true;
-  for (int i = 0; i < node->type_count; i++) constant &= shape_is_constant(node->types[i]->shape);
-  for (int i = 0; i < node->operand_count; i++)
-    constant &= shape_is_constant(ir_shape(node->operands[i]));
-  for (int i = 0; i < node->attribute_count; i++) constant &= shape_is_constant(ir_attribute(x, i));
-  return !constant;
-}
-
 void add_true_shapes(Module *module, const Symbols *symbols, Values before) {
   for (int i = 0; i < before.count && !module->b->status; i++) {
     Port port = module->results.at[i];
     Shape shape = ir_shape(before.at[i]);
-    if (shape_is_constant(shape) || port.kind != PORT_OUTPUT) continue;
+    if (shape_is_constant(shape) || port.kind != PORT_OUTPUT || port.dense_shape) continue;
     Port sizes = {symbols_vector(symbols, shape), PORT_EXTENT, port.index};
     VEC_PUSH(module->b->arena, module->results, sizes);
   }

@@ -13,8 +13,6 @@ void symbols_define(Symbols *symbols, Value definition, Value value);
 Value symbols_value(const Symbols *symbols, Size size);     // An int64 scalar.
 Value symbols_vector(const Symbols *symbols, Shape sizes);  // An int64 vector.
 
-// Whether the node's types, its operands' types or its attributes hold a formula.
-bool has_formula(Value x);
 // Adds a PORT_EXTENT result for each output whose shape varies in `before`, the module's former
 // results.
 void add_true_shapes(Module *module, const Symbols *symbols, Values before);

@@ -86,7 +86,7 @@ Status *buffer_upload_to(Engine *engine, int device, const hlow_tensor *tensor, 
   TRY(engine_require_device(engine));
   const void *data = host_numel(tensor) ? tensor->data : nothing;
   bool dense = host_is_dense(tensor);
-  bool shared = mode == BUFFER_BORROW && engine->platform->shares_memory && dense &&
+  bool shared = mode != BUFFER_COPY && engine->platform->shares_memory && dense &&
                 (uintptr_t)data % TENSOR_ALIGNMENT == 0;
   if (engine->platform->shares_memory && !shared)
     TRY(memory_require(engine->platform, (int64_t)host_dense_bytes(tensor), "copying a tensor"));
@@ -100,8 +100,10 @@ Status *buffer_upload_to(Engine *engine, int device, const hlow_tensor *tensor, 
             .dims = tensor->shape, .num_dims = tensor->rank,
             .byte_strides = dense ? NULL : byte_strides,
             .num_byte_strides = dense ? 0 : tensor->rank,
-            .host_buffer_semantics = shared ? PJRT_HostBufferSemantics_kImmutableZeroCopy
-                                            : PJRT_HostBufferSemantics_kImmutableOnlyDuringCall);
+            .host_buffer_semantics = !shared ? PJRT_HostBufferSemantics_kImmutableOnlyDuringCall
+                                     : mode == BUFFER_IN_PLACE
+                                         ? PJRT_HostBufferSemantics_kMutableZeroCopy
+                                         : PJRT_HostBufferSemantics_kImmutableZeroCopy);
   int64_t start = shared ? 0 : clock_nanoseconds();
   TRY(PJRT_CALL(engine->api, Client_BufferFromHostBuffer, upload));
   if (!shared) engine_account(engine, WORK_UPLOAD, 1, start);

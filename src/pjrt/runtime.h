@@ -73,8 +73,9 @@ typedef enum {
 void engine_account(Engine *engine, Work work, int count, int64_t start);
 
 typedef enum {
-  BUFFER_BORROW,  // Shares the memory where it can, so that must outlive the buffer, unchanged.
-  BUFFER_COPY,    // Owns its memory, and so can be donated.
+  BUFFER_BORROW,    // Shares the memory where it can, so that must outlive the buffer, unchanged.
+  BUFFER_COPY,      // Owns its memory, and so can be donated.
+  BUFFER_IN_PLACE,  // It can be donated. Where it shares the memory, that is then written to.
 } BufferMode;
 
 // `tensor` may have any strides, negative ones too.

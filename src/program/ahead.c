@@ -2,8 +2,8 @@
 #include "base/tensor.h"
 #include "files/json.h"
 #include "program/module.h"
-#include "program/padding.h"
 #include "program/program.h"
+#include "program/ranges.h"
 
 typedef struct {
   Program *program;
@@ -29,8 +29,14 @@ static Status *compile_guarded(Arena *arena, const CompileCall *job, Variant *v,
                    job->inputs};
   for (int i = 0; i < program->graph->inputs.count; i++)
     if (job->inputs[i].kind == HLOW_KIND_TENSOR) TRY(host_validate(&job->inputs[i].tensor));
-  if (program->pads)
-    TRY(padding_limits(arena, program->graph, &program->options, job->inputs, &kind.limits));
+  if (program->may_pad) TRY(lower_measure(arena, program->graph, job->inputs, &kind.sizes));
+  SymbolLimits limits = {0};
+  for (const SymbolSize *s = kind.sizes.at; s < kind.sizes.at + kind.sizes.count; s++) {
+    SymbolLimit limit = {s->symbol, {s->size, s->size}};
+    bool is_padded = limit_from_options(program->graph, &program->options, *s, &limit.range);
+    VEC_PUSH(arena, limits, limit);
+    if (is_padded || kind.limits.count) kind.limits = limits;
+  }
   return program_compile_variant(program, &kind, arena, v, plan);
 }
 

@@ -61,7 +61,7 @@ static Status *supply_input(Supply s, Buffer **out) {
   hlow_tensor tensor = input->kind == HLOW_KIND_TENSOR ? input->tensor : number;
   if (s.port->part) tensor = in_float32(s.run->arena, &tensor, s.port->part);
   tensor = padding_add(s.run->arena, &tensor, &s.port->type);
-  return upload(s, &tensor, BUFFER_BORROW, out);
+  return upload(s, &tensor, s.port->is_donated ? BUFFER_IN_PLACE : BUFFER_BORROW, out);
 }
 
 static Status *supply_state(Supply s, Buffer **out) {
@@ -72,6 +72,36 @@ static Status *supply_state(Supply s, Buffer **out) {
 // The port takes the low half of an int64.
 static Status *supply_extent(Supply s, Buffer **out) {
   return lend(s, &s.run->inputs[s.port->index].tensor.shape[s.port->dim], out);
+}
+
+// The input's elements, dense and aligned for their dtype.
+static Status *dense_input(Run *run, int index, const void **out) {
+  hlow_tensor tensor = run->inputs[index].tensor;
+  int64_t strides[HLOW_MAX_RANK];
+  if (input_buffer(run, index)) {
+    void *owned;
+    TRY(resident_view(input_buffer(run, index), strides, &tensor, &owned));
+    arena_defer(run->arena, free, owned);
+  }
+  bool is_ready =
+      host_is_dense(&tensor) && (uintptr_t)tensor.data % hlow_dtype_size(tensor.dtype) == 0;
+  *out = is_ready ? tensor.data : host_clone(run->arena, &tensor).data;
+  return NULL;
+}
+
+static Status *supply_sizes(Supply s, Buffer **out) {
+  Run *run = s.run;
+  const Formulas *formulas = run->variant->formulas;
+  int64_t *table = arena_alloc_aligned(run->arena, host_dense_bytes(&s.port->type));
+  const void **inputs = NEW_ARRAY(run->arena, const void *, run->program->graph->inputs.count);
+  for (int i = 0; i < formulas->table.count; i++) {
+    SizeEntry entry = formulas->table.at[i];
+    if (entry.input >= 0 && !inputs[entry.input])
+      TRY(dense_input(run, entry.input, &inputs[entry.input]));
+    table[i] = entry.input < 0 ? formula_value(entry.size, run->measured)
+                               : (int64_t)(uintptr_t)inputs[entry.input];
+  }
+  return lend(s, table, out);
 }
 
 static Status *supply_seed(Supply s, Buffer **out) { return lend(s, s.run->seed, out); }
@@ -88,6 +118,7 @@ static Status *supply_exchange(Supply s, Buffer **out) {
 static Status *(*const SUPPLIERS[PORT_KIND_COUNT])(Supply s, Buffer **out) = {
     [PORT_INPUT] = supply_input, [PORT_WEIGHT] = supply_state, [PORT_EXTENT] = supply_extent,
     [PORT_SEED] = supply_seed,   [PORT_STOP] = supply_stop,    [PORT_EXCHANGE] = supply_exchange,
+    [PORT_SIZES] = supply_sizes,
 };
 
 Status *run_argument(Run *run, const BoundPort *port, Buffer **temporary, Buffer **out) {

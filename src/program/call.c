@@ -8,7 +8,7 @@ struct Pending {
   Arena *arena;
   Program *program;
   Run *runs;  // One for each replica. They all have the same variant.
-  bool flushes_denormals;
+  bool flushes_denormals, is_repeatable;
   hlow_numerics numerics;
   bool may_detach;
   Outcome *outcome;  // If the device is to be left running.
@@ -25,17 +25,20 @@ static Status *of_replica(const Run *run, Status *status) {
 // ---- Choosing the variant
 
 static VariantKey key_of(const Pending *p, const Run *run) {
-  return (VariantKey){{run->key.data, run->key.size},
-                      {(char *)run->sizes.at, run->sizes.count * sizeof(int64_t)},
-                      p->flushes_denormals,
-                      p->numerics};
+  return (VariantKey){.inputs = {run->key.data, run->key.size},
+                      .places = {run->places.data, run->places.size},
+                      .sizes = {(char *)run->sizes.at, run->sizes.count * sizeof(int64_t)},
+                      .flushes_denormals = p->flushes_denormals,
+                      .is_repeatable = p->is_repeatable,
+                      .numerics = p->numerics};
 }
 
-static Status *require_one_variant(const Pending *p) {
+static Status *require_one_variant(const Pending *p, bool is_padded) {
   VariantKey first = key_of(p, p->runs);
   for (const Run *run = p->runs + 1; run < end_of(p); run++) {
     VariantKey key = key_of(p, run);
-    if (bytes_equal(key.inputs, first.inputs) && bytes_equal(key.sizes, first.sizes)) continue;
+    if ((is_padded || bytes_equal(key.inputs, first.inputs)) && variant_keys_alike(&key, &first))
+      continue;
     return status_new(HLOW_INVALID,
                       "replicas run one executable, but replicas 0 and %d differ in %s",
                       run->replica,
@@ -45,13 +48,28 @@ static Status *require_one_variant(const Pending *p) {
   return NULL;
 }
 
+static CallKind exact_kind(const Pending *p) {
+  return (CallKind){key_of(p, p->runs), p->runs->inputs, p->runs->buffers};
+}
+
+// Sizes that have a variant of their own lose no time over the choice.
+static bool has_own_variant(const Pending *p) {
+  VariantKey key = key_of(p, p->runs);
+  Variant *v = p->runs->variant || p->program->replicas > 1 ? NULL : program_find(p->program, &key);
+  if (v) variant_release(v);
+  return v;
+}
+
 static Status *choose_variant(Pending *p) {
-  TRY(require_one_variant(p));
-  const Run *first = p->runs;
-  CallKind kind = {key_of(p, first), first->inputs, first->limits, first->buffers};
-  Variant *v;
-  TRY(program_variant(p->program, &kind, &v));
-  variant_release_with(p->arena, v);
+  CallKind kind = exact_kind(p);
+  Variant *v = NULL;
+  if (p->program->may_pad && !has_own_variant(p)) TRY(run_choose_padded(p->runs, &kind, &v));
+  TRY(require_one_variant(p, v));
+  if (!v) {
+    kind = exact_kind(p);
+    TRY(program_variant(p->program, &kind, &v));
+    variant_release_with(p->arena, v);
+  }
   for (Run *run = p->runs; run < end_of(p); run++) run->variant = v;
   return run_check_memory(p->runs);
 }
@@ -271,8 +289,9 @@ static Pending *pending_new(Arena *arena, Program *program, const CallArguments 
   p->program = program;
   p->runs = NEW_ARRAY(arena, Run, program->replicas);
   p->may_detach = given->may_detach;
-  p->numerics =
-      numerics_for(program->target, given->numerics ? *given->numerics : program->options.numerics);
+  hlow_numerics numerics = given->numerics ? *given->numerics : program->options.numerics;
+  p->numerics = numerics_for(program->target, numerics);
+  p->is_repeatable = program->may_pad && numerics.deterministic;
   p->flushes_denormals = denormals_are_flushed();
   for (int r = 0; r < program->replicas; r++) {
     size_t input = (size_t)r * graph->inputs.count, output = (size_t)r * graph->outputs.count;
@@ -283,6 +302,7 @@ static Pending *pending_new(Arena *arena, Program *program, const CallArguments 
                        .outputs = given->outputs ? given->outputs + output : NULL,
                        .kept = given->kept ? given->kept + output : NULL,
                        .key = {arena},
+                       .places = {arena},
                        .stop = &p->stop};
   }
   return p;

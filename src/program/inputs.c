@@ -1,7 +1,6 @@
 // Checks a call's inputs, and writes the key that finds their variant.
 #include <string.h>
 
-#include "program/padding.h"
 #include "program/run.h"
 
 #define KEY_ADD(run, field) text_append(&(run)->key, (const char *)&(field), sizeof(field))
@@ -75,19 +74,20 @@ static Status *add_to_key(Run *run, int index) {
 static void add_place_to_key(Run *run, const hlow_buffer *buffer) {
   const Sharding *sharding = buffer ? buffer_sharding(buffer->held) : NULL;
   uint64_t hash = sharding ? sharding_hash(sharding) : 0;
-  text_add(&run->key, sharding ? "s" : buffer ? "b" : "h");
-  if (sharding) KEY_ADD(run, hash);
+  text_add(&run->places, sharding ? "s" : buffer ? "b" : "h");
+  if (sharding) text_append(&run->places, (const char *)&hash, sizeof hash);
+  // Padding it would take it to the host and back.
+  if (sharding || (buffer && !engine_platform(run->program->engine)->shares_memory))
+    run->pads_by_itself = false;
 }
 
 Status *run_take_inputs(Run *run) {
   const Graph *graph = run->program->graph;
   for (int i = 0; i < graph->inputs.count; i++)
     TRY(status_prefix(add_to_key(run, i), "input '%s'", input_name(run, i)));
-  if (run->program->pads) {
-    TRY(padding_limits(run->arena, graph, &run->program->options, run->inputs, &run->limits));
-    run->key.size = 0;
-    for (int i = 0; i < run->limits.count; i++) KEY_ADD(run, run->limits.at[i].size);
-  }
+  // Ranks would each pad in their own way, and a profile should show the sizes that it was given.
+  run->pads_by_itself =
+      !graph->world.size && !run->program->options.profile && !run->program->options.specialised;
   for (int i = 0; run->buffers && i < graph->inputs.count; i++)
     add_place_to_key(run, run->buffers[i]);
   return NULL;

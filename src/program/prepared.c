@@ -1,7 +1,9 @@
-// Does the work that depends on frozen weights alone, and shares its results among variants.
+// Does the work that depends on frozen weights alone, and shares its results among variants,
+// also those of other programs that have the same weights.
 //
 // What one variant is the first to need forms a group, which lasts until no variant uses any of it.
 // So a folded batch norm is kept once for all sizes, and a table for one length goes with it.
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,39 +15,51 @@
 typedef struct PreparedGroup {
   Arena *arena;
   struct PreparedGroup *next;
-  atomic_int uses;  // Variants end on any thread, but only the weights' owner frees a group.
-  Map buffers;      // By a preparation's identity.
+  const Engine *engine;
+  atomic_int uses;
+  atomic_bool is_complete;  // From then on `buffers` does not change.
+  Map buffers;              // By a preparation's identity.
 } PreparedGroup;
 
 // ---- Groups
 
-static void end_use(void *group) { ((PreparedGroup *)group)->uses--; }
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // Held for a moment, and over no jump.
+static PreparedGroup *groups;
 
-static void use(PreparedGroup *group, Arena *user) {
-  group->uses++;
-  arena_defer(user, end_use, group);
-}
+static void end_use(void *group) { ((PreparedGroup *)group)->uses--; }
 
 // NULL if no group has it.
 static Buffer *find(const Weights *weights, const Preparation *item, Arena *user) {
-  for (PreparedGroup *group = weights->prepared; group && item->identity.size;
-       group = group->next) {
-    Buffer *buffer = map_get(&group->buffers, item->identity.data, item->identity.size);
-    if (!buffer) continue;
-    use(group, user);
-    return buffer;
-  }
-  return NULL;
+  Buffer *buffer = NULL;
+  pthread_mutex_lock(&lock);
+  PreparedGroup *group = item->identity.size ? groups : NULL;
+  for (; group; group = group->next)
+    if (group->engine == weights->engine && group->is_complete &&
+        (buffer = map_get(&group->buffers, item->identity.data, item->identity.size)))
+      break;
+  if (group) group->uses++;
+  pthread_mutex_unlock(&lock);
+  if (group) arena_defer(user, end_use, group);
+  return buffer;
 }
 
-void weights_free_unused(Weights *weights) {
-  for (PreparedGroup **link = &weights->prepared, *group; (group = *link);) {
+void weights_free_unused(void) {
+  if (engine_was_forked()) return;  // Another thread may have held the lock.
+  PreparedGroup *unused = NULL;
+  pthread_mutex_lock(&lock);
+  for (PreparedGroup **link = &groups, *group; (group = *link);) {
     if (group->uses) {
       link = &group->next;
       continue;
     }
     *link = group->next;
-    arena_free(group->arena);
+    group->next = unused;
+    unused = group;
+  }
+  pthread_mutex_unlock(&lock);
+  for (PreparedGroup *next; unused; unused = next) {
+    next = unused->next;
+    arena_free(unused->arena);
   }
 }
 
@@ -186,8 +200,11 @@ static PreparedGroup *add_group(Weights *weights, Arena *arena) {
     return NULL;
   }
   PreparedGroup *group = NEW(arena, PreparedGroup);
-  *group = (PreparedGroup){arena, weights->prepared, .buffers = {arena}};
-  return weights->prepared = group;
+  pthread_mutex_lock(&lock);
+  *group = (PreparedGroup){arena, groups, weights->engine, 1, .buffers = {arena}};
+  groups = group;
+  pthread_mutex_unlock(&lock);
+  return group;
 }
 
 Status *weights_prepare(Weights *weights, const Preparations *work, Arena *user, Buffer **out) {
@@ -196,11 +213,13 @@ Status *weights_prepare(Weights *weights, const Preparations *work, Arena *user,
     out[i] = find(weights, &work->items.at[i], user);
     has_all &= out[i] != NULL;
   }
-  weights_free_unused(weights);
+  weights_free_unused();
   if (has_all) return NULL;
   Arena *arena = arena_new();
   PreparedGroup *group = arena ? add_group(weights, arena) : NULL;
   if (!group) return status_out_of_memory();
-  use(group, user);
-  return make_missing(weights, work, group, out);
+  arena_defer(user, end_use, group);
+  TRY(make_missing(weights, work, group, out));
+  group->is_complete = true;
+  return NULL;
 }

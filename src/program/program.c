@@ -5,6 +5,7 @@
 
 #include "base/os/threads.h"
 #include "program/handlers/handlers.h"
+#include "program/ranges.h"
 #include "program/result.h"
 
 static void release_engine(void *engine) { hlow_engine_free(engine); }
@@ -23,6 +24,23 @@ static Status *join_world(Program *program) {
   return NULL;
 }
 
+static void keep_input_buckets(Arena *arena, hlow_program_options *options) {
+  hlow_buckets *all =
+      COPY_ARRAY(arena, hlow_buckets, options->input_buckets, options->input_bucket_count);
+  for (size_t i = 0; i < options->input_bucket_count; i++) {
+    all[i].input = arena_strdup(arena, all[i].input ? all[i].input : "");
+    all[i].sizes = COPY_ARRAY(arena, int64_t, all[i].sizes, all[i].count);
+  }
+  options->input_buckets = all;
+}
+
+// Each size of an input, and each integer, gives at most one.
+static int most_symbols(const Graph *graph) {
+  int count = graph->inputs.count;
+  for (int i = 0; i < graph->inputs.count; i++) count += graph->inputs.at[i].port.rank;
+  return count;
+}
+
 // The arena releases things latest first, so buffers go before the memory that they borrow.
 Status *program_new(Arena *arena, Engine *engine, const Graph *graph,
                     const hlow_program_options *options, Program **out) {
@@ -36,10 +54,10 @@ Status *program_new(Arena *arena, Engine *engine, const Graph *graph,
   TRY(options_read(options, &program->options, HLOW_PROGRAM_OPTIONS_SIZE));
   hlow_program_options *known = &program->options;
   known->buckets = COPY_ARRAY(arena, int64_t, known->buckets, known->bucket_count);
-  program->pads = (known->bounded || known->power_of_two_buckets || known->bucket_count) &&
-                  lower_has_varying_sizes(graph);
-  if (program->pads && !known->power_of_two_buckets && !known->bucket_count)
-    TRY(lower_require_bounds(graph));
+  keep_input_buckets(arena, known);
+  program->may_pad = limits_may_pad(known) && lower_has_varying_sizes(graph);
+  TRY(limits_check_options(graph, known));
+  program->symbols = NEW_ARRAY(arena, SymbolHistory, program->may_pad ? most_symbols(graph) : 0);
   program->weights = weights_new(arena, engine, graph);
   program->effects = (Effects){NEW_ARRAY(arena, bool, graph->inputs.count),
                                NEW_ARRAY(arena, bool, graph->weights.count)};
@@ -61,7 +79,7 @@ void program_free(Program *program) {
     next = v->next;
     variant_release(v);
   }
-  weights_free_unused(program->weights);
+  weights_free_unused();
   pthread_mutex_destroy(&program->turn);
   pthread_mutex_destroy(&program->lock);
   arena_free(program->arena);

@@ -5,6 +5,12 @@
 
 #include "program/outcome.h"
 
+// What the calls so far have shown of one of the inputs' symbols.
+typedef struct {
+  int64_t first;
+  bool is_seen, varies, cannot_be_padded;
+} SymbolHistory;
+
 typedef struct hlow_program {
   Arena *arena;
   Engine *engine;
@@ -16,7 +22,7 @@ typedef struct hlow_program {
   int replicas;       // In this process.
   int implied_ranks;  // If the world has no size. With several, the program gives text but never
                       // runs.
-  bool pads;          // Its inputs' sizes vary, and are padded to their bounds or to buckets.
+  bool may_pad;       // Its inputs' sizes may vary, and the options let them be padded.
 
   // Held to compile, and for all of a call if the program has state. Take it with engine_lock. It
   // guards the arena and the weights.
@@ -24,10 +30,11 @@ typedef struct hlow_program {
   Weights *weights;
   Provenance state;  // Of the weights that it writes to.
 
-  // Held for a moment, for these and for the variants' clocks.
+  // Held for a moment, for these and for the variants' clocks and waste.
   pthread_mutex_t lock;
   Variant *variants;  // The most recently used first. Adding or dropping one takes `turn` too.
   uint64_t seed, draws;
+  SymbolHistory *symbols;  // In the order of lower_measure.
 } Program;
 
 // ---- program.c
@@ -49,9 +56,13 @@ Status *program_copy_weight(Program *program, int index, int replica, hlow_resul
 typedef struct {
   VariantKey key;
   const hlow_datum *inputs;
-  SymbolSizes limits;           // If the program pads.
   hlow_buffer *const *buffers;  // By input, those that are on the device. NULL if none is.
+  SymbolLimits limits;          // None unless it is padded.
+  SymbolSizes sizes;            // The true ones, if it is.
 } CallKind;
+
+Variant *program_find(Program *program, const VariantKey *key);  // A new reference, or NULL.
+Status *program_plan(const Program *program, const CallKind *kind, Arena *arena, Plan *out);
 
 // Finds or builds the variant. Call it with the state held, and release the variant after use. It
 // allocates only from arenas of its own.
@@ -69,7 +80,9 @@ Status *program_compile(Program *program, const hlow_datum *inputs, hlow_text **
 
 // Fills in `v->inputs`, and tells the program's owner how they differ from those of the latest
 // call.
-void explain_variant(Program *program, const Request *request, Variant *v);
+void explain_variant(Program *program, const CallKind *kind, Variant *v);
+// Tells why sizes are about to be specialised. The arena takes over the status.
+void explain_not_padded(const Program *program, Arena *arena, Status *status);
 
 // ---- snapshot.c and profile.c
 

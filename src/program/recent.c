@@ -3,9 +3,15 @@
 
 enum { MOST_VARIANTS = 64 };
 
+bool variant_keys_alike(const VariantKey *a, const VariantKey *b) {
+  return bytes_equal(a->places, b->places) && bytes_equal(a->sizes, b->sizes) &&
+         a->flushes_denormals == b->flushes_denormals && a->is_repeatable == b->is_repeatable &&
+         numerics_equal(a->numerics, b->numerics);
+}
+
 static bool same_key(const VariantKey *a, const VariantKey *b) {
-  return bytes_equal(a->inputs, b->inputs) && bytes_equal(a->sizes, b->sizes) &&
-         a->flushes_denormals == b->flushes_denormals && numerics_equal(a->numerics, b->numerics);
+  return bytes_equal(a->inputs, b->inputs) && bytes_equal(a->limits, b->limits) &&
+         variant_keys_alike(a, b);
 }
 
 static Variant *put_first(Variant **list, Variant *v) {

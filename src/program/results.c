@@ -47,7 +47,7 @@ static Status *read_extent(Run *run, const BoundPort *port, const hlow_tensor *t
 static Status *read_written_input(Run *run, const BoundPort *port, const hlow_tensor *tensor) {
   const hlow_tensor *input = &run->inputs[port->index].tensor;
   hlow_tensor corner = padding_remove(run->arena, tensor, input->shape);
-  host_copy(input, &corner);
+  if (input->data != corner.data) host_copy(input, &corner);
   return NULL;
 }
 
@@ -78,10 +78,27 @@ static bool stays_on_device(const Run *run, const BoundPort *output) {
          (!run->outputs || run->variant->outputs[output->index].kind == HLOW_KIND_TENSOR);
 }
 
+// Moves a dense output to a buffer of its true size, so that what the caller keeps has no room to
+// spare.
+static Status *crop(Run *run, const BoundPort *port, Buffer **result, hlow_tensor *type) {
+  int64_t *shape = NEW_ARRAY(run->arena, int64_t, port->dense_rank);
+  for (int d = 0; d < port->dense_rank; d++)
+    shape[d] = formula_value(port->dense_shape[d], run->measured);
+  hlow_tensor dense = *type = (hlow_tensor){type->dtype, port->dense_rank, shape};
+  TRY(buffer_read_in(run->arena, *result, &dense.data));
+  Buffer *cropped;
+  TRY(buffer_upload(run->variant->engine, &dense, BUFFER_COPY, &cropped));
+  buffer_free(*result);
+  *result = cropped;
+  return NULL;
+}
+
 static Status *take_output(Run *run, const BoundPort *port, Buffer **result) {
+  hlow_tensor type = port->type;
+  if (port->dense_shape) TRY(crop(run, port, result, &type));
   if (stays_on_device(run, port))
-    return resident_new(run->program->engine, take(result), &port->type, &run->kept[port->index]);
-  return result_from_buffer(take(result), run->variant->outputs[port->index].kind, &port->type,
+    return resident_new(run->program->engine, take(result), &type, &run->kept[port->index]);
+  return result_from_buffer(take(result), run->variant->outputs[port->index].kind, &type,
                             &run->outputs[port->index]);
 }
 

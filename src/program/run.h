@@ -16,9 +16,10 @@ typedef struct {
   hlow_buffer *
       *kept;  // For the outputs that stay on the device: tensors, and without `outputs`, numbers.
 
-  Text key;            // For VariantKey's `inputs`.
-  SymbolSizes limits;  // If the program pads.
-  VEC(int64_t) sizes;  // Those that depend on data, as read so far.
+  Text key, places;      // For VariantKey's `inputs` and `places`.
+  bool pads_by_itself;   // Sizes may be padded though no option asks for it.
+  SymbolSizes measured;  // If the variant is padded.
+  VEC(int64_t) sizes;    // Those that depend on data, as read so far.
   const Variant *variant;
 
   uint64_t seed[2];
@@ -37,6 +38,12 @@ static inline hlow_buffer *input_buffer(const Run *run, int index) {
 Status *run_take_inputs(Run *run);
 // Refuses inputs that overlap, or whose strides the variant cannot take. `runs` has every replica.
 Status *run_check_memory(const Run *runs);
+
+// ---- choose.c
+
+// The padded variant that should serve the replicas' call, or NULL. It lasts as long as their
+// arena. If it has to drop the sizes that the call has read, it clears them.
+Status *run_choose_padded(Run *runs, const CallKind *exact, Variant **out);
 
 // ---- arguments.c
 

@@ -20,14 +20,23 @@ static void describe_residents(Arena *arena, int count, hlow_buffer *const *buff
   request->input_shardings = shardings;
 }
 
+static bool has_shards(const Program *program, const CallKind *kind) {
+  for (int i = 0; kind->buffers && i < program->graph->inputs.count; i++)
+    if (kind->buffers[i] && buffer_sharding(kind->buffers[i]->held)) return true;
+  return false;
+}
+
 static PlanRequest request_for(Arena *arena, const Program *program, const CallKind *kind) {
   Request lowering = {
-      .inputs = program->pads ? NULL : kind->inputs,
+      .inputs = kind->limits.count ? NULL : kind->inputs,
       .to_run = true,
       .written_weights = program->effects.written_weights,
       .known_sizes = (const int64_t *)kind->key.sizes.data,
       .known_size_count = (int)(kind->key.sizes.size / sizeof(int64_t)),
       .limits = kind->limits,
+      // Ranks must all run the same program, and hear of each other's failures.
+      .has_conditions =
+          kind->limits.count && !program->graph->world.size && !has_shards(program, kind),
       .loops_can_stop = stop_is_possible(program->engine),
       .plugin_communicates = !engine_calls_host(program->engine),
       .is_handled = handler_exists,
@@ -35,7 +44,7 @@ static PlanRequest request_for(Arena *arena, const Program *program, const CallK
       .keeps_early_writes = !kind->buffers,
   };
   PlanRequest request = {lowering,
-                         program->pads ? SIZES_PADDED : SIZES_FIXED,
+                         kind->limits.count ? SIZES_PADDED : SIZES_FIXED,
                          .replicas = program->replicas,
                          .written_inputs = program->effects.written_inputs,
                          .flushes_denormals = kind->key.flushes_denormals,
@@ -44,6 +53,11 @@ static PlanRequest request_for(Arena *arena, const Program *program, const CallK
   if (kind->buffers)
     describe_residents(arena, program->graph->inputs.count, kind->buffers, &request);
   return request;
+}
+
+Status *program_plan(const Program *program, const CallKind *kind, Arena *arena, Plan *out) {
+  PlanRequest request = request_for(arena, program, kind);
+  return plan_new(arena, program->graph, &request, program->target, out);
 }
 
 static Bytes copy_bytes(Arena *arena, Bytes bytes) {
@@ -72,6 +86,10 @@ Status *program_compile_variant(Program *program, const CallKind *kind, Arena *s
                                 Plan *plan) {
   v->key = kind->key;
   v->key.inputs = copy_bytes(v->arena, kind->key.inputs);
+  v->key.limits = copy_bytes(v->arena, kind->key.limits);
+  v->key.places = copy_bytes(v->arena, kind->key.places);
+  v->limits = (SymbolLimits){COPY_ARRAY(v->arena, SymbolLimit, kind->limits.at, kind->limits.count),
+                             kind->limits.count};
   v->key.sizes = copy_bytes(v->arena, kind->key.sizes);
   PlanRequest request = request_for(scratch, program, kind);
   const char *fault = NULL;
@@ -89,8 +107,7 @@ Status *program_compile_variant(Program *program, const CallKind *kind, Arena *s
 static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
   if (engine_only_compiles(program->engine)) return engine_require_device(program->engine);
   v->key = kind->key;
-  PlanRequest request = request_for(scratch, program, kind);
-  explain_variant(program, &request.lowering, v);
+  explain_variant(program, kind, v);
   Plan plan;
   TRY(program_compile_variant(program, kind, scratch, v, &plan));
   if (!v->executable) return NULL;
@@ -115,33 +132,33 @@ static Status *build_new(Program *program, const CallKind *kind, Variant **out) 
   set_float_control(control);
   arena_free(scratch);
   if (status && v) variant_release(v);
-  if (status) weights_free_unused(program->weights);
+  if (status) weights_free_unused();
   *out = status ? NULL : v;
   return status;
 }
 
-static Variant *find(Program *program, const CallKind *kind) {
+Variant *program_find(Program *program, const VariantKey *key) {
   pthread_mutex_lock(&program->lock);
-  Variant *v = recent_find(&program->variants, &kind->key);
+  Variant *v = recent_find(&program->variants, key);
   pthread_mutex_unlock(&program->lock);
   return v;
 }
 
 static Status *find_or_build(Program *program, const CallKind *kind, Variant **out) {
-  if ((*out = find(program, kind))) return NULL;
+  if ((*out = program_find(program, &kind->key))) return NULL;
   TRY(build_new(program, kind, out));
   pthread_mutex_lock(&program->lock);
   Variant *oldest = recent_add(&program->variants, *out);
   pthread_mutex_unlock(&program->lock);
   if (!oldest) return NULL;
   variant_release(oldest);
-  weights_free_unused(program->weights);
+  weights_free_unused();
   return NULL;
 }
 
 Status *program_variant(Program *program, const CallKind *kind, Variant **out) {
   if (program->has_state) return find_or_build(program, kind, out);
-  if ((*out = find(program, kind))) return NULL;
+  if ((*out = program_find(program, &kind->key))) return NULL;
   // Another thread may build it while this one waits.
   TRY(engine_lock(program->engine, &program->turn));
   Status *status = find_or_build(program, kind, out);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "program/module.h"
+#include "program/ranges.h"
 
 static Variant *variant_in(Arena *arena) {
   if (ARENA_EXHAUSTED(arena)) {
@@ -51,6 +52,8 @@ static BoundPort bound_port(Variant *v, const Port *port) {
                      port->dim,
                      port->checks_before,
                      port->part,
+                     port->donated,
+                     .dense_rank = port->dense_shape ? port->dense_shape->rank : 0,
                      .sharding = sharding_of(v, port)};
 }
 
@@ -81,6 +84,12 @@ Status *variant_take_plan(Variant *v, Engine *root, const Graph *graph, const Pl
     VEC_PUSH(arena, v->arguments, bound_port(v, &module->arguments.at[i]));
   for (int i = 0; i < module->results.count; i++)
     VEC_PUSH(arena, v->results, bound_port(v, &module->results.at[i]));
+  if (v->limits.count) v->formulas = formulas_new(arena, plan);
+  for (int i = 0; v->formulas && i < module->results.count; i++)
+    v->results.at[i].dense_shape = v->formulas->dense_shapes[i];
+  if (v->formulas)
+    v->padded_time =
+        formulas_time(v->formulas->padded_work, limits_largest(arena, graph, v->limits));
   for (int i = 0; i < lowered->checks.count; i++) {
     const Check *check = &lowered->checks.at[i];
     VEC_PUSH(arena, v->checks, (Check){arena_strdup(arena, check->message), check->origin});

@@ -1,7 +1,7 @@
 // A program compiled for one kind of call: given types, sizes and integers.
 #pragma once
 
-#include "compile/plan.h"
+#include "program/formulas.h"
 #include "program/weights.h"
 
 // An argument or a result of an executable.
@@ -11,19 +11,31 @@ typedef struct {
   hlow_tensor type;  // Without data.
   int dim, checks_before;
   NumberPart part;
+  bool is_donated;
+  const Size *dense_shape;  // If not NULL, `type` is that of the buffer, which has room to spare.
+  int dense_rank;
   Buffer *constant;          // An argument that is the same in every call.
   const Sharding *sharding;  // NULL on one device, and for what each replica has its own of.
 } BoundPort;
 
 // What tells one variant from another.
 typedef struct {
-  Bytes inputs;  // All that lowering may depend on in them.
+  Bytes inputs;  // All that lowering may depend on in them. Empty if they are padded,
+  Bytes limits;  // and otherwise this is.
+  Bytes places;  // Which of them are on the device.
   Bytes sizes;   // Those that depend on data, as far as the call has read them.
   bool flushes_denormals;
+  bool is_repeatable;  // Its inputs alone chose it, whatever calls came before.
   hlow_numerics numerics;
 } VariantKey;
 
-// It keeps what calls need of its plan. Once it is built, only its `clock` changes.
+// The nanoseconds that calls of one shape have lost by not having their own variant.
+typedef struct {
+  uint64_t hash;
+  double nanoseconds;
+} ShapeWaste;
+
+// It keeps what calls need of its plan. Once it is built, only its `clock` and its waste change.
 typedef struct Variant {
   Arena *arena;
   struct Variant *next;
@@ -41,6 +53,13 @@ typedef struct Variant {
   // NULL unless the answer depends on them. An input's own entry is NULL if they are row-major but
   // vary.
   const int64_t **input_strides;
+
+  // If it is padded. Otherwise `formulas` is NULL.
+  SymbolLimits limits;
+  const Formulas *formulas;
+  double padded_time;  // Of the work that it does at its upper bounds.
+  double waste;        // What calls have lost by not having closer limits.
+  ShapeWaste shape_waste[32];
 
   ProfileSteps steps;
   int64_t *clock;  // Nanoseconds of its latest call: before the first step, and after each.
@@ -62,6 +81,7 @@ void variant_release_with(Arena *arena, Variant *v);  // When the arena is freed
 
 // ---- recent.c: a list of variants, the most recently used first. The caller guards it.
 
+bool variant_keys_alike(const VariantKey *a, const VariantKey *b);  // But for inputs and limits.
 Variant *recent_find(Variant **list, const VariantKey *key);  // Gives a new reference, or NULL.
 // The list takes a reference of its own. Gives the variant that has to make room, if any, for the
 // caller to release.

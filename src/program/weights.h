@@ -10,10 +10,9 @@ typedef struct {
   Arena *arena;
   Engine *engine;
   const Graph *graph;
-  Buffer **buffers;                // By weight, uploaded when first needed. Calls replace some.
-  Map spread;                      // Frozen weights on several devices.
-  struct PreparedGroup *prepared;  // Folded and packed forms.
-  bool is_lost;                    // The plugin failed after taking those that calls write to.
+  Buffer **buffers;  // By weight, uploaded when first needed. Calls replace some.
+  Map spread;        // Frozen weights on several devices.
+  bool is_lost;      // The plugin failed after taking those that calls write to.
 } Weights;
 
 // ---- weights.c
@@ -41,5 +40,5 @@ void weights_release_pages(const Weights *weights, int index);
 // Gives a buffer for each preparation, which lasts as long as `user`. It does only those that no
 // other user holds.
 Status *weights_prepare(Weights *weights, const Preparations *work, Arena *user, Buffer **out);
-// Frees the forms whose users have all ended. Call it before the arena of the weights is freed.
-void weights_free_unused(Weights *weights);
+// Frees the forms whose users have all ended.
+void weights_free_unused(void);

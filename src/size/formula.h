@@ -13,6 +13,7 @@ typedef struct {
   const char *name;  // Of a symbol.
   Size a, b;         // Of the others.
   Range range;
+  bool depends_on_data;
 } Atom;
 
 // Terms are compared as bytes, so unused atoms are NULL.

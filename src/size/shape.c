@@ -89,7 +89,7 @@ bool shape_broadcast(Shape a, Shape b, Shape *out) {
     Size other = shorter->dims[d], *size = &out->dims[out->rank - shorter->rank + d];
     if (size_is(other, 1)) continue;
     if (!size_is(*size, 1) && size_eq(*size, other) == NO) return false;
-    if (size_is(*size, 1) || size_is_constant(other)) *size = other;
+    *size = size_is(*size, 1) ? other : size_broadcast(*size, other);
   }
   return true;
 }

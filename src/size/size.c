@@ -1,9 +1,8 @@
 // Arithmetic on sizes, their ranges, and comparison.
-#include "size/formula.h"
-
 #include <string.h>
 
 #include "base/limits.h"
+#include "size/formula.h"
 
 // Here every argument is a Size already.
 #undef size_add
@@ -192,6 +191,7 @@ static Size compound(AtomKind kind, Size a, Size b) {
   Size key[] = {size_of(kind), a, b};
   Atom atom = {kind, .depth = depth, .a = a, .b = b};
   atom.parts = (a.formula ? a.formula->parts : 0) + (b.formula ? b.formula->parts : 0);
+  atom.depends_on_data = size_depends_on_data(a) || size_depends_on_data(b);
   atom.range = atom_range(kind, size_range(a), size_range(b));
   return atom_size(pool, map_slot(&pool->atoms, key, sizeof key), atom);
 }
@@ -215,6 +215,18 @@ void size_bound(Size symbol, Range range) {
   Atom *atom = lone_symbol(symbol);
   if (atom)
     atom->range = (Range){larger(atom->range.min, range.min), smaller(atom->range.max, range.max)};
+}
+
+void size_mark_as_data(Size symbol) {
+  Atom *atom = lone_symbol(symbol);
+  if (atom) atom->depends_on_data = true;
+}
+
+bool size_depends_on_data(Size size) {
+  for (int i = 0; size.formula && i < size.formula->count; i++)
+    for (int k = 0; k < size.formula->terms[i].degree; k++)
+      if (size.formula->terms[i].atoms[k]->depends_on_data) return true;
+  return false;
 }
 
 // ---- Arithmetic
@@ -279,12 +291,50 @@ static bool is_remainder(Size rest, Size b) {
   return size_eq(rest, size_of(0)) == YES || (size_range(rest).min >= 0 && size_lt(rest, b) == YES);
 }
 
+static const Atom *lone_atom(Term term, AtomKind kind) {
+  bool is_lone = term.coefficient == 1 && term.degree == 1 && term.atoms[0]->kind == kind;
+  return is_lone ? term.atoms[0] : NULL;
+}
+
+static int64_t common_factor(int64_t a, int64_t b) {
+  return b ? common_factor(b, floor_mod(a, b)) : a;
+}
+
+// a / b in one form however it is spelled, as the length after a chain of convolutions has to be
+// recognised. a has no multiple of b among its terms.
+static Size divide_by_constant(Size a, int64_t b) {
+  enum { SMALL = 1 << 30 };
+  SizePool *pool = a.formula->pool;
+  int64_t constant = 0, factor = b;
+  for (int i = 0; i < term_count(a); i++) {
+    Term term = term_of(a, i);
+    const Atom *inner = lone_atom(term, ATOM_DIV);
+    if (b > SMALL || term.coefficient > SMALL || term.coefficient < -SMALL)
+      return compound(ATOM_DIV, a, size_of(b));
+    if (inner && inner->b.value > 0 && inner->b.value <= SMALL) {
+      Size others = size_sub(a, intern(pool, &term, 1));
+      return size_div(size_add(inner->a, size_mul(others, inner->b)), size_of(inner->b.value * b));
+    }
+    if (term.degree)
+      factor = common_factor(term.coefficient, factor);
+    else
+      constant = term.coefficient;
+  }
+  Size terms = size_sub(a, size_of(constant));
+  if (factor > 1) take_multiples(terms, size_of(factor), &terms);
+  constant = floor_div(constant, factor);
+  b /= factor;
+  Size rest = size_add(terms, size_of(floor_mod(constant, b)));
+  return size_add(compound(ATOM_DIV, rest, size_of(b)), size_of(floor_div(constant, b)));
+}
+
 Size size_div(Size a, Size b) {
   if (!b.formula && (!a.formula || !b.value)) return size_of(floor_div(a.value, b.value));
   Size quotient, rest = take_multiples(a, b, &quotient);
   if (is_remainder(rest, b)) return quotient;
   if (!rest.formula && !b.formula) return size_add(quotient, size_div(rest, b));
-  return size_add(quotient, compound(ATOM_DIV, rest, b));
+  return size_add(quotient,
+                  b.value > 0 ? divide_by_constant(rest, b.value) : compound(ATOM_DIV, rest, b));
 }
 
 Size size_mod(Size a, Size b) {
@@ -292,6 +342,15 @@ Size size_mod(Size a, Size b) {
   Size quotient, rest = take_multiples(a, b, &quotient);
   if (is_remainder(rest, b)) return rest;
   return rest.formula || b.formula ? compound(ATOM_MOD, rest, b) : size_mod(rest, b);
+}
+
+bool size_divides(Size a, Size b, Size *quotient) {
+  if (!b.formula && !b.value) return false;
+  Size whole = size_of(floor_div(a.value, b.value)), rest = size_of(floor_mod(a.value, b.value));
+  if (a.formula || b.formula) rest = take_multiples(a, b, &whole);
+  if (rest.formula || rest.value) return false;
+  *quotient = whole;
+  return true;
 }
 
 Size size_ceil_div(Size a, Size b) {
@@ -310,6 +369,32 @@ Size size_max(Size a, Size b) {
   if (size_le(b, a) == YES) return a;
   if (size_le(a, b) == YES) return b;
   return a.formula ? compound(ATOM_MAX, a, b) : compound(ATOM_MAX, b, a);
+}
+
+// Whether `whole` is what size_broadcast made of `part` and other sizes.
+static bool is_broadcast_of(Size whole, Size part) {
+  if (whole.formula == part.formula) return true;
+  const Atom *least =
+      whole.formula && term_count(whole) == 1 ? lone_atom(term_of(whole, 0), ATOM_MIN) : NULL;
+  const Atom *most =
+      least && term_count(least->a) == 1 ? lone_atom(term_of(least->a, 0), ATOM_MAX) : NULL;
+  return most && least->b.formula == size_mul(most->a, most->b).formula &&
+         (is_broadcast_of(most->a, part) || is_broadcast_of(most->b, part));
+}
+
+bool size_may_stretch(Size from, Size to) {
+  if (!from.formula || size_eq(from, size_of(1)) == NO || size_eq(from, to) == YES) return false;
+  return size_range(from).max <= 1 || size_depends_on_data(from);
+}
+
+Size size_broadcast(Size a, Size b) {
+  if (!a.formula || !b.formula) return a.formula ? b : a;
+  if (size_range(a).max <= 1 || size_range(b).max <= 1) return size_range(b).max <= 1 ? a : b;
+  if (!size_depends_on_data(a) && !size_depends_on_data(b)) return a;
+  if (size_eq(a, size_of(1)) == NO || is_broadcast_of(a, b)) return a;
+  if (size_eq(b, size_of(1)) == NO || is_broadcast_of(b, a)) return b;
+  if (!size_depends_on_data(a) || !size_depends_on_data(b)) return size_depends_on_data(a) ? b : a;
+  return size_min(size_max(a, b), size_mul(a, b));  // The product is for 0 against 1.
 }
 
 // ---- Comparison

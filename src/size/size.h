@@ -31,6 +31,9 @@ SizePool *size_pool_new(Arena *arena);
 Size size_symbol(SizePool *pool, const char *name);
 // Narrows the range of a symbol. Other sizes are left alone.
 void size_bound(Size symbol, Range range);
+// For a symbol that no input's size gives.
+void size_mark_as_data(Size symbol);
+bool size_depends_on_data(Size size);
 const char *size_symbol_name(Size size);  // NULL unless the size is one symbol.
 
 static inline Size size_of(int64_t value) { return (Size){value, NULL}; }
@@ -57,6 +60,14 @@ Size size_max(Size a, Size b);
 #define size_mod(a, b) size_mod(SIZE(a), SIZE(b))
 #define size_min(a, b) size_min(SIZE(a), SIZE(b))
 #define size_max(a, b) size_max(SIZE(a), SIZE(b))
+
+// Whether `from` is taken to broadcast to `to` if it turns out to be 1. Other formulas have to
+// equal what they broadcast to, as they did when PyTorch traced them.
+bool size_may_stretch(Size from, Size to);
+Size size_broadcast(Size a, Size b);  // Neither is the constant 1.
+
+// Whether a is a multiple of b for all values of the symbols, and if so, which.
+bool size_divides(Size a, Size b, Size *quotient);
 
 // What holds for all values of the symbols. Compare the answer with YES or NO: UNKNOWN is neither.
 Truth size_eq(Size a, Size b);

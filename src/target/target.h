@@ -36,6 +36,9 @@ typedef struct Target {
   bool takes_numerics;   // hlow_numerics makes a difference to it.
   bool fuses_norms;      // It makes one kernel of a norm, unless there are guards within.
   bool has_tf32;
+  // Its rewrite takes sizes that vary, and leaves calls whose cost follows the true ones.
+  bool takes_true_sizes;
+  double speed;   // Roughly, as a multiple of a CPU's. 0 means 1.
   bool has_text;  // hlow_lower can write for it, as its steps need no engine.
 
   // ---- Steps, in their order
@@ -43,8 +46,8 @@ typedef struct Target {
   // Hands composites to a library of the device's. Should a trial or the compiler then fail, the
   // program is planned again without this step.
   Trials (*call_libraries)(Module *module);
-  // Sees composites whole. The module is not sharded, and unless it is for text, all sizes are
-  // constants.
+  // Sees composites whole. The module is not sharded, and all sizes are constants, unless it is
+  // for text or the target takes true sizes.
   void (*rewrite)(Module *module);
   // Sees plain operations, and mends those that its compiler would get wrong.
   void (*legalize)(Module *module, bool flushes_denormals);

@@ -116,6 +116,8 @@ static void threads_share_a_graph(void **state) {
 
 // ---- Calls
 
+static const hlow_program_options SPECIALISED = {HLOW_PROGRAM_OPTIONS_SIZE, .specialised = true};
+
 // The large ones are shared among the pool's threads, and have their memory recycled.
 static void call_at_two_sizes(void *program, int thread) {
   for (int i = 0; i < CALLS; i++) {
@@ -126,10 +128,23 @@ static void call_at_two_sizes(void *program, int thread) {
 
 static void first_calls_compile_once(void **state) {
   (void)state;
-  hlow_program *program = program_of(engine, make_lookup, NULL);
+  hlow_program *program = program_of(engine, make_lookup, &SPECIALISED);
   int64_t before = metrics().lowerings;
   together(call_at_two_sizes, program);
   assert_int_equal(metrics().lowerings - before, 2);
+  hlow_program_free(program);
+}
+
+static void call_at_many_sizes(void *program, int thread) {
+  for (int i = 0; i < CALLS; i++) succeeds(look_up(program, 2 + (7 * i + thread) % 60, i, i % 3));
+}
+
+static void threads_share_the_executables_for_sizes_that_vary(void **state) {
+  (void)state;
+  hlow_program *program = program_of(engine, make_lookup, NULL);
+  int64_t before = metrics().compiles + metrics().cache_hits;
+  together(call_at_many_sizes, program);
+  assert_in_range(metrics().compiles + metrics().cache_hits - before, 1, 20);  // Of 180 kinds.
   hlow_program_free(program);
 }
 
@@ -147,7 +162,7 @@ static void *call_in_a_new_way(void *program) {
 // The plugin makes the others wait for the held one, so each needs a thread.
 static void a_call_outlives_the_eviction_of_its_executable(void **state) {
   (void)state;
-  hlow_program *program = program_of(engine, make_holding, NULL);
+  hlow_program *program = program_of(engine, make_holding, &SPECIALISED);
   pthread_t threads[70];  // More kinds of call than a program keeps.
   int64_t all = metrics().lowerings + COUNT_OF(threads);
   for (int i = 0; i < COUNT_OF(threads); i++) {
@@ -412,6 +427,7 @@ int main(void) {
       cmocka_unit_test(threads_start_from_nothing),
       cmocka_unit_test(threads_share_a_graph),
       cmocka_unit_test(first_calls_compile_once),
+      cmocka_unit_test(threads_share_the_executables_for_sizes_that_vary),
       cmocka_unit_test(a_call_outlives_the_eviction_of_its_executable),
       cmocka_unit_test(compiling_stalls_no_other_call),
       cmocka_unit_test(handlers_are_registered_during_calls),

@@ -42,6 +42,11 @@ def assert_both_ranks_follow_eager(lines):
     ]
 
 
+def test_exiting_straight_after_a_collective():
+    run = start([*TORCHRUN, "--standalone", "--nproc-per-node=2", SCRIPTS / "exiting.py"])
+    assert lines_of(run) == ["[4.0, 4.0, 4.0]"] * 2
+
+
 # ---- Training
 
 

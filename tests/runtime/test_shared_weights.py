@@ -1,21 +1,13 @@
 """The variants of a program share its folded and packed weights."""
 
-import ctypes
-
 import pytest
 import torch
 from torch import nn
 
 import hlow
-from harness import assert_same, randn
+from harness import assert_same, randn, resident_megabytes
 
 ROWS = {0: torch.export.Dim("rows", min=2, max=200)}
-
-
-def resident_megabytes():
-    ctypes.CDLL(None).malloc_trim(0)
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) / 1024
 
 
 class Merged(nn.Module):
@@ -35,7 +27,7 @@ class Merged(nn.Module):
 @torch.no_grad()
 def test_further_sizes_add_no_copy():
     model = Merged(1000)  # 32 MB
-    program = hlow.export(model, (randn(8, 1000),), dynamic_shapes=[ROWS])
+    program = hlow.export(model, (randn(8, 1000),), dynamic_shapes=[ROWS], shapes="specialised")
     for rows in range(8, 14):
         x = randn(rows, 1000)
         assert_same(program(x), model(x), rtol=1e-4, atol=1e-3)  # Eight layers, and results to 50.

@@ -1,6 +1,7 @@
 """Runs a function in eager PyTorch and, from a saved archive, in hlow."""
 
 import copy
+import ctypes
 import re
 import tempfile
 from pathlib import Path
@@ -43,10 +44,12 @@ def needless_types(exported):
     kinds = {x.dtype if torch.is_tensor(x) else type(x) for x in leaves}
     names = " ".join(str(node.target) for node in nodes)
     doubles = kinds & {torch.float64, torch.complex128, torch.SymFloat}
-    if doubles or re.search(NEEDS_FLOAT64, names):
+    maxima = [each.upper for each in exported.range_constraints.values()]
+    if doubles or re.search(NEEDS_FLOAT64, names) or (maxima and "upsample" in names):
         return []
     longs = kinds & {torch.int64, torch.uint64, torch.SymInt}
     large = any(type(x) is int and 2**31 <= abs(x) < 2**63 - 1 for x in leaves)
+    large |= not all(each < 2**31 for each in maxima)
     return ["f64"] if longs or large or re.search(NEEDS_INT64, names) else ["f64", "i64"]
 
 
@@ -70,7 +73,7 @@ def load_saved(exported, **options):
     return program
 
 
-def lowered(function, *args, dynamic_shapes=None, core=False, shapes="specialised", **kwargs):
+def lowered(function, *args, dynamic_shapes=None, core=False, shapes="auto", **kwargs):
     """The function or module as an hlow.Program. With `core`, as Core ATen."""
     module = function if isinstance(function, torch.nn.Module) else Function(function)
     if dynamic_shapes and module is not function:
@@ -88,6 +91,12 @@ def on_accelerator():
 def compilations():
     """How many executables this process has needed so far."""
     return hlow.metrics()["compiles"] + hlow.metrics()["cache_hits"]
+
+
+def resident_megabytes():
+    ctypes.CDLL(None).malloc_trim(0)
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("RssAnon")) / 1024
 
 
 def assert_same(actual, expected, **tolerances):

@@ -5,8 +5,10 @@ A seed fixes the program and the route that it takes. It exits with 1 unless all
 
 import argparse
 import collections
+import contextlib
 import copy
 import os
+import random
 import sys
 import warnings
 
@@ -19,7 +21,7 @@ import hlow
 from programs.draft import Module
 from programs.exact import Exact
 from programs.networks import Network
-from programs.routes import ROUTES, UntraceableError
+from programs.routes import ROUTES, OutsideGuardsError, UntraceableError
 
 # Eager's own gradients are sums in no fixed order, so only networks are differentiated.
 KINDS = [
@@ -59,26 +61,57 @@ def in_float64(module, inputs, differentiates):
     return list(zip(run(0), run(torch.finfo(inputs[0].dtype).eps), strict=True))
 
 
+def at_other_sizes(module, inputs, seed):
+    """Up to three sets of inputs that eager accepts, cut or repeated along some dimensions."""
+    choose, found = random.Random(seed), []
+    for attempt in range(12):
+        sizes = sorted({(d, n) for x in inputs for d, n in enumerate(x.shape) if n > 1})
+        chosen = [each for each in sizes if choose.random() < 0.8 - attempt / 20]
+        resized = inputs
+        for d, n in chosen:
+            places = torch.arange(choose.randint(max(2, n // 2), 2 * n + 1)) % n
+            resized = [
+                x.index_select(d, places) if x.dim() > d and x.shape[d] == n else x for x in resized
+            ]
+        with contextlib.suppress(RuntimeError, IndexError, ValueError):
+            if chosen and len(found) < 3:
+                evaluate(module, module, resized, False)
+                found.append(resized)
+    return found
+
+
+def difference(family, got, eager, precise):
+    for i, (ours, theirs, wide) in enumerate(zip(got, eager, precise, strict=True)):
+        if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+            return f"result {i} is {ours.dtype}{list(ours.shape)}"
+        if why := family.difference(ours, theirs, wide):
+            return f"result {i}: {why}"
+    return None
+
+
 def trial(seed):
     """Gives "right", "wrong", "refused" or "untraceable", what went wrong, and the source."""
     family, name = KINDS[seed % len(KINDS)]
     route = ROUTES[name]
     draft = family(seed, route)
     source = f"# {family.__name__}, {name}\n{draft.finish()}"
-    module, inputs = Module(source, draft.weights), draft.inputs
-    eager = evaluate(module, module, inputs, route.differentiates)
-    precise = in_float64(module, inputs, route.differentiates) if family is Network else eager
+    module, calls = Module(source, draft.weights), []
+    others = at_other_sizes(module, draft.inputs, seed) if route.resizes else []
+    for inputs in draft.inputs, *others:
+        eager = evaluate(module, module, inputs, route.differentiates)
+        precise = in_float64(module, inputs, route.differentiates) if family is Network else eager
+        calls.append((inputs, eager, precise))
     try:
-        got = evaluate(route.prepare(module, inputs), module, inputs, route.differentiates)
+        call = route.prepare(module, draft.inputs)
+        for inputs, eager, precise in calls:
+            with contextlib.suppress(OutsideGuardsError):
+                got = evaluate(call, module, inputs, route.differentiates)
+                if why := difference(family, got, eager, precise):
+                    return "wrong", f"{why}, at {[list(x.shape) for x in inputs]}", source
     except UntraceableError:
         return "untraceable", "", source
     except hlow.Error as error:
         return "refused" if error.code == "unsupported" else "wrong", str(error), source
-    for i, (ours, theirs, wide) in enumerate(zip(got, eager, precise, strict=True)):
-        if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-            return "wrong", f"result {i} is {ours.dtype}{list(ours.shape)}", source
-        if why := family.difference(ours, theirs, wide):
-            return "wrong", f"result {i}: {why}", source
     return "right", "", source
 
 
@@ -87,10 +120,13 @@ def main():
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
     parser.add_argument("--show", action="store_true", help="print those that are not right")
+    parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     verdicts = collections.Counter()
     for seed in range(options.first, options.first + options.count):
+        if KINDS[seed % len(KINDS)][1] not in options.routes:
+            continue
         verdict, why, source = trial(seed)
         verdicts[verdict] += 1
         if verdict != "right":

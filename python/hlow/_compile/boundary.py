@@ -13,6 +13,7 @@ from torch import fx
 
 from hlow import _core, _fx, _torch
 from hlow._compile import layout, nodes, symbols
+from hlow._compile.freeze import Frozen
 
 
 def _apply(graph: _core.Graph, op: str, *args: _core.Arg) -> _core.Arg:
@@ -28,7 +29,7 @@ def _permuted(graph: _core.Graph, tensor: _core.Arg, order: layout.Order | None)
 class Arguments:
     """The program takes the tensors and then the numbers, without the weights that it holds."""
 
-    def __init__(self, module: fx.GraphModule, weights: Mapping[int, torch.Tensor]) -> None:
+    def __init__(self, module: fx.GraphModule, weights: Mapping[int, Frozen]) -> None:
         self._placeholders: list[fx.Node] = module.graph.find_nodes(op="placeholder")
         self._tensors: list[tuple[int, layout.Order | None]] = []  # By position in the call.
         self._numbers: list[int] = []
@@ -44,7 +45,7 @@ class Arguments:
                 self._tensors.append((index, layout.memory_order(nodes.example(node))))
 
     def define(
-        self, graph: _core.Graph, converter: _fx.Converter, weights: Mapping[int, torch.Tensor]
+        self, graph: _core.Graph, converter: _fx.Converter, weights: Mapping[int, Frozen]
     ) -> list[_core.Arg]:
         """Gives what stands for each placeholder."""
 
@@ -53,9 +54,9 @@ class Arguments:
             return _fx.reference(value)
 
         defined: dict[int, _core.Arg] = {}
-        for index, tensor in weights.items():
+        for index, frozen in weights.items():
             value = converter.declare(self._placeholders[index])
-            converter.weight(self._placeholders[index].name, _core.ROLE_PARAMETER, value, tensor)
+            graph.shared_weight(self._placeholders[index].name, value, frozen.owner, frozen.index)
             defined[index] = _fx.reference(value)
         for index, order in self._tensors:
             given = add_input(index, converter.declare(self._placeholders[index], order))

@@ -1,19 +1,19 @@
 """options={"freeze": True}: a program holds a snapshot of the weights, prepared for its kernels.
 
 Dynamo passes weights as inputs, and reuses one graph for all modules of a class. So there is a
-snapshot for each set of weights that a graph is called with.
+program for each set of weights that a graph is called with. All graphs share one snapshot of each.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
 
-from hlow import _metrics
+from hlow import _core, _fx, _metrics
 from hlow._compile.contents import checksum
 from hlow._pytorch.dynamo import is_static_input
 
@@ -39,27 +39,71 @@ class Weights:
 
 
 @dataclasses.dataclass
+class Frozen:
+    """A weight as it was, in a graph that has nothing but weights."""
+
+    owner: _core.Graph
+    index: int
+
+
+# By the tensor's identity and contents. The programs that use one keep it alive.
+_frozen: weakref.WeakValueDictionary[tuple[Any, ...], Frozen] = weakref.WeakValueDictionary()
+
+
+def _freeze(weights: Sequence[torch.Tensor], checksums: Sequence[int]) -> list[Frozen]:
+    owner = _core.new_graph()
+    converter = _fx.Converter(owner, torch.float32)
+    found, new = [], {}
+    for weight, contents in zip(weights, checksums, strict=True):
+        key = (
+            id(weight),
+            contents,
+            weight.dtype,
+            weight.shape,
+            weight.stride(),
+            weight.is_conj(),
+            weight.is_neg(),
+        )
+        if not (frozen := _frozen.get(key) or new.get(key)):
+            frozen = new[key] = Frozen(owner, len(new))
+            converter.weight("weight", _core.ROLE_PARAMETER, owner.value("weight", None), weight)
+        found.append(frozen)
+    owner.finish()
+    _frozen.update(new)
+    return found
+
+
+@dataclasses.dataclass
 class _Snapshot(Generic[P]):
     program: P
     checksums: list[int]
+    frozen: list[Frozen]
     references: list[weakref.ref[torch.Tensor]]  # Each drops the snapshot when its weight dies.
     reused: bool = False
 
 
 class Snapshots(Generic[P]):
-    """Finds or makes the program for a call. `make` takes the weights by position."""
+    """Finds or makes the program for a call. `make` takes the weights by position.
+
+    The inputs at `written` are never frozen.
+    """
 
     def __init__(
-        self, weights: Weights | None, make: Callable[[Mapping[int, torch.Tensor]], P]
+        self,
+        weights: Weights | None,
+        written: Container[int],
+        make: Callable[[Mapping[int, Frozen]], P],
     ) -> None:
         self._weights = weights
+        self._written = written
         self._make = make
         self._positions: list[int] | None = None
         self._known: dict[tuple[int, ...], _Snapshot[P]] = {}
 
     def for_call(self, args: Sequence[Any]) -> P:
         if self._positions is None:
-            self._positions = self._weights.positions(args) if self._weights else []
+            found = self._weights.positions(args) if self._weights else []
+            self._positions = [index for index in found if index not in self._written]
         weights = [args[index] for index in self._positions]
         key, checksums = tuple(map(id, weights)), list(map(checksum, weights))
         snapshot = self._known.get(key)
@@ -75,6 +119,7 @@ class Snapshots(Generic[P]):
             return self.for_call(args)
         known = self._known
         references = [weakref.ref(each, lambda _: known.pop(key, None)) for each in weights]
-        program = self._make(dict(zip(self._positions, weights, strict=True)))
-        known[key] = _Snapshot(program, checksums, references)
+        frozen = _freeze(weights, checksums)
+        program = self._make(dict(zip(self._positions, frozen, strict=True)))
+        known[key] = _Snapshot(program, checksums, frozen, references)
         return program

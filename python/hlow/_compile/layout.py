@@ -47,6 +47,12 @@ def fills_storage(example: torch.Tensor) -> bool:
     return _typical(example.storage_offset()) == 0
 
 
+def is_fixed_and_dense(example: torch.Tensor) -> bool:
+    sizes = (*example.shape, *example.stride())
+    is_plain = not example.is_conj() and not example.is_neg()
+    return all(isinstance(size, int) for size in sizes) and example.is_contiguous() and is_plain
+
+
 def has_fixed_gaps(example: Any) -> bool:
     """Whether a result is worth the copy that `with_gaps` takes."""
     if not isinstance(example, torch.Tensor) or fills_storage(example):

@@ -14,7 +14,7 @@ from hlow._error import Error
 from hlow._pytorch.dynamo import inductor_modes, inductor_options
 from hlow._runner import Settings
 
-_SETTINGS = ("plugin", "buckets", "precision")
+_SETTINGS = ("plugin", "shapes", "buckets", "precision")
 
 
 def _is_inductors(option: str) -> bool:
@@ -40,7 +40,10 @@ class Options:
             if name not in known:
                 warnings.warn(f"hlow ignores Inductor's option {name!r}", stacklevel=2)
         return Options(
-            Settings(**{name: options[name] for name in _SETTINGS if name in options}),
+            # Dynamo leaves a size open only once it has changed, or when it is told to.
+            Settings(
+                sizes_vary=True, **{each: options[each] for each in _SETTINGS if each in options}
+            ),
             torch.get_default_dtype(),
             Weights(examples) if options.get("freeze") else None,
         )

@@ -11,7 +11,7 @@ from torch import fx
 from hlow import _core, _custom, _dlpack, _fx, _torch
 from hlow._compile import nodes, symbols
 from hlow._compile.boundary import Arguments, Results
-from hlow._compile.freeze import Snapshots
+from hlow._compile.freeze import Frozen, Snapshots
 from hlow._compile.options import Options
 from hlow._error import Error
 from hlow._runner import Runner
@@ -28,7 +28,7 @@ class _Program:
     """The graph with some of its inputs, given by position, as weights."""
 
     def __init__(
-        self, module: fx.GraphModule, options: Options, weights: Mapping[int, torch.Tensor]
+        self, module: fx.GraphModule, options: Options, weights: Mapping[int, Frozen]
     ) -> None:
         graph = _custom.new_graph()
         converter = _fx.Converter(graph, options.default_dtype)
@@ -66,8 +66,11 @@ class Segment:
 
     def __init__(self, module: fx.GraphModule, options: Options) -> None:
         self._module = module
+        self._writes = [node for node in module.graph.nodes if nodes.is_write(node)]
+        placeholders = module.graph.find_nodes(op="placeholder")
+        written = [placeholders.index(node.args[0]) for node in self._writes]
         self._programs = Snapshots(
-            options.weights, lambda frozen: _Program(module, options, frozen)
+            options.weights, written, lambda frozen: _Program(module, options, frozen)
         )
 
     def __call__(self, *args: Any) -> list[Any]:
@@ -76,6 +79,8 @@ class Segment:
         except Error as error:
             if error.code == "unsupported" and (operators := self._blamed(error)):
                 raise Refusal(operators) from error
+            if error.code == "unsupported" and self._writes:  # As when two inputs overlap.
+                raise Refusal({node.name: "" for node in self._writes}) from error
             raise
         except ValueError as error:  # An integer that varies is passed as an int64.
             given = zip(self._module.graph.find_nodes(op="placeholder"), args, strict=True)

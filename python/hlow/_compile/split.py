@@ -4,7 +4,7 @@ The result is a function that PyTorch runs, in which each stretch of operators t
 become one call to a segment. Usually there is one. PyTorch keeps:
 
 - operators that hlow cannot lower, which count as fallbacks;
-- the writes to inputs;
+- the writes to inputs, except those to a small part of one, as of a cache;
 - the views that lead to an output, so that it aliases what eager's would and costs no copy.
 
 A view belongs to neither side. It is made again wherever it is needed.
@@ -26,6 +26,7 @@ from hlow._compile.segment import Refusal, Segment
 
 aten = torch.ops.aten
 
+_UPDATES = (aten.index_put.default, aten.index_copy.default, aten.scatter.src)
 _PYTORCH = -1  # In place of a segment's number.
 
 
@@ -69,6 +70,8 @@ class _Splitter:
             literal = all(user.target is aten.lift_fresh_copy.default for user in node.users)
             if not literal and not isinstance(nodes.attribute(self._module, node), fx.GraphModule):
                 self._owner[node] = _PYTORCH
+        elif self._writes_in_place(node):
+            self._owner[node] = self._owner[node.all_input_nodes[1]]
         elif node.op != "call_function" or nodes.is_write(node) or nodes.is_print(node):
             self._give_pytorch(node)
         elif missing := self._missing_operator(node):
@@ -80,6 +83,23 @@ class _Splitter:
             self._place_as_strided(node)
         elif not nodes.is_view(node):
             self._give_hlow(node)
+
+    def _writes_in_place(self, node: fx.Node) -> bool:
+        """Whether it stores an update of an input that nothing else reads, from the last segment."""
+        if node.target is not aten.copy_.default or node.users or node.name in self._refused:
+            return False
+        target, update = node.all_input_nodes[0], node.all_input_nodes[-1]
+        last = max((i for i, step in enumerate(self._steps) if step is None), default=None)
+        return (
+            target.op == "placeholder"
+            and update.target in _UPDATES
+            and update.args[0] is target
+            and {*target.users} == {update, node}
+            and self._owner.get(update) == last
+            and all(nodes.is_write(step) for step in self._steps[last:] if step)
+            and nodes.example(target).is_cpu
+            and layout.is_fixed_and_dense(nodes.example(target))
+        )
 
     def _place_as_strided(self, node: fx.Node) -> None:
         """It sees the whole storage, of which only a tensor's own elements cross."""

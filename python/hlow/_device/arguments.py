@@ -13,8 +13,8 @@ from hlow import _fx, _torch
 from hlow._device import fallback, numbers
 from hlow._device.calls import Operand
 from hlow._device.native import backend
-from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Formula, Operation, Type
+from hlow._device.steps import OPERAND, Node, node
 from hlow._device.tensor import DEVICE, check_index, is_ours, upload, value_of
 from hlow._device.values import Value
 
@@ -56,6 +56,14 @@ class Signature:
             for each in op._schema.arguments
         }
         self.is_data_in_order = tuple(self.is_data.values())
+        # By position. PyTorch leaves an argument out when it happens to have its default.
+        self.integer_defaults = {
+            position: each.default_value
+            for position, each in enumerate(op._schema.arguments)
+            if type(each.default_value) is int
+            and not each.kwarg_only
+            and each.real_type.kind() in ("IntType", "SymIntType")
+        }
 
 
 def _template(described: Iterable[Any]) -> Iterator[Any]:
@@ -159,6 +167,9 @@ class Arguments:
     def node(self) -> Node:
         """It declares no results."""
         default_dtype, names, *items = self.key
+        defaults = self._signature.integer_defaults
+        while (position := len(items) - len(names)) in defaults:
+            items.insert(position, defaults[position])
         code = _torch.dtype_code(default_dtype)
         return node(
             self._signature.name, *_template(items), names=names, default_dtype=code, results=0

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 
 from hlow import _core, _custom, _fx, _torch
-from hlow._device import programs, sizes
-from hlow._device.programs import OPERAND, Node, node
+from hlow._device import graphs, sizes
 from hlow._device.sizes import Formula, Inferred, Operation, Symbol, Type
+from hlow._device.steps import OPERAND, Node, node
 from hlow._device.values import Value
 from hlow._error import Error
 
@@ -85,7 +85,7 @@ def _ask(
 ) -> tuple[_core.Inference | None, _Probe]:
     probe = _Probe(operands, through_views)
     kinds = [each for each in scalars if isinstance(each, type)]
-    given = iter(programs.scalar_inputs(probe.graph, kinds))
+    given = iter(graphs.scalar_inputs(probe.graph, kinds))
     numbers = [next(given) if isinstance(each, type) else each for each in scalars]
     step.add_to(probe.graph, "call", iter(probe.operands), iter(numbers))
     probe.graph.finish()

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,11 +22,12 @@ from torch.utils import _pytree
 from hlow import _core, _fx, _numerics, _torch, _world
 from hlow._device import programs, trace
 from hlow._device.dispatch import Handler
-from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Type
+from hlow._device.steps import OPERAND, Node, node
 from hlow._device.tensor import DEVICE, download, value_of, wrap
 from hlow._device.values import Value
 from hlow._error import Error
+from hlow._sizing import Sizing
 
 _functional = torch.ops._c10d_functional
 _FUNCTIONAL = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
@@ -49,7 +51,7 @@ def _program(step: Node, types: tuple[Type, ...], _group: object) -> _core.Progr
     for result in step.add_to(graph, "collective", operands, iter(())):
         graph.output(result)
     graph.finish()
-    return programs.engine().program(_world.place(graph), False, False, [], _numerics.current())
+    return programs.engine().program(_world.place(graph), Sizing(), _numerics.current())
 
 
 def _execute(
@@ -57,7 +59,7 @@ def _execute(
 ) -> list[Any]:
     flag = torch.tensor(ok, device="cpu")
     outputs: list[_core.Buffer | None] = [None] * step.result_count
-    program = _program(step, tuple(types), dist.group.WORLD)
+    program = _program(step, tuple(types), weakref.ref(dist.group.WORLD))
     program.launch([_torch.describe(flag), *inputs], outputs, False, None, None)
     return outputs
 

@@ -126,7 +126,10 @@ class Operator:
         """Which of the scalars have to be known to give the call its types."""
         count = len(arguments.scalars)
         # A composite may give a view for one number and a copy for another, as dropout does.
-        if self._signature.is_composite:
+        # Those that only Python knows as composites, such as batch norm, never do.
+        if torch._C._dispatch_has_kernel_for_dispatch_key(
+            self._op.name(), "CompositeImplicitAutograd"
+        ):
             return b"\1" * count
 
         def suffice(known: Sequence[int]) -> bool:

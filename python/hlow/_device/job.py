@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hlow import _core, _metrics
 from hlow._device import programs
-from hlow._device.programs import Input, Recording
+from hlow._device.steps import Input, Recording
 from hlow._device.values import Value
 from hlow._error import Error
 

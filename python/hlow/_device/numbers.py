@@ -12,8 +12,8 @@ import torch.fx.experimental.sym_node  # It gives SymInt its operators.
 
 from hlow._device import sizes, trace
 from hlow._device.calls import Call
-from hlow._device.programs import OPERAND, node
 from hlow._device.sizes import Formula, Number, Operation
+from hlow._device.steps import OPERAND, node
 from hlow._error import Error
 
 _FORMULAS: dict[Any, str] = {

@@ -6,123 +6,21 @@ import array
 import functools
 import marshal
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from torch.utils import _pytree
+import torch
 
-from hlow import _core, _custom, _engine, _fx, _metrics, _numerics, _torch
+from hlow import _core, _engine, _metrics, _numerics, _torch
+from hlow._device import graphs, outlines
+from hlow._device.steps import Input, Node, Recording, Step
 from hlow._error import Error
 from hlow._metrics import Place
+from hlow._sizing import Sizing
 
 _MOST_KEPT = 128
 _MOST_COMPARED = 8
-
-OPERAND = ...  # In a Node's arguments: a tensor or a number that an earlier step gave.
-
-
-class Node:
-    """An operator with its arguments, of which `float` and `int` stand for the trace's scalars.
-
-    Make it with `node`, so that equal ones are one object.
-    """
-
-    __slots__ = ("arguments", "default_dtype", "names", "op", "result_count")
-
-    def __init__(
-        self,
-        op: str,
-        arguments: tuple[Any, ...],
-        names: tuple[str, ...],
-        default_dtype: int,
-        result_count: int,
-    ) -> None:
-        self.op = op
-        self.arguments = arguments
-        self.names = names  # Of the last arguments.
-        self.default_dtype = default_dtype
-        self.result_count = result_count
-
-    def giving(self, results: int) -> Node:
-        return node(
-            self.op,
-            *self.arguments,
-            names=self.names,
-            default_dtype=self.default_dtype,
-            results=results,
-        )
-
-    def scalar_count(self) -> int:
-        return sum(leaf is float or leaf is int for leaf in _pytree.tree_leaves(self.arguments))
-
-    def add_to(
-        self,
-        graph: _core.Graph,
-        name: str,
-        operands: Iterator[_core.Arg],
-        scalars: Iterator[_core.Arg],
-        stack_trace: str | None = None,
-    ) -> list[_core.Arg]:
-        def filled(argument: Any) -> _core.Arg:
-            if type(argument) is tuple:
-                return [filled(item) for item in argument]
-            if argument is float or argument is int:
-                return next(scalars)
-            return next(operands) if argument is OPERAND else _fx.constant(argument)
-
-        names = (None,) * (len(self.arguments) - len(self.names)) + self.names
-        arguments = list(zip(names, map(filled, self.arguments), strict=True))
-        results = [graph.value(name, None) for _ in range(self.result_count)]
-        graph.node(self.op, name, arguments, results, stack_trace, self.default_dtype)
-        return list(map(_fx.reference, results))
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _interned(_exactly: str, *fields: Any) -> Node:
-    return Node(*fields)
-
-
-def node(
-    op: str,
-    *arguments: Any,
-    names: tuple[str, ...] = (),
-    default_dtype: int = _core.NO_DTYPE,
-    results: int = 1,
-) -> Node:
-    # In Python 1 equals 1.0 and True, and 0.0 equals -0.0.
-    return _interned(repr(arguments), op, arguments, names, default_dtype, results)
-
-
-class Input(NamedTuple):
-    type: _core.Type
-    bound: int | None = None  # Set if its first size introduces a symbol.
-
-
-Step = Node | Input
-
-
-class Recording(NamedTuple):
-    """A trace that has ended. Values are numbered in the order in which the steps give them."""
-
-    steps: tuple[Step, ...]
-    operands: tuple[int, ...]
-    outputs: tuple[int, ...]
-    bounded: bool  # Inputs with sizes that depend on data are padded.
-    scalars: list[int | float]
-    unsteady: list[int]  # The positions of scalars that are expected to change.
-    places: list[Place | None]
-    numerics: _core.Numerics | None
-
-    def head(self, length: int) -> Recording:
-        """The first steps, with those outputs that they give."""
-        steps = self.steps[:length]
-        values = sum(step.result_count if isinstance(step, Node) else 1 for step in steps)
-        scalars = sum(step.scalar_count() for step in steps if isinstance(step, Node))
-        return self._replace(
-            steps=steps,
-            outputs=tuple(each for each in self.outputs if each < values),
-            scalars=self.scalars[:scalars],
-            unsteady=[each for each in self.unsteady if each < scalars],
-        )
+_MOST_SAMPLES = 12  # Traces of one outline that may each refute a pattern.
+_MOST_VARYING = 24  # Integers in a pattern.
 
 
 @functools.cache
@@ -133,60 +31,6 @@ def engine() -> _core.Engine:
 @functools.cache
 def follows_numerics() -> bool:
     return _engine.facts(engine()).is_accelerator
-
-
-# ---- Building
-
-_SELECT = node("aten.select.int", OPERAND, 0, int)
-_ITEM = node("aten._local_scalar_dense.default", OPERAND)
-_VECTORS = {float: ("d", _core.DTYPES["float64"]), int: ("q", _core.DTYPES["int64"])}
-
-
-def scalar_inputs(graph: _core.Graph, kinds: Sequence[type]) -> list[_core.Arg]:
-    """Numbers that come at run time, in one vector of floats and one of integers."""
-    numbers: dict[int, _core.Arg] = {}
-    for kind, (_, dtype) in _VECTORS.items():
-        if positions := [i for i, each in enumerate(kinds) if each is kind]:
-            name = f"{kind.__name__}s"
-            vector = graph.value(name, (_core.KIND_TENSOR, dtype, [len(positions)], (), 0, 0))
-            graph.input(name, vector)
-        for index, position in enumerate(positions):
-            element = _SELECT.add_to(graph, name, iter([_fx.reference(vector)]), iter([index]))
-            (numbers[position],) = _ITEM.add_to(graph, name, iter(element), iter(()))
-    return [numbers[position] for position in range(len(kinds))]
-
-
-def _stack_trace(place: Place | None) -> str | None:
-    if not place:
-        return None
-    file, line, source = _metrics.located(place)
-    return f'  File "{file}", line {line}, in {place[0].co_name}\n    {source}\n'
-
-
-def to_graph(recording: Recording, lifted: Sequence[int], located: bool = False) -> _core.Graph:
-    """Each node is named by its position. The scalars at `lifted` become the first inputs."""
-    graph = _custom.new_graph()
-    numbers: list[_core.Arg] = list(recording.scalars)
-    given = scalar_inputs(graph, [type(numbers[i]) for i in lifted])
-    for position, number in zip(lifted, given, strict=True):
-        numbers[position] = number
-    values: list[_core.Arg] = []
-    operands, scalars = (values[i] for i in recording.operands), iter(numbers)
-    for position, step in enumerate(recording.steps):
-        if isinstance(step, Node):
-            trace = _stack_trace(recording.places[position]) if located else None
-            values += step.add_to(graph, str(position), operands, scalars, trace)
-            continue
-        if step.bound is not None:
-            graph.bound(str(step.type[2][0]), 0, step.bound)
-        name = f"tensor_{position}"
-        value = graph.value(name, step.type)
-        graph.input(name, value)
-        values.append(_fx.reference(value))
-    for output in recording.outputs:
-        graph.output(values[output])
-    graph.finish()
-    return graph
 
 
 # ---- Explaining
@@ -229,20 +73,32 @@ def _scalar_places(recording: Recording) -> Iterator[tuple[Node, Place | None]]:
 
 # ---- Running
 
+Outputs = list["_core.Buffer | None"]
+
 
 class _Entry:
     """The program for one trace. A scalar is a constant in it until it has been seen to change."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, general: graphs.Generality | None = None) -> None:
         self.recording = recording
+        self._general = general
         self._bounded = recording.bounded
         self._lift(set(recording.unsteady))
 
     def _lift(self, lifted: set[int]) -> None:
         self._lifted = sorted(lifted)
-        self._fixed = [i for i in range(len(self.recording.scalars)) if i not in lifted]
+        varying = lifted.union(self._general.starts if self._general else ())
+        self._fixed = [i for i in range(len(self.recording.scalars)) if i not in varying]
         self._constants = self._constants_of(self.recording)
         self._program: _core.Program | None = None
+
+    def widened(self, recording: Recording, general: graphs.Generality) -> _Entry:
+        """A program for that pattern, in which every scalar that has changed is an argument."""
+        pairs = enumerate(zip(self.recording.scalars, recording.scalars, strict=True))
+        changed = {i for i, (old, new) in pairs if repr(old) != repr(new)}
+        entry = _Entry(recording, general)
+        entry._lift({*self._lifted, *changed, *recording.unsteady}.difference(general.starts))
+        return entry
 
     def _constants_of(self, recording: Recording) -> bytes:
         """Bytes tell 0.0 from -0.0, and find NaN equal to itself."""
@@ -262,15 +118,13 @@ class _Entry:
         self.recording = recording
         self._lift({*self._lifted, *changed})
 
-    def run(
-        self, recording: Recording, inputs: list[_core.Buffer], outputs: list[_core.Buffer | None]
-    ) -> None:
+    def run(self, recording: Recording, inputs: Sequence[_core.Datum], outputs: Outputs) -> None:
         if self._constants_of(recording) != self._constants:
             self._lift_changed(recording)
         numbers = [recording.scalars[i] for i in self._lifted]
         vectors = [
             (dtype, array.array(code, [each for each in numbers if type(each) is kind]))
-            for kind, (code, dtype) in _VECTORS.items()
+            for kind, (code, dtype) in graphs.VECTORS.items()
         ]
         data: list[_core.Datum] = [
             (dtype, each.buffer_info()[0], [len(each)], [1]) for dtype, each in vectors if each
@@ -278,10 +132,14 @@ class _Entry:
         try:
             if not self._program:
                 # An error that comes late has only the program to tell its line.
-                graph = to_graph(recording, self._lifted, _engine.facts(engine()).runs_ahead)
-                self._program = engine().program(
-                    graph, self._bounded, False, [], _numerics.current()
+                located = _engine.facts(engine()).runs_ahead
+                graph = graphs.to_graph(recording, self._lifted, located, self._general)
+                sizing = Sizing(
+                    specialised=not self._general,
+                    sizes_vary=bool(self._general),
+                    bounded=self._bounded,
                 )
+                self._program = engine().program(graph, sizing, _numerics.current())
             self._program.launch([*data, *inputs], outputs, False, None, recording.numerics)
         except Error as error:
             if error.code != "unsupported" or not self._bounded:
@@ -290,23 +148,99 @@ class _Entry:
             self.run(recording, inputs, outputs)
 
 
+class _Family:
+    """The traces of one outline. Once there are two, one program serves all that fit a pattern."""
+
+    def __init__(self, first: _Entry, integers: list[int]) -> None:
+        self._latest = first
+        steps = _scalar_places(first.recording)
+        self._starts = [i for i, (step, _) in enumerate(steps) if step.op == "hlow.window"]
+        self._samples = [self._with_starts(first.recording, integers)]
+        self._pattern: outlines.Pattern | None = None
+
+    def _with_starts(self, recording: Recording, integers: list[int]) -> list[int]:
+        return integers + [int(recording.scalars[i]) for i in self._starts]
+
+    def _guess_again(self, recording: Recording, integers: list[int]) -> list[int] | None:
+        if len(self._samples) >= _MOST_SAMPLES or integers in self._samples:
+            return None
+        if outlines.count_varying([*self._samples, integers]) > _MOST_VARYING:
+            return None
+        _explain(recording, [self._latest.recording])
+        self._samples.append(integers)
+        self._pattern = outlines.Pattern(self._samples, outlines.input_dimensions(recording.steps))
+        general = graphs.Generality(self._pattern, self._starts)
+        self._latest = self._latest.widened(recording, general)
+        return self._pattern.symbols(integers)
+
+    def run(
+        self,
+        recording: Recording,
+        integers: list[int],
+        inputs: list[_core.Buffer],
+        outputs: Outputs,
+    ) -> bool:
+        """False if the trace needs a program of its own. Nothing has run then."""
+        integers = self._with_starts(recording, integers)
+        symbols = self._pattern and self._pattern.symbols(integers)
+        if not (symbols := symbols or self._guess_again(recording, integers)):
+            return False
+        try:
+            self._latest.run(recording, [*symbols, *inputs], outputs)
+        except Error as error:
+            if error.code not in ("unsupported", "invalid"):
+                raise
+            self._pattern, self._samples = None, [integers] * _MOST_SAMPLES
+            return False
+        return True
+
+
 _entries: dict[tuple[Any, ...], _Entry] = {}  # The most recently used comes last.
+_families: dict[tuple[Any, ...], _Family] = {}  # Likewise.
 
 
-def run(
-    recording: Recording, inputs: list[_core.Buffer], outputs: list[_core.Buffer | None]
-) -> None:
+def _keep(known: dict[Any, Any], key: tuple[Any, ...], item: _Entry | _Family) -> None:
+    if len(known) >= _MOST_KEPT:
+        del known[next(iter(known))]
+    known[key] = item
+
+
+def _may_generalise(recording: Recording) -> bool:
+    """If not, the program follows from the trace alone, whatever came before."""
+    inputs = (step for step in recording.steps if type(step) is Input)
+    return not (
+        torch.are_deterministic_algorithms_enabled()
+        or _engine.facts(engine()).is_accelerator
+        or any(step.bound is not None for step in inputs)
+    )
+
+
+def _run_new(recording: Recording, inputs: list[_core.Buffer], outputs: Outputs) -> None:
+    entry = None
+    if _may_generalise(recording):
+        outline, integers = outlines.split(recording.steps)
+        key = outline, recording.operands, recording.outputs
+        if not (family := _families.pop(key, None)):
+            family = _Family(entry := _Entry(recording), integers)
+        _keep(_families, key, family)
+        if not entry and family.run(recording, integers, inputs, outputs):
+            return
+    if _entries:
+        _explain(recording, [each.recording for each in _entries.values()][-_MOST_COMPARED:])
+    _keep(_entries, recording[:4], entry := entry or _Entry(recording))
+    entry.run(recording, inputs, outputs)
+
+
+def run(recording: Recording, inputs: list[_core.Buffer], outputs: Outputs) -> None:
     """Fills `outputs`, as `Program.launch` does."""
     key = recording[:4]
-    if not (entry := _entries.pop(key, None)):
-        if _entries:
-            _explain(recording, [each.recording for each in _entries.values()][-_MOST_COMPARED:])
-        if len(_entries) >= _MOST_KEPT:
-            del _entries[next(iter(_entries))]
-        entry = _Entry(recording)
-    _entries[key] = entry
-    entry.run(recording, inputs, outputs)
+    if entry := _entries.pop(key, None):
+        _entries[key] = entry
+        entry.run(recording, inputs, outputs)
+    else:
+        _run_new(recording, inputs, outputs)
 
 
 def forget() -> None:
     _entries.clear()
+    _families.clear()

@@ -18,11 +18,11 @@ from typing import Any
 import torch
 
 from hlow import _core, _engine, _fx, _metrics, _numerics, _text, _torch
-from hlow._device import programs, randomness, sizes
+from hlow._device import graphs, programs, randomness, sizes
 from hlow._device.job import Job
 from hlow._device.native import backend
-from hlow._device.programs import OPERAND, Input, Node, Recording, node
 from hlow._device.sizes import Formula, Number, Operation, Symbol, Type
+from hlow._device.steps import OPERAND, Input, Node, Recording, node
 from hlow._device.values import Value
 from hlow._error import Error
 from hlow._metrics import Place
@@ -173,7 +173,7 @@ class Trace(_core.Trace):
             )
             for value in outputs:
                 self.enter(value)
-            graph = programs.to_graph(self._recording(outputs), (), located=True)
+            graph = graphs.to_graph(self._recording(outputs), (), located=True)
         return graph.lower(_text.options(shapes="bounded"))
 
     def run(self) -> None:

@@ -11,8 +11,8 @@ import torch
 
 from hlow import _core
 from hlow._core import Recipe
-from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Type
+from hlow._device.steps import OPERAND, Node, node
 
 
 class Value(_core.Value):

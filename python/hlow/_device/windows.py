@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from hlow._device.calls import Call
-from hlow._device.programs import OPERAND, Node, node
 from hlow._device.sizes import Type
+from hlow._device.steps import OPERAND, Node, node
 
 OPERATORS = ("aten.select.int", "aten.slice.Tensor")
 

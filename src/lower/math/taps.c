@@ -189,15 +189,17 @@ static Value weight_table(Builder *b, const Taps *t, DType dtype) {
   return ir_constant(b, dtype, table_shape(t), data);
 }
 
-Value taps_apply(Value x, int dim, const Taps *t) {
-  if (!t->width) return ir_poison(x.b);
-  return ir_resample(x, dim, index_table(x.b, t), weight_table(x.b, t, ir_dtype(x)));
+TapTables taps_constant(Builder *b, const Taps *t, DType dtype) {
+  if (!t->width) return (TapTables){ir_poison(b), ir_poison(b)};
+  return (TapTables){index_table(b, t), weight_table(b, t, dtype)};
 }
 
-Value taps_spread(Value y, int dim, const Taps *t, Size inputs) {
-  Shape shares = shape_join(table_shape(t), shape_drop(ir_shape(y), AXES(dim)));
-  Value weight = ir_broadcast_in(weight_table(y.b, t, ir_dtype(y)), shares, AXES(0, 1));
+Value taps_apply(Value x, int dim, TapTables t) { return ir_resample(x, dim, t.index, t.weight); }
+
+Value taps_spread(Value y, int dim, TapTables t, Size inputs) {
+  Shape shares = shape_join(ir_shape(t.index), shape_drop(ir_shape(y), AXES(dim)));
+  Value weight = ir_broadcast_in(t.weight, shares, AXES(0, 1));
   Value zeros = ir_full(y.b, ir_dtype(y), shape_with(ir_shape(y), dim, inputs), 0);
-  return ir_scatter(zeros, AXES(dim), (Value[]){index_table(y.b, t)},
+  return ir_scatter(zeros, AXES(dim), &t.index,
                     ir_mul(ir_unsqueeze(ir_move_dim(y, dim, 0), 1), weight), ir_add);
 }

@@ -1,7 +1,7 @@
 // Resizing one dimension: which inputs each output reads, and with what weights.
 //
-// The tables are made while lowering. One ulp of a source coordinate can select another pixel, so
-// they must round as PyTorch's do, which a compiler's float algebra would not promise.
+// One ulp of a source coordinate can select another pixel, so the tables must round as PyTorch's
+// do. For fixed sizes they are made while lowering.
 #pragma once
 
 #include "ir/ops.h"
@@ -40,6 +40,15 @@ Taps taps_for(Builder *b, const Resize *resize);
 // Rounds the weights to int16 as PyTorch and Pillow do for bytes, and gives their fraction bits.
 int taps_to_fixed_point(Taps *taps);
 
-Value taps_apply(Value x, int dim, const Taps *taps);
+// The tables as values of the shape [outputs, width], with weights of a given dtype.
+typedef struct {
+  Value index, weight;
+} TapTables;
+
+TapTables taps_constant(Builder *b, const Taps *taps, DType dtype);
+// For the filters up to FILTER_CUBIC, at sizes that may vary. Those in `resize` are not used.
+TapTables taps_computed(Builder *b, const Resize *resize, Size inputs, Size outputs, DType dtype);
+
+Value taps_apply(Value x, int dim, TapTables taps);
 // The transpose of taps_apply, whose x had `inputs` elements along `dim`.
-Value taps_spread(Value y, int dim, const Taps *taps, Size inputs);
+Value taps_spread(Value y, int dim, TapTables taps, Size inputs);

@@ -1,6 +1,5 @@
 // Resizing images, one dimension at a time from the last. A row's variant is its Filter.
 #include <math.h>
-#include <string.h>
 
 #include "lower/math/taps.h"
 #include "lower/ops/backward.h"
@@ -19,7 +18,13 @@ static double given_scale(Call *c, int dim, int rank) {
 static Size scaled_size(Call *c, Size size, double scale) {
   if (!(scale > 0 && scale < INT32_MAX)) return size_of(0);
   if (scale == floor(scale)) return size_mul(size, (int64_t)scale);
-  return size_of((int64_t)fmin((double)constant_from(c, size) * scale, 0x1p62));
+  if (size_is_constant(size)) return size_of((int64_t)fmin((double)size.value * scale, 0x1p62));
+  enum { EXACT = 1024 };  // A product with so few binary digits is not rounded.
+  if (scale * EXACT == floor(scale * EXACT))
+    return size_div(size_mul(size, (int64_t)(scale * EXACT)), EXACT);
+  Value scaled = ir_floor(ir_scale(ir_size(c->b, HLOW_FLOAT64, size), scale));
+  return size_up_to(c, ir_convert(scaled, HLOW_INT64),
+                    size_ceil_div(size_mul(size, (int64_t)ceil(scale * EXACT)), EXACT));
 }
 
 static Shape resized_shape(Call *c, Shape from) {
@@ -37,10 +42,18 @@ static Shape resized_shape(Call *c, Shape from) {
   return shape_join(shape_range(from, 0, 2), sizes);
 }
 
+static bool varies_along(Shape from, Shape to, int dim) {
+  return !shape_is_constant(SHAPE(from.dims[dim], to.dims[dim]));
+}
+
 static Resize resize_along(Call *c, Shape from, Shape to, int dim) {
-  Resize r = {c->op->variant, constant_from(c, from.dims[dim]), constant_from(c, to.dims[dim]),
+  Resize r = {c->op->variant, from.dims[dim].value, to.dims[dim].value,
               given_scale(c, dim, from.rank), arg_bool(c, "align_corners")};
   bool fixed_point = c->dtype == HLOW_UINT8 && r.filter >= FILTER_LINEAR;
+  if (fixed_point || r.filter > FILTER_CUBIC) {
+    constant_from(c, from.dims[dim]);
+    constant_from(c, to.dims[dim]);
+  }
   bool precise = c->dtype == HLOW_FLOAT64 || fixed_point || r.filter == FILTER_AREA;
   r.coordinates = r.weights = precise ? HLOW_FLOAT64 : HLOW_FLOAT32;
   if (r.filter == FILTER_AREA && !fixed_point) r.weights = HLOW_FLOAT32;  // Even for float64.
@@ -50,19 +63,32 @@ static Resize resize_along(Call *c, Shape from, Shape to, int dim) {
   return r;
 }
 
+static TapTables tables_for(Call *c, Resize r, Shape from, Shape to, int dim, DType dtype) {
+  if (failed(c)) return taps_constant(c->b, &(Taps){0}, dtype);
+  if (varies_along(from, to, dim))
+    return taps_computed(c->b, &r, from.dims[dim], to.dims[dim], dtype);
+  Taps taps = taps_for(c->b, &r);
+  return taps_constant(c->b, &taps, dtype);
+}
+
 // Eager has a second kernel for nearest and linear resizing, which it takes for small outputs and
 // for channels-last inputs.
+enum { SMALL_SIDES = 128 };
 static Truth is_small_image(Shape to) {
-  return to.rank == 4 ? size_le(size_add(to.dims[2], to.dims[3]), 128) : NO;
+  return to.rank == 4 ? size_le(size_add(to.dims[2], to.dims[3]), SMALL_SIDES) : NO;
 }
 
 static bool has_many_channels(Shape to) { return to.rank > 3 && size_le(to.dims[1], 3) != YES; }
 
-static bool takes_second_kernel(Call *c, Shape to) {
+// A bool, which is a constant unless the sizes leave it open.
+static Value takes_second_kernel(Call *c, Shape to) {
   const Tensor *t = arg_alias(c, "0");
-  return is_small_image(to) == YES ||
-         (has_many_channels(to) &&
-          layout_matches(tensor_shape(t), tensor_strides(t), layout_channels_last(to.rank)));
+  bool by_layout = has_many_channels(to) && layout_matches(tensor_shape(t), tensor_strides(t),
+                                                           layout_channels_last(to.rank));
+  if (by_layout || is_small_image(to) != UNKNOWN)
+    return ir_int(c->b, HLOW_BOOL, by_layout || is_small_image(to) == YES);
+  Value sides = ir_size(c->b, HLOW_INT64, size_add(to.dims[2], to.dims[3]));
+  return ir_le(sides, ir_like(sides, SMALL_SIDES));
 }
 
 // ---- Nearest neighbours
@@ -76,23 +102,27 @@ static int64_t repeats(Size inputs, Size outputs, double scale) {
 }
 
 // The second kernel finds positions in float32, and ignores the scale if the size stays or doubles.
-static Resize in_second_kernel(Resize r) {
+static TapTables in_second_kernel(Call *c, Resize r, Shape from, Shape to, int dim, DType dtype) {
   r.coordinates = HLOW_FLOAT32;
-  if (r.filter == FILTER_NEAREST && (r.outputs == r.inputs || r.outputs == 2 * r.inputs))
-    r.scale = 0;
-  return r;
+  TapTables scaled = tables_for(c, r, from, to, dim, dtype);
+  if (r.filter != FILTER_NEAREST || r.scale == 0) return scaled;
+  Value inputs = ir_size(c->b, HLOW_INT64, from.dims[dim]),
+        outputs = ir_size(c->b, HLOW_INT64, to.dims[dim]);
+  Value ignores_scale = ir_or(ir_eq(outputs, inputs), ir_eq(outputs, ir_add(inputs, inputs)));
+  r.scale = 0;
+  scaled.index =
+      ir_select(ignores_scale, tables_for(c, r, from, to, dim, dtype).index, scaled.index);
+  return scaled;
 }
 
 // Where the two kernels take different pixels, whatever chooses between them decides the answer.
-static Taps nearest_taps(Call *c, Resize r, Shape to) {
-  Resize other = in_second_kernel(r);
-  Taps first = taps_for(c->b, &r), second = taps_for(c->b, &other);
-  if (failed(c) || is_small_image(to) == YES ||
-      !memcmp(first.index, second.index, first.outputs * sizeof *first.index))
-    return second;
-  if (is_small_image(to) == UNKNOWN) constant_from(c, size_add(to.dims[2], to.dims[3]));
-  if (has_many_channels(to)) depend_on_layout(c, arg_alias(c, "0"));
-  return takes_second_kernel(c, to) ? second : first;
+static Value nearest_pixels(Call *c, Shape from, Shape to, int dim) {
+  Resize r = resize_along(c, from, to, dim);
+  Value first = tables_for(c, r, from, to, dim, HLOW_FLOAT32).index;
+  Value second = in_second_kernel(c, r, from, to, dim, HLOW_FLOAT32).index;
+  if (!ir_same(first, second) && is_small_image(to) != YES && has_many_channels(to))
+    depend_on_layout(c, arg_alias(c, "0"));
+  return ir_flatten(ir_select(takes_second_kernel(c, to), second, first));
 }
 
 static Value nearest_along(Call *c, Value x, Shape to, int dim) {
@@ -102,8 +132,7 @@ static Value nearest_along(Call *c, Value x, Shape to, int dim) {
     Value copies = ir_broadcast(ir_unsqueeze(x, dim + 1), shape_insert(from, dim + 1, SIZE(times)));
     return ir_reshape(copies, shape_with(from, dim, to.dims[dim]));
   }
-  Taps taps = nearest_taps(c, resize_along(c, from, to, dim), to);
-  return ir_take(x, dim, ir_constant(c->b, HLOW_INT32, SHAPE(size_of(taps.outputs)), taps.index));
+  return ir_take(x, dim, nearest_pixels(c, from, to, dim));
 }
 
 static Value nearest(Call *c) {
@@ -118,7 +147,7 @@ static Value nearest(Call *c) {
 // Bytes are multiplied by integer weights, and rounded back to bytes after each dimension.
 static Value resize_bytes(Value x, int dim, Taps taps) {
   int bits = taps_to_fixed_point(&taps);
-  Value sum = taps_apply(ir_convert(x, HLOW_INT32), dim, &taps);
+  Value sum = taps_apply(ir_convert(x, HLOW_INT32), dim, taps_constant(x.b, &taps, HLOW_INT32));
   Value y =
       ir_shift_right_signed(ir_add(sum, ir_int_like(sum, (1 << bits) / 2)), ir_like(sum, bits));
   return ir_convert(ir_clamp(y, ir_like(y, 0), ir_like(y, UINT8_MAX)), HLOW_UINT8);
@@ -135,10 +164,19 @@ static Value interpolate(Call *c) {
     // Eager's separable kernels pass over a dimension that keeps its size, whatever the scale.
     bool separable = bytes || r.filter > FILTER_CUBIC;
     if (separable && r.inputs == r.outputs && r.filter != FILTER_AREA_GROWING) continue;
-    if (!separable && !(r.filter == FILTER_LINEAR && takes_second_kernel(c, to)))
+    if (bytes) {
+      x = resize_bytes(x, d, taps_for(c->b, &r));
+      continue;
+    }
+    TapTables taps = tables_for(c, r, from, to, d, ir_dtype(x));
+    if (!separable) {  // Only the second kernel keeps its weights wider than the image.
       r.weights = c->dtype;
-    Taps taps = taps_for(c->b, &r);
-    x = bytes ? resize_bytes(x, d, taps) : taps_apply(x, d, &taps);
+      Value keeps =
+          r.filter == FILTER_LINEAR ? takes_second_kernel(c, to) : ir_int(c->b, HLOW_BOOL, false);
+      taps.weight =
+          ir_select(keeps, taps.weight, tables_for(c, r, from, to, d, ir_dtype(x)).weight);
+    }
+    x = taps_apply(x, d, taps);
   }
   return x;
 }
@@ -149,9 +187,9 @@ static Value resize_backward(Call *c) {
   require_gradient_shape(c, grad, to);
   for (int d = 2; d < to.rank && !failed(c); d++) {
     Resize r = resize_along(c, from, to, d);
-    if (r.filter <= FILTER_NEAREST_EXACT) r = in_second_kernel(r);
-    Taps taps = taps_for(c->b, &r);
-    grad = taps_spread(grad, d, &taps, from.dims[d]);
+    TapTables taps = (r.filter <= FILTER_NEAREST_EXACT ? in_second_kernel : tables_for)(
+        c, r, from, to, d, ir_dtype(grad));
+    grad = taps_spread(grad, d, taps, from.dims[d]);
   }
   return grad;
 }

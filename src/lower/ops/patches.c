@@ -17,7 +17,7 @@ static Patches patches_of(Call *c, Shape image) {
     REQUIRE_LE(c, 0, p.padding.dims[d], "the padding must not be negative");
     shape_push(&p.padded, size_add(image.dims[d], size_mul(p.padding.dims[d], 2)));
     Size count =
-        ir_window_count(p.padded.dims[d], kernel.dims[d], stride.dims[d], dilation.dims[d]);
+        ir_window_count(c->b, p.padded.dims[d], kernel.dims[d], stride.dims[d], dilation.dims[d]);
     REQUIRE_LE(c, 1, count, "the kernel is larger than the padded image");
     shape_push(&p.shape, count);
   }

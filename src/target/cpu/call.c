@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "target/cpu/kernels/squares.h"
 
 static Epilogue epilogue_of(const KernelParameters *p, const void *const *in) {
   return (Epilogue){in[SLOT_BIAS],     in[SLOT_SCALE], in[SLOT_SHIFT],
@@ -44,7 +45,9 @@ static bool run_kernel(const Machine *machine, const KernelParameters *p, const 
       return kernel_window_argmax(machine, &p->window, x, out);
     case KERNEL_PACK:
       return kernel_pack(machine, &p->pack, x, out);
-    case KERNEL_WINOGRAD:
+    case KERNEL_WINOGRAD:  // It was chosen for the largest sizes that the call may have.
+      if (!winograd_pays(&p->window, fetched_squares(&p->window)))
+        return kernel_window(machine, &p->window, x, NULL, weights, &epilogue, out);
       return kernel_winograd(machine, &p->window, x, weights, in[SLOT_TRANSFORMED], &epilogue, out);
     case KERNEL_WINOGRAD_GRADIENT:
       return kernel_winograd_gradient(machine, &p->window, x, in[SLOT_OTHER], out);
@@ -69,6 +72,8 @@ static bool run_kernel(const Machine *machine, const KernelParameters *p, const 
       return kernel_argmax(machine, p->rows.rows, p->rows.columns, x, out);
     case KERNEL_TRANSPOSE:
       return kernel_transpose(machine, &p->transpose, x, out);
+    case KERNEL_COPY:
+      return kernel_copy(machine, &p->copy, x, out);
     case KERNEL_CONCAT:
       return kernel_concat(machine, &p->concat, (const float *const *)in + SLOT_PARTS, out);
     case KERNEL_RESAMPLE:

@@ -23,6 +23,7 @@ typedef enum {
   KERNEL_REDUCE,
   KERNEL_ARGMAX,
   KERNEL_TRANSPOSE,
+  KERNEL_COPY,
   KERNEL_CONCAT,
   KERNEL_RESAMPLE,
   KERNEL_RECURRENCE,
@@ -61,6 +62,7 @@ typedef enum {
   SLOT_RESIDUAL,
   SLOT_GATE,
   SLOT_ADDRESSES,  // A table of where the operands in `by_address` lie.
+  SLOT_SIZES,      // The PORT_SIZES argument.
   SLOT_AFTER,      // Never read. It makes the call wait for another.
   SLOT_COUNT,
 } Slot;
@@ -77,6 +79,8 @@ typedef struct {
   int64_t slots;  // A bit for each operand that is there.
   // A bit for each constant that is not passed. Theirs are the table's entries from this one on.
   int64_t by_address, first_address;
+  // The same for inputs whose sizes vary, and whose addresses are among the sizes.
+  int64_t among_sizes, first_input;
   int64_t format;  // Of the weights, or of keys and values.
   int64_t flushes_denormals;
   int64_t activation;
@@ -93,6 +97,7 @@ typedef struct {
     PackSpec pack;
     ReduceSpec reduce;
     TransposeSpec transpose;
+    CopySpec copy;
     ConcatSpec concat;
     ResampleSpec resample;
     RecurrenceSpec recurrence;
@@ -105,6 +110,12 @@ typedef struct {
 } KernelParameters;
 
 enum { PARAMETER_COUNT = sizeof(KernelParameters) / sizeof(int64_t) };
+
+// The high bits of a word that stands for a size that varies. As doubles they are signalling NaNs,
+// which no parameter is. The payload is a formula's address, or an index into SLOT_SIZES.
+#define WORD_FORMULA (INT64_C(0x7FF4) << 48)
+#define WORD_LOOKUP (INT64_C(0x7FF5) << 48)
+#define WORD_PAYLOAD ((INT64_C(1) << 48) - 1)
 
 // `operands` has an entry for each slot. False if there is no memory for scratch.
 bool call_run(Pool pool, const KernelParameters *parameters, const void *const *operands,

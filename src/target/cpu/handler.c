@@ -29,6 +29,18 @@ static Pool pool_of(FfiCallFrame *frame) {
 
 // ---- Calls
 
+static void take_addresses(const void **operands, int64_t slots, const void *const *addresses) {
+  for (; slots; slots &= slots - 1) operands[__builtin_ctzll(slots)] = *addresses++;
+}
+
+static void look_up_sizes(KernelParameters *parameters, size_t count, const int64_t *sizes) {
+  int64_t words[PARAMETER_COUNT];
+  memcpy(words, parameters, count * sizeof *words);
+  for (size_t i = 0; i < count; i++)
+    if ((words[i] & ~WORD_PAYLOAD) == WORD_LOOKUP) words[i] = sizes[words[i] & WORD_PAYLOAD];
+  memcpy(parameters, words, count * sizeof *words);
+}
+
 static FfiError *handle(FfiCallFrame *frame) {
   if (ffi_answer_metadata(frame)) return NULL;
   const FfiArray *attribute = frame->attrs.attrs[0];
@@ -38,10 +50,13 @@ static FfiError *handle(FfiCallFrame *frame) {
   const void *operands[SLOT_COUNT];
   for (int slot = 0, next = 0; slot < SLOT_COUNT; slot++)
     operands[slot] = parameters.slots >> slot & 1 ? frame->args.buffers[next++]->data : NULL;
-  const void *const *addresses = operands[SLOT_ADDRESSES];
-  for (int64_t left = parameters.by_address, next = parameters.first_address; left;
-       left &= left - 1)
-    operands[__builtin_ctzll(left)] = addresses[next++];
+  const void *const *addresses = operands[SLOT_ADDRESSES], *const *sizes = operands[SLOT_SIZES];
+  if (addresses)
+    take_addresses(operands, parameters.by_address, addresses + parameters.first_address);
+  if (sizes) {
+    take_addresses(operands, parameters.among_sizes, sizes + parameters.first_input);
+    look_up_sizes(&parameters, attribute->size, operands[SLOT_SIZES]);
+  }
 
   uint64_t control = denormals_flush(parameters.flushes_denormals);
   bool ran = call_run(pool_of(frame), &parameters, operands, frame->rets.buffers[0]->data);

@@ -87,6 +87,7 @@ const Target CPU_TARGET = {
     .refine = refine,
     .register_handlers = cpu_register,
     .float_sums = true,  // The kernels have no int32 products.
+    .takes_true_sizes = true,
     .rewrite = cpu_rewrite,
     .pass_by_address = cpu_pass_by_address,
     .profile = cpu_profile,

@@ -63,7 +63,7 @@ static Trials cudnn_on_ampere(Module *module) { return cuda_call_cudnn(module, 1
 // cuBLAS has no int32 products, and XLA's own are slow.
 #define XLA_ON_A_GPU                                                                          \
   .platform = &PLATFORM, .float_sums = true, .narrow_products = true, .takes_numerics = true, \
-  .fuses_norms = true, .has_tf32 = true, .has_text = true, .rewrite = cuda_rewrite
+  .fuses_norms = true, .has_tf32 = true, .has_text = true, .speed = 100, .rewrite = cuda_rewrite
 
 #define GENERATIONS(step)                                                        \
   {                                                                              \

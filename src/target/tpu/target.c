@@ -17,5 +17,9 @@ static const Platform PLATFORM = {.name = "tpu",
                                   .runs_ahead = true,
                                   .fingerprint = add_arguments};
 
-const Target TPU_TARGET = {&PLATFORM, .float_sums = true, .narrow_products = true,
-                           .takes_numerics = true, .rewrite = pass_attention_in_blocks};
+const Target TPU_TARGET = {&PLATFORM,
+                           .float_sums = true,
+                           .narrow_products = true,
+                           .takes_numerics = true,
+                           .speed = 100,
+                           .rewrite = pass_attention_in_blocks};

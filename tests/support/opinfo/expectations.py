@@ -68,28 +68,6 @@ EXPECTED = set().union(
     expect("nearer", RESIZED, "float32", "special.hermite_polynomial_h"),
     # The enlarged offsets and pivots are not valid.
     expect("refused", RESIZED, "float32", "F.embedding_bag linalg.ldl_solve"),
-    # The size of a kernel, of a resized image or of a Fourier transform varies.
-    expect("refused", "bounded", "float32", f"F.conv1d F.conv2d F.conv3d {TRANSPOSED}"),
-    expect(
-        "refused",
-        "bounded",
-        "float32",
-        """F.interpolate.nearest F.interpolate.nearest-exact F.interpolate.linear
-        F.interpolate.bilinear F.interpolate.bicubic F.interpolate.trilinear
-        F.interpolate.inter-area F.upsample_bilinear F.upsample_nearest _upsample_bilinear2d_aa
-        fft.fft fft.fftn fft.ifft fft.ifft2 fft.ifftn fft.rfft2 fft.rfftn fft.irfft fft.irfft2
-        fft.irfftn fft.hfft2 fft.hfftn fft.ihfft fft.ihfft2 fft.ihfftn""",
-    ),
-    # Either side of the matrix could be the longer.
-    expect(
-        "refused",
-        "bounded",
-        "float32",
-        """svd svd_lowrank pca_lowrank pinverse norm.nuc linalg.cond linalg.polar linalg.matrix_rank
-        linalg.pinv linalg.pinv.singular linalg.svd linalg.svdvals""",
-    ),
-    # The bounds multiply to more memory than there is.
-    expect("refused", "bounded", "float32", "linalg.tensorinv"),
     # ---- Gradients
     # Rounding.
     expect("nearer", GRADIENTS, "float32", "asin atanh stft matrix_exp linalg.cond linalg.eigh"),

@@ -15,13 +15,13 @@ class UntraceableError(Exception):
     """PyTorch itself cannot export the program."""
 
 
-def exported(module, inputs, varies=False):
-    shapes = torch.export.ShapesCollection()
-    for x in inputs:
-        if varies and x.dim():
-            shapes[x] = {0: torch.export.Dim.AUTO(max=len(x) + 3)}
+class OutsideGuardsError(Exception):
+    """The export does not hold at these sizes."""
+
+
+def exported(module, inputs, shapes=None):
     try:
-        return torch.export.export(module, tuple(inputs), dynamic_shapes=shapes if varies else None)
+        return torch.export.export(module, tuple(inputs), dynamic_shapes=shapes)
     except Exception as error:
         raise UntraceableError from error
 
@@ -37,7 +37,31 @@ def from_export(module, inputs):
 
 
 def bounded(module, inputs):
-    return hlow.load(exported(module, inputs, varies=True), shapes="bounded")
+    shapes = torch.export.ShapesCollection()
+    for x in inputs:
+        if x.dim():
+            shapes[x] = {0: torch.export.Dim.AUTO(max=len(x) + 3)}
+    return hlow.load(exported(module, inputs, shapes), shapes="bounded")
+
+
+def varying(**options):
+    def route(module, inputs):
+        shapes = torch.export.ShapesCollection()
+        for x in inputs:
+            shapes[x] = dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO)
+        traced = exported(module, inputs, shapes)
+        program, guarded = hlow.load(traced, **options), traced.module()
+
+        def call(*inputs):
+            try:
+                guarded(*(x.clone() for x in inputs))
+            except (AssertionError, RuntimeError) as error:
+                raise OutsideGuardsError from error
+            return program(*inputs)
+
+        return call
+
+    return route
 
 
 def in_jaxlib(weights):
@@ -52,10 +76,11 @@ def in_jaxlib(weights):
     return route
 
 
-def compiled(**options):
+def compiled(dynamic=None, **options):
     def route(module, _):
         torch._dynamo.reset()
-        return torch.compile(module, backend="hlow", fullgraph=True, options=options)
+        settings = {"fullgraph": True, "dynamic": dynamic, "options": options}
+        return torch.compile(module, backend="hlow", **settings)
 
     return route
 
@@ -71,6 +96,7 @@ class Route:
     has_denormals: bool = True  # Other compilers may flush them.
     differentiates: bool = False
     varies: bool = False
+    resizes: bool = False  # It is called again at other sizes.
 
 
 ROUTES = {
@@ -84,4 +110,8 @@ ROUTES = {
     "device": Route(on_device),
     "compile_gradients": Route(compiled(), differentiates=True),
     "device_gradients": Route(on_device, differentiates=True),
+    "varying": Route(varying(), varies=True, resizes=True),
+    "buckets": Route(varying(buckets="powers_of_two"), varies=True, resizes=True),
+    "compile_varying": Route(compiled(dynamic=True), varies=True, resizes=True),
+    "device_varying": Route(on_device, varies=True, resizes=True),
 }

@@ -1,6 +1,7 @@
 """Data-parallel training, for torchrun. Each rank holds it against eager on the joined batch."""
 
 import datetime
+import gc
 
 import torch
 import torch.distributed as dist
@@ -41,7 +42,6 @@ def own_rows():
 
 
 def main():
-    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=300))
     expected = train(Network())
     # With buckets this small, Dynamo splits the graph between them.
     dist._DEFAULT_FIRST_BUCKET_BYTES = 256
@@ -58,7 +58,6 @@ def main():
     assert not hlow.metrics()["fallbacks"]
     worst = max((a - b).abs().max() for a, b in zip(actual + inside, 2 * expected, strict=True))
     print(f"rank {dist.get_rank()} follows eager to {worst:.1e}\n", end="")
-    dist.destroy_process_group()
 
 
 @torch.no_grad()
@@ -68,4 +67,7 @@ def averaged(model):
 
 
 if __name__ == "__main__":
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=300))
     main()
+    gc.collect()  # DistributedDataParallel would keep Gloo's threads alive into Python's exit.
+    dist.destroy_process_group()

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "target/cpu/kernels/blocks.h"
+#include "target/cpu/kernels/mask.h"
 
 enum { BLOCK_SCORES = 48 * 1024, MIN_BLOCK_QUERIES = 24, MAX_BLOCK_QUERIES = 72 };
 enum { MAX_QUERIES_IN_PLACE = 2 };
@@ -19,7 +20,7 @@ typedef struct {
 // One task's queries.
 typedef struct {
   int64_t head, first, count;
-  int64_t keys;  // How many the last of them sees.
+  int64_t first_key, keys;  // Those that any of them sees. The first starts a panel.
   float *scores;
 } ScoreBlock;
 
@@ -64,16 +65,22 @@ static void compute_scores(const Tiling *plan, const ScoreBlock *block, const fl
                  .row_count = block->count,
                  .depth = s->depth,
                  .out = {block->scores, .row_stride = plan->score_stride}};
-  multiply(plan->isa, strip, keys, s->depth, round_up(block->keys, PANEL));
+  multiply(plan->isa, strip, keys + block->first_key * s->depth, s->depth,
+           round_up(block->keys, PANEL));
 }
 
 // Turns a query's scores into weights, and returns the factor that would make their sum 1.
 static float weigh(const Tiling *plan, const ScoreBlock *block, int64_t r) {
   const AttentionSpec *s = plan->spec;
-  int64_t query = block->first + r, seen = s->causal ? smaller(query + 1, s->keys) : s->keys;
+  int64_t query = block->first + r;
+  int64_t seen = s->causal ? smaller(query + 1 - block->first_key, block->keys) : block->keys;
   float *scores = block->scores + r * plan->score_stride;
   const float *bias = plan->in->bias;
-  if (bias) bias += matrix_offset(&s->bias, block->head) + query * s->bias.row_stride;
+  if (bias)
+    bias += matrix_offset(&s->bias, block->head) + query * s->bias.row_stride + block->first_key;
+  float fill = (float)s->fill;
+  for (int64_t c = 0; bias && fill != 0 && c < seen; c++)
+    scores[c] = bias[c] == fill ? 0 : scores[c];
   float sum = plan->isa->exponentiate(scores, plan->in->scale, bias, seen, 0, scores);
   if (s->rounds)
     plan->isa->finish_rounding(&(Destination){scores, .columns = seen, .epilogue = &(Epilogue){0}},
@@ -95,7 +102,7 @@ static void average_values(const Tiling *plan, const ScoreBlock *block, const fl
                  .row_count = block->count,
                  .depth = block->keys,
                  .out = {plan->out, offset, s->out.row_stride}};
-  multiply(plan->isa, strip, values, s->keys, s->value_depth);
+  multiply(plan->isa, strip, values + block->first_key * PANEL, s->keys, s->value_depth);
   for (int64_t r = 0; r < block->count; r++)
     plan->isa->scale(plan->out + offset + r * s->out.row_stride, factors[r], s->value_depth);
 }
@@ -115,7 +122,8 @@ static void attend_in_place(const Tiling *plan, const ScoreBlock *block, int64_t
   const AttentionSpec *s = plan->spec;
   const AttentionInputs *in = plan->in;
   const float *q = in->q + matrix_offset(&s->q, block->head) + r * s->q.row_stride;
-  int64_t k = matrix_offset(&s->k, block->head), v = matrix_offset(&s->v, block->head);
+  int64_t k = matrix_offset(&s->k, block->head) + block->first_key * s->k.row_stride;
+  int64_t v = matrix_offset(&s->v, block->head) + block->first_key * s->v.row_stride;
   float *scores = block->scores + r * plan->score_stride;
   for (int64_t c = 0; c < block->keys; c += MOST_DOTS)
     plan->isa->dots(q, elements_from(in, in->k, k + c * s->k.row_stride), s->k.row_stride, s->depth,
@@ -139,7 +147,9 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
   const AttentionSpec *s = plan->spec;
   ScoreBlock block = {task / plan->blocks, task % plan->blocks * plan->block_queries};
   block.count = smaller(plan->block_queries, s->queries - block.first);
-  block.keys = s->causal ? smaller(block.first + block.count, s->keys) : s->keys;
+  Span shown = shown_keys(s, plan->in->bias, block.head, block.first, block.count);
+  block.first_key = shown.begin;
+  block.keys = shown.end - shown.begin;
   block.scores = (float *)(worker->scratch + plan->scores);
   if (attention_reads_in_place(s)) {
     for (int64_t r = 0; r < block.count; r++) attend_in_place(plan, &block, r);
@@ -150,8 +160,10 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
   average_values(plan, &block, (const float *)(worker->scratch + plan->values));
 }
 
-bool kernel_attention(const Machine *machine, const AttentionSpec *spec, const AttentionInputs *in,
+bool kernel_attention(const Machine *machine, const AttentionSpec *whole, const AttentionInputs *in,
                       float *out) {
+  AttentionSpec shown = *whole, *spec = &shown;
+  shown.keys = shown_end(whole, in->bias);
   Tiling plan = {machine->isa, spec, in, out};
   plan.score_stride = odd_lines(spec->keys);
   int64_t fitting = larger(BLOCK_SCORES / plan.score_stride, MIN_BLOCK_QUERIES);

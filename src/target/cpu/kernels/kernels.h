@@ -123,6 +123,7 @@ typedef struct {
   int64_t causal;
   int64_t safe;    // A query that sees no key gives zeros and not NaN.
   int64_t rounds;  // The exponentials are rounded to bfloat16 before they weigh the values.
+  double fill;     // Unless it is 0, a bias of this value takes the place of the score.
 } AttentionSpec;
 
 typedef struct {
@@ -219,6 +220,21 @@ typedef struct {
 
 bool kernel_transpose(const Machine *machine, const TransposeSpec *spec, const float *x,
                       float *out);
+
+// ---- Copying (copy.c)
+
+enum { MOST_COPY_AXES = 16 };
+
+typedef struct {
+  int64_t size, from, to;  // The last two are strides.
+} CopyAxis;
+
+typedef struct {
+  int64_t element_bytes, offset, rank;
+  CopyAxis axes[MOST_COPY_AXES];  // Outermost first.
+} CopySpec;
+
+bool kernel_copy(const Machine *machine, const CopySpec *spec, const void *from, void *to);
 
 // ---- Concatenation (concat.c)
 

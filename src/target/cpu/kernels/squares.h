@@ -15,6 +15,15 @@ static inline int64_t square_count(const WindowSpec *s) {
   return s->batch * squares_along(&s->y) * squares_along(&s->x);
 }
 
+// With few squares, reading the weights takes as long as multiplying this many by them.
+static inline int64_t fetched_squares(const WindowSpec *s) { return larger(square_count(s), 12); }
+
+// Whether it is faster if it has the work of so many squares, to which the transforms add up to
+// half as much again.
+static inline bool winograd_pays(const WindowSpec *s, int64_t squares) {
+  return squares * WINOGRAD_POINTS * 3 / 2 < s->batch * s->y.output * s->x.output * 9;
+}
+
 static inline Corner corner_of(const WindowSpec *s, int64_t square) {
   int64_t down = squares_along(&s->y), across = squares_along(&s->x), line = square / across;
   return (Corner){line / down, line % down * WINOGRAD_OUTPUTS, square % across * WINOGRAD_OUTPUTS};

@@ -14,6 +14,7 @@ typedef struct {
   Value bias;       // Absent, or with the scores' shape.
   Value scale;
   bool causal, safe, rounds;
+  double fill;
 } Matched;
 
 // A decoder's cache is read at its own width.
@@ -38,7 +39,8 @@ static Value emit(const Matched *a, Shape shape) {
                           .value_depth = extent(a->v.value, a->v.roles.columns),
                           .causal = a->causal,
                           .safe = a->safe,
-                          .rounds = a->rounds};
+                          .rounds = a->rounds,
+                          .fill = a->fill};
   spec->out = dense_matrices(spec->batch, spec->queries, spec->value_depth);
   // Core ATen scales both q and k by the root of the scale.
   View q = read_matrices(a->q.value, a->q.roles, ADJACENT_COLUMNS | THROUGH_SCALING, &spec->q);
@@ -78,11 +80,11 @@ static Value from_composite(Value x) {
 
 // Whether v says, along each row, that all of the row's scores are minus infinity.
 static bool is_masked_row_test(Value v, Value scores) {
-  int64_t columns = ir_dim(scores, -1).value, rows = ir_numel(scores).value / columns;
+  Size columns = ir_dim(scores, -1), rows = size_along(scores, axes_range(0, ir_rank(scores) - 1));
   Value none, tested;
   Matrices at;
   if (!view_as_matrix(v, rows, columns, &none, &at) || !ir_is(none, IR_NOT)) return false;
-  if (at.offset || at.column_stride || (at.row_stride != 1 && rows > 1)) return false;
+  if (at.offset || at.column_stride || (at.row_stride != 1 && !size_is(rows, 1))) return false;
   Value any = without_reshapes(ir_operand(none, 0));
   if (!ir_is(any, IR_REDUCE) || ir_node(any)->detail != &MAXIMUM ||
       !axes_equal(ir_attribute_axes(any, 0), AXES(ir_rank(scores) - 1)))
@@ -125,7 +127,7 @@ static bool match_scaled_product(Value v, Matched *a) {
   return true;
 }
 
-static bool match_scores(Value scores, Matched *a) {
+static bool match_biased_product(Value scores, Matched *a) {
   a->bias = ir_absent(scores.b);
   if (!ir_is(scores, IR_ADD)) return match_scaled_product(scores, a);
   for (int side = 0; side < 2; side++) {
@@ -133,6 +135,25 @@ static bool match_scores(Value scores, Matched *a) {
     if (match_scaled_product(exclusive_source(ir_operand(scores, side)), a)) return true;
   }
   return false;
+}
+
+// masked_fill becomes a bias, which is no larger than the mask. It may come after another bias only
+// if it is so low that a score would vanish in it anyway.
+static bool match_scores(Value scores, Matched *a) {
+  static const double SWAMPS = -1e30;
+  if (!ir_is(scores, IR_SELECT)) return match_biased_product(scores, a);
+  int side = ir_as_splat(ir_operand(scores, 1), &a->fill) ? 1 : 2;
+  if (!ir_as_splat(ir_operand(scores, side), &a->fill) || !(a->fill < 0) ||
+      !match_biased_product(exclusive_source(ir_operand(scores, 3 - side)), a) ||
+      (ir_present(a->bias) && (a->fill > SWAMPS || ir_type(a->bias) != ir_type(scores))))
+    return false;
+  Value mask = ir_operand(scores, 0);
+  Value small = ir_is(mask, IR_BROADCAST) && !ir_present(a->bias) ? ir_operand(mask, 0) : mask;
+  Value fill = ir_like(scores, a->fill), rest = ir_present(a->bias) ? a->bias : ir_like(scores, 0);
+  a->bias = side == 1 ? ir_select(small, fill, rest) : ir_select(small, rest, fill);
+  if (!ir_same(small, mask))
+    a->bias = ir_broadcast_in(a->bias, ir_shape(scores), ir_attribute_axes(mask, 0));
+  return true;
 }
 
 // Whether v, in order, is a batch of matrices with a row for each query and a column for each key.

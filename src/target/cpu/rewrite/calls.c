@@ -5,8 +5,7 @@
 #include "target/cpu/rewrite/rewrite.h"
 
 bool suits_kernels(Value x) {
-  return ir_node(x)->type_count == 1 && ir_dtype(x) == HLOW_FLOAT32 && !ir_is_empty(x) &&
-         shape_is_constant(ir_shape(x));
+  return ir_node(x)->type_count == 1 && ir_dtype(x) == HLOW_FLOAT32 && !ir_is_empty(x);
 }
 
 bool call_has(const KernelCall *call, Slot slot) {
@@ -22,6 +21,7 @@ const char *kernel_name(const KernelCall *call) {
       [KERNEL_PACK] = "pack",
       [KERNEL_REDUCE] = "reduce",
       [KERNEL_TRANSPOSE] = "transpose",
+      [KERNEL_COPY] = "copy",
       [KERNEL_CONCAT] = "concat",
       [KERNEL_RESAMPLE] = "resample",
       [KERNEL_RECURRENCE] = "recurrence",
@@ -57,7 +57,12 @@ Value call_emit_typed(const KernelCall *call, DType dtype, Shape shape) {
   memcpy(words, &parameters, sizeof words);
   int word_count = PARAMETER_COUNT;
   while (!words[word_count - 1]) word_count--;
-  return ir_custom_call(CALL_TARGET, operands, operand_count, words, word_count, dtype, shape);
+  Size *sizes = NEW_ARRAY(operands[0].b->arena, Size, word_count);
+  for (int i = 0; i < word_count; i++) sizes[i] = size_in(words[i]);
+  Node node = {IR_CUSTOM_CALL,       operand_count,
+               .operands = operands, .detail = CALL_TARGET,
+               .may_freeze = true,   ATTRIBUTES((Attribute){word_count, sizes})};
+  return ir_emit_typed(operands[0].b, node, dtype, shape);
 }
 
 Value call_in_place(const KernelCall *call) {
@@ -82,7 +87,10 @@ bool call_read(Value x, KernelCall *call) {
   const Node *node = ir_node(x);
   if (node->op != IR_CUSTOM_CALL || node->detail != CALL_TARGET) return false;
   int64_t words[PARAMETER_COUNT] = {0};
-  for (int i = 0; i < node->attributes[0].count; i++) words[i] = node->attributes[0].at[i].value;
+  for (int i = 0; i < node->attributes[0].count; i++) {
+    Size size = node->attributes[0].at[i];
+    words[i] = size.formula ? word_of(size) : size.value;
+  }
   *call = (KernelCall){0};
   memcpy(&call->parameters, words, sizeof words);
   for (int slot = 0, next = 0; slot < SLOT_COUNT; slot++)

@@ -3,15 +3,15 @@
 
 enum { MIN_FLOATS = 16 * 1024, MOST_OPERANDS = 32 };
 
-// XLA would have fused the making of other operands with the copy.
+// XLA would have fused the making of other operands with the copy, but pays for padding.
 static bool joins_results(Value x, Axes inner) {
   int results = 0, count = ir_node(x)->operand_count;
   for (int i = 0; i < count; i++) {
     Value part = ir_operand(x, i);
-    if (extent(part, inner) < PANEL) return false;
+    if (at_most(extent(part, inner)) < PANEL) return false;
     results += call_read(without_reshapes(call_copy(part)), &(KernelCall){0});
   }
-  return 2 * results >= count;
+  return 2 * results >= count || !shape_is_constant(ir_shape(x));
 }
 
 // A full call becomes the first part of the next. Where lists begin alike, as a dense block's do,
@@ -19,7 +19,7 @@ static bool joins_results(Value x, Axes inner) {
 Value call_concat(Value x) {
   int count = ir_node(x)->operand_count, dim = (int)ir_attribute_int(x, 0);
   Axes inner = axes_range(dim, ir_rank(x));
-  if (ir_numel(x).value < MIN_FLOATS || count > MOST_OPERANDS || !joins_results(x, inner)) return x;
+  if (most_elements(x) < MIN_FLOATS || count > MOST_OPERANDS || !joins_results(x, inner)) return x;
   Value whole = ir_operand(x, 0);
   for (int next = 1; next < count;) {
     KernelCall call = {{KERNEL_CONCAT}, {[SLOT_PARTS] = whole}};

@@ -3,9 +3,7 @@
 #include "target/cpu/rewrite/rewrite.h"
 
 enum {
-  MIN_WINOGRAD_CHANNELS = 32,  // With fewer, the transforms take longer than the products.
-  // With fewer squares, reading the weights takes longer than multiplying by them.
-  WINOGRAD_SQUARES_PER_FETCH = 12,
+  MIN_WINOGRAD_CHANNELS = 32,           // With fewer, the transforms take longer than the products.
   WINOGRAD_SQUARES_PER_TRANSFORM = 48,  // What transforming weights in each call costs, amply.
   WINOGRAD_SQUARES_PER_GRADIENT = 16,   // And what transforming their gradient back does.
   // A gradient with fewer elements than this gives threads too little to share, so it is summed in
@@ -25,18 +23,18 @@ void set_axes(WindowSpec *spec, const WindowAxis *axes, int count) {
 // The tensors are in PyTorch's order.
 static WindowSpec convolution_spec(Value input, Value weights, Value output, const Convolution *c) {
   WindowSpec spec = {.combination = COMBINE_PRODUCT,
-                     .batch = ir_dim(input, 0).value,
-                     .channels = ir_dim(input, 1).value,
-                     .features = ir_dim(output, 1).value,
+                     .batch = dim_word(input, 0),
+                     .channels = dim_word(input, 1),
+                     .features = dim_word(output, 1),
                      .groups = c->groups};
   WindowAxis axes[3];
   for (int i = 0; i < c->strides.rank; i++)
-    axes[i] = (WindowAxis){.input = ir_dim(input, 2 + i).value,
-                           .output = ir_dim(output, 2 + i).value,
-                           .taps = ir_dim(weights, 2 + i).value,
-                           .stride = c->strides.dims[i].value,
-                           .dilation = c->kernel_dilations.dims[i].value,
-                           .padding = c->low.dims[i].value};
+    axes[i] = (WindowAxis){.input = dim_word(input, 2 + i),
+                           .output = dim_word(output, 2 + i),
+                           .taps = dim_word(weights, 2 + i),
+                           .stride = word_of(c->strides.dims[i]),
+                           .dilation = word_of(c->kernel_dilations.dims[i]),
+                           .padding = word_of(c->low.dims[i])};
   set_axes(&spec, axes, c->strides.rank);
   if (spec.groups > 1 && spec.groups == spec.channels && spec.groups == spec.features) {
     spec.combination = COMBINE_DEPTHWISE;
@@ -53,11 +51,18 @@ static Value channels_last_input(Value input, WindowSpec *spec) {
   if (spec->combination != COMBINE_PRODUCT || spec->groups > 1 || spec->channels >= PANEL ||
       x->dilation > 1 || x->padding < 0)
     return input;
-  int64_t before = x->padding;
-  int64_t after = larger((x->output - 1) * x->stride + x->taps - before - x->input, 0);
-  x->input += before + after;
+  Size before = size_in(x->padding), length = size_add(before, size_in(x->input));
+  Size reach = size_add(size_mul(size_sub(size_in(x->output), 1), x->stride), x->taps);
+  Size after = size_max(size_sub(reach, length), 0);
+  x->input = word_of(size_add(length, after));
   x->padding = 0;
   return with_padded_lines(input, before, after);
+}
+
+static bool has_fixed_padding(Value pad) {
+  for (int i = 0; i < ir_node(pad)->attribute_count; i++)
+    if (!shape_is_constant(ir_attribute(pad, i))) return false;
+  return true;
 }
 
 // Zeros that were put around the input, as for "same" padding, become the convolution's own.
@@ -65,7 +70,8 @@ Value absorb_padding(Value x) {
   Value padded = ir_operand(x, 0);
   Convolution c = ir_convolution_of(x);
   if (!ir_is(padded, IR_PAD) || !is_number(ir_operand(padded, 1), 0) ||
-      !suits_kernels(ir_operand(padded, 0)) || shape_numel(c.input_dilations).value > 1)
+      !suits_kernels(ir_operand(padded, 0)) || shape_numel(c.input_dilations).value > 1 ||
+      !has_fixed_padding(padded))
     return x;
   for (int d = 0; d < ir_rank(padded); d++) {
     int dim = c.input_layout.at[d];
@@ -74,8 +80,8 @@ Value absorb_padding(Value x) {
     if (low < 0 || high < 0 || ir_attribute(padded, 2).dims[dim].value || (d < 2 && (low || high)))
       return x;
     if (d < 2) continue;
-    c.low.dims[d - 2] = size_of(c.low.dims[d - 2].value + low);
-    c.high.dims[d - 2] = size_of(c.high.dims[d - 2].value + high);
+    c.low.dims[d - 2] = size_add(c.low.dims[d - 2], low);
+    c.high.dims[d - 2] = size_add(c.high.dims[d - 2], high);
   }
   return ir_convolution(ir_operand(padded, 0), ir_operand(x, 1), c);
 }
@@ -92,20 +98,14 @@ static bool suits_winograd(const WindowSpec *s) {
          smaller(s->channels, s->features) >= MIN_WINOGRAD_CHANNELS;
 }
 
-// Whether it is faster if it has the work of so many squares, to which the transforms add up to
-// half as much again.
-static bool winograd_pays(const WindowSpec *s, int64_t squares) {
-  return suits_winograd(s) &&
-         squares * WINOGRAD_POINTS * 3 / 2 < s->batch * s->y.output * s->x.output * 9;
-}
-
 // Transformed weights that are frozen take memory for good.
 static void try_winograd(KernelCall *call, Value weights, bool frozen, int64_t *spare_bytes) {
-  const WindowSpec *spec = &call->parameters.window;
+  if (!suits_winograd(&call->parameters.window)) return;
+  const WindowSpec largest = largest_windows(&call->parameters.window), *spec = &largest;
   int64_t bytes =
       frozen ? spec->channels * spec->features * WINOGRAD_POINTS * (int64_t)sizeof(float) : 0;
-  int64_t squares = frozen ? larger(square_count(spec), WINOGRAD_SQUARES_PER_FETCH)
-                           : square_count(spec) + WINOGRAD_SQUARES_PER_TRANSFORM;
+  int64_t squares =
+      frozen ? fetched_squares(spec) : square_count(spec) + WINOGRAD_SQUARES_PER_TRANSFORM;
   if (!winograd_pays(spec, squares) || bytes > *spare_bytes) return;
   *spare_bytes -= bytes;
   call->parameters.kernel = KERNEL_WINOGRAD;
@@ -148,7 +148,11 @@ static bool is_weight_gradient(const Convolution *c) {
 }
 
 static int64_t gradient_parts(const WindowSpec *spec, int64_t size) {
-  int64_t pixels = output_lines(spec) * spec->x.output;
+  // A part has to be a whole share of the pixels at every size.
+  Shape sizes = SHAPE(size_in(spec->batch), size_in(spec->z.output), size_in(spec->y.output),
+                      size_in(spec->x.output));
+  int64_t pixels = 1;
+  for (int d = 0; d < sizes.rank; d++) pixels *= larger(sizes.dims[d].value, 1);
   int64_t parts = smaller(smaller(GRADIENT_FLOATS / size, MAX_PARTS), pixels / MIN_PART_PIXELS);
   while (parts > 1 && pixels % parts) parts--;
   return larger(parts, 1);
@@ -165,7 +169,9 @@ static Value call_weight_gradient(Value x, const Convolution *c) {
   *spec = convolution_spec(input, x, gradient, &forward);
   call.operands[SLOT_INPUT] = channels_last_input(input, spec);
   spec->parts = gradient_parts(spec, ir_numel(x).value);
-  if (winograd_pays(spec, square_count(spec) + spec->parts * WINOGRAD_SQUARES_PER_GRADIENT))
+  WindowSpec largest = largest_windows(spec);
+  if (suits_winograd(spec) &&
+      winograd_pays(&largest, square_count(&largest) + spec->parts * WINOGRAD_SQUARES_PER_GRADIENT))
     call.parameters.kernel = KERNEL_WINOGRAD_GRADIENT;
   Axes order = axes_range(2, ir_rank(x));
   order = spec->combination == COMBINE_PRODUCT ? axes_join(AXES(0), axes_join(order, AXES(1)))
@@ -177,14 +183,18 @@ static Value call_weight_gradient(Value x, const Convolution *c) {
 }
 
 bool suits_convolution_kernels(Value x) {
-  return ir_is(x, IR_CONVOLUTION) && has_spatial_dims(ir_shape(x)) &&
-         suits_kernels(ir_operand(x, 0)) && suits_kernels(ir_operand(x, 1));
+  if (!ir_is(x, IR_CONVOLUTION) || !has_spatial_dims(ir_shape(x))) return false;
+  Convolution c = ir_convolution_of(x);
+  Shape steps = shape_join(c.strides, shape_join(c.input_dilations, c.kernel_dilations));
+  return shape_is_constant(shape_join(steps, c.low)) && suits_kernels(ir_operand(x, 0)) &&
+         suits_kernels(ir_operand(x, 1));
 }
 
 Value call_convolution(Value x, int64_t *spare_bytes) {
   if (!suits_convolution_kernels(x)) return x;
   Convolution c = ir_convolution_of(x);
   if (shape_numel(c.input_dilations).value > 1) return x;
+  if (!shape_is_constant(ir_shape(is_weight_gradient(&c) ? x : ir_operand(x, 1)))) return x;
   if (is_weight_gradient(&c)) return call_weight_gradient(x, &c);
   return c.batch_groups > 1 ? x : call_forward(x, &c, spare_bytes);
 }

@@ -30,11 +30,11 @@ static bool take(KernelCall *call, Slot step, Value operand) {
 
 // A call reads its operands from memory, where XLA would never have written a broadcast out.
 static bool is_broadcast(Value x) {
-  return ir_numel(view_of(x, ANY_STRIDES).base).value < ir_numel(x).value;
+  return most_elements(view_of(x, ANY_STRIDES).base) < most_elements(x);
 }
 
 static bool take_operand(KernelCall *call, Opcode op, Value other) {
-  Value vector = column_vector(other, column_count(&call->parameters));
+  Value vector = column_vector(other, size_in(column_count(&call->parameters)));
   if (ir_present(vector)) {
     if (op == IR_MUL ? take(call, SLOT_SCALE, vector)
                      : take(call, SLOT_BIAS, vector) || take(call, SLOT_SHIFT, vector))
@@ -78,8 +78,10 @@ static int64_t last_step(const KernelCall *call) {
 // Any kernel can round. One with no epilogue has its whole result as a row.
 static bool take_rounding(KernelCall *call, Value x) {
   KernelParameters *p = &call->parameters;
-  int64_t count = ir_numel(x).value, columns = column_count(p) ? column_count(p) : count;
-  p->rounding = (RoundingSpec){p->rounding.after | last_step(call), count / columns, columns};
+  Size rows, columns = column_count(p) ? size_in(column_count(p)) : ir_numel(x);
+  if (!size_divides(ir_numel(x), columns, &rows)) return false;
+  p->rounding =
+      (RoundingSpec){p->rounding.after | last_step(call), word_of(rows), word_of(columns)};
   return true;
 }
 
@@ -92,7 +94,7 @@ static bool take_transpose(KernelCall *call, Value x) {
   view_transpose(&view, axes_inverse(ir_attribute_axes(x, 0)));
   return !memcmp(&s->out, &dense, sizeof dense) &&
          view_reshape(&view,
-                      SHAPE(size_of(s->batch), size_of(s->queries), size_of(s->value_depth))) &&
+                      SHAPE(size_in(s->batch), size_in(s->queries), size_in(s->value_depth))) &&
          view_matrices(&view, trailing_roles(3), &s->out) && s->out.column_stride == 1;
 }
 

@@ -100,12 +100,12 @@ static bool rearranges_channels_last(Value x) {
 
 static bool has_adjacent_channels(const View *view) {
   for (int i = 0; i < view->count; i++)
-    if (view->factors[i].stride == 1) return view->factors[i].dim == 1;
+    if (size_is(view->factors[i].stride, 1)) return view->factors[i].dim == 1;
   return false;
 }
 
 static Value sink_movement(Value x) {
-  if (!shape_is_constant(ir_shape(x)) || ir_is_empty(x) || was_channels_last(x)) return x;
+  if (ir_is_empty(x) || was_channels_last(x)) return x;
   View view = view_of(x, ANY_STRIDES);
   // Flattening the pixels and then moving the channels last, as a patch embedding does, moves
   // nothing.

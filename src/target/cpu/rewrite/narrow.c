@@ -56,14 +56,14 @@ Value narrow_source(Value x) {
 static bool reduce_to_columns(Value *x, Roles roles) {
   if (!ir_present(*x)) return true;
   Axes order = axes_join(roles.batch, axes_join(roles.rows, roles.columns));
-  *x = column_vector(ir_transpose(*x, order), extent(*x, roles.columns));
+  *x = column_vector(ir_transpose(*x, order), size_along(*x, roles.columns));
   return ir_present(*x);
 }
 
 Value narrow_elements(Value right, Roles roles, KernelCall *call) {
   Narrow n;
-  if (!match_narrow(right, 0, &n) || !reduce_to_columns(&n.scales, roles) ||
-      !reduce_to_columns(&n.zero_points, roles))
+  if (!size_is_constant(size_along(right, roles.columns)) || !match_narrow(right, 0, &n) ||
+      !reduce_to_columns(&n.scales, roles) || !reduce_to_columns(&n.zero_points, roles))
     return right;
   if (ir_present(n.zero_points) && !is_number(n.zero_points, 0)) {
     int64_t columns = ir_numel(n.zero_points).value;

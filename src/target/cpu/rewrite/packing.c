@@ -25,11 +25,11 @@ static const Preparer PACKING = {"pack", run_packing};
 // ---- Weights that change
 
 static bool read_strides(const View *view, PackSpec *spec) {
-  spec->offset = view->offset;
+  spec->offset = word_of(view->offset);
   for (int i = 0; i < view->count; i++) {
     Factor factor = view->factors[i];
-    if (factor.size != spec->sizes[factor.dim]) return false;
-    spec->strides[factor.dim] = factor.stride;
+    if (word_of(factor.size) != spec->sizes[factor.dim]) return false;
+    spec->strides[factor.dim] = word_of(factor.stride);
   }
   return true;
 }

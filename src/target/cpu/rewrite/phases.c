@@ -30,11 +30,11 @@ static Value phase_of(Value input, Value weights, Convolution c, Shape shape, in
       ir_slice_dim(weights, 2 + d, size_of(taps.first), ir_dim(weights, 2 + d), size_of(taps.step));
   int64_t low = (c.low.dims[d].value - phase - taps.first * dilation) / spacing;
   dilation = taps.step * dilation / spacing;
-  int64_t needed = shape.dims[1 + d].value + (ir_dim(weights, 2 + d).value - 1) * dilation;
+  Size needed = size_add(shape.dims[1 + d], (ir_dim(weights, 2 + d).value - 1) * dilation);
   c.input_dilations.dims[d] = size_of(1);
   c.kernel_dilations.dims[d] = size_of(dilation);
   c.low.dims[d] = size_of(low);
-  c.high.dims[d] = size_of(needed - low - ir_dim(input, 2 + d).value);
+  c.high.dims[d] = size_sub(size_sub(needed, low), ir_dim(input, 2 + d));
   return convolve(input, weights, c, shape, d + 1);
 }
 
@@ -52,7 +52,7 @@ static Value convolve(Value input, Value weights, Convolution c, Shape shape, in
 }
 
 Value split_into_phases(Value x) {
-  if (!suits_convolution_kernels(x)) return x;
+  if (!suits_convolution_kernels(x) || !shape_is_constant(ir_shape(ir_operand(x, 1)))) return x;
   Convolution c = ir_convolution_of(x), plain = c;
   int64_t count = shape_numel(c.input_dilations).value;
   if (count == 1 || count > MAX_PHASES || shape_numel(c.strides).value > 1 || c.batch_groups > 1)

@@ -10,22 +10,25 @@ enum {
 };
 
 static WindowAxis axis_of(Shape input, Shape output, const Window *w, int dim) {
-  return (WindowAxis){.input = input.dims[dim].value,
-                      .output = output.dims[dim].value,
-                      .taps = w->sizes.dims[dim].value,
-                      .stride = w->strides.dims[dim].value,
-                      .dilation = w->dilations.dims[dim].value,
-                      .padding = w->low.dims[dim].value};
+  return (WindowAxis){.input = word_of(input.dims[dim]),
+                      .output = word_of(output.dims[dim]),
+                      .taps = word_of(w->sizes.dims[dim]),
+                      .stride = word_of(w->strides.dims[dim]),
+                      .dilation = word_of(w->dilations.dims[dim]),
+                      .padding = word_of(w->low.dims[dim])};
 }
 
 // The windows of a reduction whose channels are dimension `channel`. False if no kernel takes them.
 static bool read_spec(Value reduction, Shape output, int channel, WindowSpec *spec) {
   Window w = ir_window_of(reduction);
   Shape input = ir_shape(ir_operand(reduction, 0));
-  if (!has_spatial_dims(input) || !suits_kernels(ir_operand(reduction, 0))) return false;
-  int64_t channels = input.dims[channel].value;
+  Shape fixed = shape_join(shape_join(w.sizes, w.strides), shape_join(w.dilations, w.low));
+  if (!has_spatial_dims(input) || !suits_kernels(ir_operand(reduction, 0)) ||
+      !shape_is_constant(shape_insert(fixed, 0, input.dims[channel])))
+    return false;
+  int64_t channels = word_of(input.dims[channel]);
   *spec = (WindowSpec){
-      .batch = input.dims[0].value, .channels = channels, .features = channels, .groups = 1};
+      .batch = word_of(input.dims[0]), .channels = channels, .features = channels, .groups = 1};
   WindowAxis axes[3];
   Axes spatial = axes_others(AXES(0, channel), input.rank);
   for (int i = 0; i < spatial.count; i++) axes[i] = axis_of(input, output, &w, spatial.at[i]);
@@ -62,12 +65,13 @@ static bool keeps_largest(const Region *body) {
 static bool counts_pixels(Value positions) {
   Shape image = shape_range(ir_shape(positions), 2, ir_rank(positions));
   Value count = ir_reshape(ir_range(positions.b, HLOW_INT64, shape_numel(image)), image);
-  return shape_numel(image).value <= MAX_EXACT_POSITION &&
+  return size_range(shape_numel(image)).max <= MAX_EXACT_POSITION &&
          ir_same(positions, ir_broadcast(count, ir_shape(positions)));
 }
 
 // Dilation can make a window step over the whole input.
 static bool always_sees_input(const WindowAxis *axis) {
+  if (size_in(axis->input).formula || size_in(axis->output).formula) return axis->dilation == 1;
   for (int64_t output = 0; output < axis->output; output++) {
     int64_t tap = 0;
     while (tap < axis->taps && !is_inside(axis, tap_position(axis, output, tap))) tap++;

@@ -21,7 +21,7 @@ static Product product_of(Value dot) {
 
 // The right side as [n, k], if it is one matrix. matmul broadcasts a weight over the batch.
 static Value single_matrix(const Product *p, const ProductSpec *spec) {
-  Size n = size_of(spec->n), k = size_of(spec->k);
+  Size n = size_in(spec->n), k = size_in(spec->k);
   Roles roles = p->right_roles;
   if (spec->batch == 1) {
     Axes order = axes_join(roles.batch, axes_join(roles.columns, roles.rows));
@@ -29,7 +29,7 @@ static Value single_matrix(const Product *p, const ProductSpec *spec) {
   }
   View view = view_of(p->right, ANY_STRIDES);
   Matrices at;
-  if (ir_numel(view.base).value == spec->n * spec->k && view_matrices(&view, roles, &at) &&
+  if (size_is(ir_numel(view.base), size_mul(n, k)) && view_matrices(&view, roles, &at) &&
       !at.batch[0].stride && !at.batch[1].size) {
     if (at.row_stride == 1 && at.column_stride == spec->k)
       return ir_reshape(view.base, SHAPE(n, k));
@@ -45,10 +45,13 @@ static void add_right_side(KernelCall *call, Product *p, bool repeats) {
   const KernelCall plain = *call;
   Value wide = p->right;
   p->right = narrow_elements(wide, p->right_roles, call);
-  Value weights = repeats && ir_node(p->right)->frozen ? single_matrix(p, spec) : ir_absent(wide.b);
-  if (ir_present(weights)) {
+  // A broadcast over a batch that varies is not frozen, though its matrix is.
+  bool frozen = repeats && ir_node(view_of(p->right, ANY_STRIDES).base)->frozen;
+  Value weights = frozen ? single_matrix(p, spec) : ir_absent(wide.b);
+  if (ir_present(weights) && ir_node(weights)->frozen) {
     call->operands[SLOT_WEIGHTS] = packed_weights(weights, 1, true);
-    *spec = (ProductSpec){1, spec->m * spec->batch, spec->k, spec->n, .packed = true};
+    int64_t rows = word_of(size_mul(size_in(spec->m), size_in(spec->batch)));
+    *spec = (ProductSpec){1, rows, spec->k, spec->n, .packed = true};
     p->left_roles.rows = axes_join(p->left_roles.batch, p->left_roles.rows);
     p->left_roles.batch = (Axes){0};
     return;
@@ -72,8 +75,9 @@ Value call_product(Value x) {
   spec->m = extent(p.left, p.left_roles.rows);
   spec->k = extent(p.left, p.left_roles.columns);
   spec->n = extent(p.right, p.right_roles.columns);
-  double work = (double)spec->m * (double)spec->k * (double)spec->n;
-  if (spec->n == 1 || work < MIN_MATRIX_WORK || work * (double)spec->batch < MIN_WORK) return x;
+  double work = (double)at_most(spec->m) * (double)at_most(spec->k) * (double)at_most(spec->n);
+  if (spec->n == 1 || work < MIN_MATRIX_WORK || work * (double)at_most(spec->batch) < MIN_WORK)
+    return x;
 
   add_right_side(&call, &p, !ir_node(x)->frozen);
   call.operands[SLOT_INPUT] = read_matrices(p.left, p.left_roles, ANY_STRIDES, &spec->left).base;

@@ -51,11 +51,11 @@ static bool take_image_scales(KernelCall *call, Value user) {
   Value x = exclusive_source(call->operands[SLOT_INPUT]);
   if (!ir_present(x) || !ir_is(x, IR_MUL) || !runs_with(x, user)) return false;
   int side = !is_full_size(ir_operand(x, 0));
-  int64_t pixels = ir_numel(x).value / s->batch / s->channels;
+  Size pixels = size_mul(size_in(s->z.input), size_mul(size_in(s->y.input), size_in(s->x.input)));
   View view = view_of(ir_operand(x, 1 - side), ANY_STRIDES);
   Matrices at;
   if (!is_full_size(ir_operand(x, side)) ||
-      !view_reshape(&view, SHAPE(size_of(s->batch), size_of(pixels), size_of(s->channels))) ||
+      !view_reshape(&view, SHAPE(size_in(s->batch), pixels, size_in(s->channels))) ||
       !view_matrices(&view, trailing_roles(3), &at) || at.offset || at.row_stride ||
       at.column_stride != 1 || at.batch[1].size)
     return false;
@@ -93,9 +93,10 @@ static bool take_steps(KernelCall *call, Value user) {
 Value with_prologue(Value x, KernelCall *call) {
   const WindowSpec *s = &call->parameters.window;
   if (call->parameters.kernel != KERNEL_WINDOW) return x;
+  WindowSpec largest = largest_windows(s);
   bool slides = suits_sliding(s);
   bool multiplies = is_pointwise(s) && s->packed && s->channels <= MAX_PROLOGUE_CHANNELS &&
-                    output_lines(s) * s->x.output > TILE_ROWS;
+                    output_lines(&largest) * largest.x.output > TILE_ROWS;
   bool taken = (slides && take_expansion(call, x)) ||
                ((slides || multiplies) && (take_steps(call, x) || take_image_scales(call, x)));
   return taken ? call_emit(call, ir_shape(x)) : x;

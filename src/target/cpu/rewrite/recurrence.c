@@ -3,6 +3,7 @@
 
 Value call_recurrence(Value x) {
   RecurrentLayer r = ir_recurrence_of(x);
+  if (!shape_is_constant(ir_shape(r.weights))) return x;
   bool has_cell = ir_present(r.cell);
   KernelCall call = {{KERNEL_RECURRENCE},
                      {[SLOT_INPUT] = r.from_input,
@@ -13,10 +14,10 @@ Value call_recurrence(Value x) {
       packed_weights(r.weights, 1, ir_node(r.weights)->frozen && !ir_node(x)->frozen);
   Size steps = ir_dim(r.from_input, 0);
   call.parameters.recurrence =
-      (RecurrenceSpec){steps.value, ir_dim(r.h, 0).value, ir_dim(r.h, 1).value, r.reverse};
+      (RecurrenceSpec){word_of(steps), dim_word(r.h, 0), dim_word(r.h, 1), r.reverse};
   Value all = call_emit(&call, shape_insert(ir_shape(r.h), 0, size_add(steps, has_cell)));
   RecurrenceResult which = (RecurrenceResult)ir_attribute_int(x, 0);
   if (which == RECURRENCE_OUTPUTS) return ir_narrow(all, 0, size_of(0), steps);
   if (which == RECURRENCE_CELL) return ir_pick(all, 0, steps);
-  return ir_pick(all, 0, size_of(r.reverse ? 0 : steps.value - 1));
+  return ir_pick(all, 0, r.reverse ? size_of(0) : size_sub(steps, 1));
 }

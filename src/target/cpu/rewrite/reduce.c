@@ -19,7 +19,8 @@ static Value reduce_run(Value x, int first, int end, const Monoid *monoid) {
                        extent(x, axes_range(0, first)), extent(x, axes_range(first, end)),
                        extent(x, axes_range(end, ir_rank(x))), PART_FLOATS};
   if (spec->inner > 1)
-    spec->part = smaller(larger(PART_FLOATS / spec->inner, MIN_PART_ROWS), MAX_PART_ROWS);
+    spec->part = smaller(larger(PART_FLOATS / larger(at_most(spec->inner), 1), MIN_PART_ROWS),
+                         MAX_PART_ROWS);
   if (monoid == &SUM && ir_is(x, IR_MUL) && ir_node(x)->uses <= 1 &&
       is_full_size(ir_operand(x, 0)) && is_full_size(ir_operand(x, 1))) {
     spec->reduction = REDUCE_PRODUCTS;
@@ -27,9 +28,9 @@ static Value reduce_run(Value x, int first, int end, const Monoid *monoid) {
     call.operands[SLOT_OTHER] = ir_operand(x, 1);
   }
   Shape shape = shape_drop(ir_shape(x), axes_range(first, end));
-  if (spec->count <= spec->part) return call_emit(&call, shape);
+  if (at_most(spec->count) <= spec->part) return call_emit(&call, shape);
   Value parts =
-      call_emit(&call, shape_insert(shape, first, size_of(ceil_div(spec->count, spec->part))));
+      call_emit(&call, shape_insert(shape, first, size_ceil_div(size_in(spec->count), spec->part)));
   return reduce_run(parts, first, first + 1, monoid);
 }
 
@@ -38,15 +39,15 @@ Value call_reduce(Value x) {
   const Monoid *monoid = ir_node(x)->detail;
   Value terms = ir_operand(x, 0);
   if (!ir_is(x, IR_REDUCE) || (monoid != &SUM && monoid != &MAXIMUM) ||
-      ir_numel(terms).value < MIN_FLOATS || !is_full_size(terms))
+      most_elements(terms) < MIN_FLOATS || !is_full_size(terms))
     return x;
   // A kernel reads from memory, where every value is rounded.
   if (ir_is_rounded(terms)) terms = ir_operand(terms, 1);
   Axes dims = ir_attribute_axes(x, 0);
   int end = dims.at[dims.count - 1] + 1, first = end;
   for (; axes_has(dims, first - 1); first--) dims.count--;
-  int64_t count = extent(terms, axes_range(first, end)),
-          inner = extent(terms, axes_range(end, ir_rank(terms)));
+  int64_t count = at_most(extent(terms, axes_range(first, end))),
+          inner = at_most(extent(terms, axes_range(end, ir_rank(terms))));
   if (count == 1 || (inner == 1 ? count < MIN_ROW : inner < MIN_COLUMNS)) return x;
   return call_reduce(ir_reduce(reduce_run(terms, first, end, monoid), dims, monoid));
 }
@@ -92,13 +93,13 @@ Value call_row_argmax(Value x) {
     return x;
   Axes dims = ir_attribute_axes(reduction, 0);
   int last = ir_rank(values) - 1;
-  int64_t count = ir_dim(values, last).value;
-  if (!axes_equal(dims, AXES(last)) || count < MIN_ROW || ir_numel(values).value < MIN_FLOATS ||
-      ir_node(x)->frozen || !is_full_size(values) ||
+  int64_t count = dim_word(values, last);
+  if (!axes_equal(dims, AXES(last)) || at_most(count) < MIN_ROW ||
+      most_elements(values) < MIN_FLOATS || ir_node(x)->frozen || !is_full_size(values) ||
       !ir_same(ir_operand(reduction, 1), ir_iota(x.b, ir_dtype(x), ir_shape(values), last)) ||
       !keeps_first_largest(ir_node(reduction)->regions[0]))
     return x;
   KernelCall call = {{KERNEL_ARGMAX}, {[SLOT_INPUT] = ir_convert(values, HLOW_FLOAT32)}};
-  call.parameters.rows = (RowsSpec){ir_numel(x).value, count};
+  call.parameters.rows = (RowsSpec){word_of(ir_numel(x)), count};
   return ir_convert(call_emit_typed(&call, HLOW_INT64, ir_shape(x)), ir_dtype(x));
 }

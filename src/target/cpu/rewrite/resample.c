@@ -4,7 +4,7 @@
 enum { MIN_FLOATS = 4096 };
 
 Value call_resample(Value x) {
-  if (ir_numel(x).value < MIN_FLOATS) return x;
+  if (most_elements(x) < MIN_FLOATS) return x;
   Value input = ir_operand(x, 0), index = ir_operand(x, 1);
   int dim = (int)ir_attribute_int(x, 0);
   bool channels_last = dim > 1 && was_channels_last(input);
@@ -15,9 +15,9 @@ Value call_resample(Value x) {
   KernelCall call = {
       {KERNEL_RESAMPLE},
       {[SLOT_INPUT] = input, [SLOT_WEIGHTS] = ir_operand(x, 2), [SLOT_INDICES] = index}};
-  call.parameters.resample = (ResampleSpec){
-      extent(input, axes_range(0, dim)), ir_dim(input, dim).value, ir_dim(index, 0).value,
-      extent(input, axes_range(dim + 1, ir_rank(x))), ir_dim(index, 1).value};
+  call.parameters.resample =
+      (ResampleSpec){extent(input, axes_range(0, dim)), dim_word(input, dim), dim_word(index, 0),
+                     extent(input, axes_range(dim + 1, ir_rank(x))), dim_word(index, 1)};
   Value out = call_emit(&call, shape_with(ir_shape(input), dim, ir_dim(index, 0)));
   return channels_last ? to_channels_first(out) : out;
 }

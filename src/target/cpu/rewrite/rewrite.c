@@ -41,7 +41,7 @@ static Value choose_kernel(Value x, void *spare) {
   if (ir_is(x, IR_DOT)) return call_product(x);
   if (ir_is(x, IR_CONVOLUTION)) return call_convolution(x, spare);
   if (ir_is(x, IR_REDUCE_WINDOW)) return call_pooling(x);
-  return ir_is_composite(x, &RESAMPLE) ? call_resample(x) : call_rows(x);
+  return ir_is_composite(x, &RESAMPLE) ? call_resample(x) : call_group_norm(call_rows(x));
 }
 
 static Value fuse(Value x, void *context) {
@@ -87,6 +87,9 @@ void cpu_rewrite(Module *module) {
   ir_rewrite(module, fuse, NULL);
   ir_rewrite(module, take_leftover, NULL);
   ir_rewrite(module, copy_operands, NULL);
+  bool varies = ir_has_symbols(module);
+  if (varies) store_densely(module);
   Value previous = ir_absent(module->b);
   ir_rewrite(module, chain, &previous);
+  if (varies) look_up_sizes(module);
 }

@@ -14,7 +14,7 @@ typedef struct {
   Value operands[SLOT_COUNT];  // Zeroed where there is none.
 } KernelCall;
 
-// Whether x is float32 and has elements. Kernels take nothing else.
+// Whether x is float32 and may have elements. Kernels take nothing else.
 bool suits_kernels(Value x);
 bool call_has(const KernelCall *call, Slot slot);
 Value call_emit(const KernelCall *call, Shape shape);  // The result is float32.
@@ -55,7 +55,7 @@ Value call_transpose(Value x);        // transpose.c
 // For a movement of one kernel's result that another reads, and XLA so has nothing to fuse with.
 Value call_copy(Value x);  // transpose.c
 // Pads the last dimension but one with zeros, in a kernel if x is a transpose.
-Value with_padded_lines(Value x, int64_t before, int64_t after);  // transpose.c
+Value with_padded_lines(Value x, Size before, Size after);  // transpose.c
 
 // ---- Windows, of one to three spatial dimensions
 
@@ -91,6 +91,12 @@ Value to_channels_first(Value x);
 bool was_channels_last(Value x);  // Whether the second of those made it.
 // Moves a to_channels_first from x's operands to its result, in the hope of meeting its inverse.
 Value sink_layout(Value x);
+
+// ---- Sizes that vary (varying.c)
+
+// Makes calls read and write only the true elements, and takes the formulas out of their specs.
+void store_densely(Module *module);
+void look_up_sizes(Module *module);
 
 // ---- Neighbours into calls (fuse.c)
 

@@ -8,9 +8,9 @@ enum { MIN_COLUMNS = 16 };
 static Value emit(Value x, KernelCall *call, int dims) {
   RowsSpec *spec = &call->parameters.rows;
   spec->columns = extent(x, axes_range(ir_rank(x) - dims, ir_rank(x)));
-  spec->rows = ir_numel(x).value / spec->columns;
+  spec->rows = extent(x, axes_range(0, ir_rank(x) - dims));
   call->operands[SLOT_INPUT] = ir_operand(x, 0);
-  return spec->columns < MIN_COLUMNS ? x : call_emit(call, ir_shape(x));
+  return at_most(spec->columns) < MIN_COLUMNS ? x : call_emit(call, ir_shape(x));
 }
 
 static Value call_norm(Value x, bool centered) {
@@ -31,12 +31,12 @@ Value call_rows(Value x) {
   return emit(x, &call, 1);
 }
 
-// Group norm arrives as a layer norm of [batch, groups, the rest], between two reshapes. The
+// Group norm arrives as a layer norm of [batch, groups, the rest], between two reshapes if any. The
 // kernel takes it if its input lies channels-last.
 Value call_group_norm(Value x) {
   enum { MIN_CHANNELS = 8 };
   KernelCall norm;
-  if (!call_read(ir_operand(x, 0), &norm) || norm.parameters.kernel != KERNEL_NORM ||
+  if (!call_read(without_reshapes(x), &norm) || norm.parameters.kernel != KERNEL_NORM ||
       !norm.parameters.rows.centered || call_has(&norm, SLOT_SCALE) || call_has(&norm, SLOT_SHIFT))
     return x;
   View view = view_of(norm.operands[SLOT_INPUT], ANY_STRIDES);
@@ -47,10 +47,12 @@ Value call_group_norm(Value x) {
   KernelCall call = {{KERNEL_GROUP_NORM},
                      {[SLOT_INPUT] = view.base, [SLOT_SCALAR] = norm.operands[SLOT_SCALAR]}};
   GroupNormSpec *spec = &call.parameters.group_norm;
-  int64_t rows = norm.parameters.rows.rows;
-  *spec = (GroupNormSpec){ir_dim(x, 0).value, extent(x, axes_range(2, ir_rank(x))),
-                          ir_dim(x, 1).value, rows / ir_dim(x, 0).value};
-  if (rows % spec->batch || spec->channels % spec->groups || spec->channels < MIN_CHANNELS)
+  Size groups, channels = ir_dim(x, 1);
+  if (!size_divides(size_in(norm.parameters.rows.rows), ir_dim(x, 0), &groups) ||
+      !shape_is_constant(SHAPE(groups, channels)) || channels.value % groups.value ||
+      channels.value < MIN_CHANNELS)
     return x;
+  *spec = (GroupNormSpec){dim_word(x, 0), extent(x, axes_range(2, ir_rank(x))), channels.value,
+                          groups.value};
   return to_channels_first(call_emit(&call, ir_shape(to_channels_last(x))));
 }

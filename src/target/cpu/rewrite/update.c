@@ -7,7 +7,7 @@ enum { MIN_SLICE = 16 };
 Value call_update(Value x) {
   const Region *body = ir_node(x)->regions[0];
   Axes dims = ir_attribute_axes(x, 0);
-  if (ir_dtype(x) != HLOW_BFLOAT16 || dims.count != 1 ||
+  if (ir_dtype(x) != HLOW_BFLOAT16 || ir_has_formula(ir_node(x)) || dims.count != 1 ||
       !ir_same(body->results.at[0], body->parameters.at[1]))
     return x;
   int64_t inner = extent(x, axes_range(dims.at[0] + 1, ir_rank(x)));

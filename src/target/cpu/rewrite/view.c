@@ -10,13 +10,15 @@ enum { MAX_CHAIN = 16 };
 static View emptied(const View *view) { return (View){view->base, view->scale, view->offset}; }
 
 // Appends a factor, or extends the last one if the two are one run of memory.
-static void push(View *view, int64_t size, int64_t stride, int dim) {
-  if (size == 1) return;
+static void push(View *view, Size size, Size stride, int dim) {
+  if (size_is(size, 1)) return;
   Factor *last = view->count ? &view->factors[view->count - 1] : NULL;
-  if (last && last->dim == dim && last->stride == size * stride) {
-    *last = (Factor){last->size * size, stride, dim};
-  } else {
+  if (last && last->dim == dim && size_is(last->stride, size_mul(size, stride))) {
+    *last = (Factor){size_mul(last->size, size), stride, dim};
+  } else if (view->count < COUNT_OF(view->factors)) {
     view->factors[view->count++] = (Factor){size, stride, dim};
+  } else {
+    ir_fail(view->base.b, HLOW_UNSUPPORTED, "too many sizes vary");
   }
 }
 
@@ -44,7 +46,7 @@ static View flattened(const View *view) {
 View view_dense(Value x) {
   View view = {x, 1};
   Shape shape = ir_shape(x), strides = shape_dense_strides(shape);
-  for (int d = 0; d < shape.rank; d++) push(&view, shape.dims[d].value, strides.dims[d].value, d);
+  for (int d = 0; d < shape.rank; d++) push(&view, shape.dims[d], strides.dims[d], d);
   return view;
 }
 
@@ -56,49 +58,56 @@ void view_transpose(View *view, Axes order) {
 
 bool view_reshape(View *view, Shape shape) {
   View flat = flattened(view);
-  Factor *next = flat.factors;
+  Factor *next = flat.factors, *end = next + flat.count;
   view->count = 0;
   for (int d = 0; d < shape.rank; d++) {
-    for (int64_t needed = shape.dims[d].value; needed > 1;) {
-      int64_t taken = smaller(needed, next->size);
-      if (!taken || needed % taken || next->size % taken) return false;
-      needed /= taken;
-      next->size /= taken;
-      push(view, taken, next->stride * next->size, d);
-      if (next->size == 1) next++;
+    for (Size needed = shape.dims[d], rest; !size_is(needed, 1);) {
+      if (next == end) return false;
+      if (size_divides(next->size, needed, &rest)) {
+        push(view, needed, size_mul(next->stride, rest), d);
+        next->size = rest;
+        next += size_is(rest, 1);
+        break;
+      }
+      if (!size_divides(needed, next->size, &needed)) return false;
+      push(view, next->size, next->stride, d);
+      next++;
     }
   }
-  return true;
+  return next == end;
 }
 
-static void view_broadcast(View *view, Value broadcast) {
+static bool view_broadcast(View *view, Value broadcast) {
   View result = emptied(view);
   Axes dims = ir_attribute_axes(broadcast, 0);
   for (int d = 0; d < ir_rank(broadcast); d++) {
     int from = axes_find(dims, d);
-    if (from >= 0 && ir_dim(ir_operand(broadcast, 0), from).value > 1) {
+    if (from >= 0 && size_may_stretch(ir_dim(ir_operand(broadcast, 0), from), ir_dim(broadcast, d)))
+      return false;
+    if (from >= 0 && !size_is(ir_dim(ir_operand(broadcast, 0), from), 1)) {
       push_dim(&result, d, view, from);
     } else {
-      push(&result, ir_dim(broadcast, d).value, 0, d);
+      push(&result, ir_dim(broadcast, d), size_of(0), d);
     }
   }
   *view = result;
+  return true;
 }
 
 static bool view_slice(View *view, Value slice) {
   View result = emptied(view);
   Shape starts = ir_attribute(slice, 0), steps = ir_attribute(slice, 2);
   for (int d = 0; d < ir_rank(slice); d++) {
-    int64_t size = ir_dim(slice, d).value;
-    if (size == ir_dim(ir_operand(slice, 0), d).value) {
+    Size size = ir_dim(slice, d);
+    if (size_is(size, ir_dim(ir_operand(slice, 0), d))) {
       push_dim(&result, d, view, d);
       continue;
     }
     View whole = merged(view, AXES(d));
     if (whole.count != 1) return false;
-    int64_t stride = whole.factors[0].stride;
-    result.offset += starts.dims[d].value * stride;
-    if (size > 1) push(&result, size, stride * steps.dims[d].value, d);
+    Size stride = whole.factors[0].stride;
+    result.offset = size_add(result.offset, size_mul(starts.dims[d], stride));
+    push(&result, size, size_mul(stride, steps.dims[d]), d);
   }
   *view = result;
   return true;
@@ -107,8 +116,8 @@ static bool view_slice(View *view, Value slice) {
 static void view_reverse(View *view, Axes dims) {
   for (Factor *f = view->factors; f < view->factors + view->count; f++) {
     if (!axes_has(dims, f->dim)) continue;
-    view->offset += (f->size - 1) * f->stride;
-    f->stride = -f->stride;
+    view->offset = size_add(view->offset, size_mul(size_sub(f->size, 1), f->stride));
+    f->stride = size_sub(0, f->stride);
   }
 }
 
@@ -118,8 +127,7 @@ static bool move(View *view, Value x) {
   if (ir_is(x, IR_SLICE)) return view_slice(view, x);
   if (ir_is(x, IR_TRANSPOSE)) view_transpose(view, ir_attribute_axes(x, 0));
   if (ir_is(x, IR_REVERSE)) view_reverse(view, ir_attribute_axes(x, 0));
-  if (ir_is(x, IR_BROADCAST)) view_broadcast(view, x);
-  return true;
+  return !ir_is(x, IR_BROADCAST) || view_broadcast(view, x);
 }
 
 static View follow(Value x, int reading, int depth) {
@@ -142,8 +150,8 @@ View view_of(Value x, int reading) { return follow(x, reading, 0); }
 
 bool view_is_whole(const View *view) {
   View flat = flattened(view);
-  return flat.count == 1 && flat.factors[0].stride == 1 &&
-         flat.factors[0].size == ir_numel(view->base).value;
+  return flat.count == 1 && size_is(flat.factors[0].stride, 1) &&
+         size_is(flat.factors[0].size, ir_numel(view->base));
 }
 
 Value view_rebuild(const View *view, Shape shape) {
@@ -151,19 +159,19 @@ Value view_rebuild(const View *view, Shape shape) {
   Shape all = {0}, stored = {0};
   Axes present = {0}, order = {0};  // Of `stored`'s dimensions, where each is among those present.
   for (int i = 0; i < view->count; i++) {
-    all = shape_insert(all, i, size_of(view->factors[i].size));
-    if (view->factors[i].stride) axes_push(&present, i);
+    all = shape_insert(all, i, view->factors[i].size);
+    if (!size_is(view->factors[i].stride, 0)) axes_push(&present, i);
   }
-  for (int64_t rest = ir_numel(view->base).value; rest > 1;) {
+  for (Size rest = ir_numel(view->base); !size_is(rest, 1);) {
     const Factor *next = NULL;
     for (int i = 0; !next && i < present.count; i++) {
       const Factor *f = &view->factors[present.at[i]];
-      if (f->size * f->stride != rest) continue;
+      if (axes_has(order, i) || !size_is(size_mul(f->size, f->stride), rest)) continue;
       next = f;
       axes_push(&order, i);
     }
     if (!next) return ir_absent(view->base.b);
-    stored = shape_insert(stored, stored.rank, size_of(next->size));
+    stored = shape_insert(stored, stored.rank, next->size);
     rest = next->stride;
   }
   if (order.count != present.count) return ir_absent(view->base.b);
@@ -190,39 +198,41 @@ Roles right_roles(Value dot) {
 }
 
 Matrices dense_matrices(int64_t batch, int64_t rows, int64_t columns) {
-  return (Matrices){0, {{batch, rows * columns}}, columns, 1};
+  return (Matrices){0, {{batch, word_of(size_mul(size_in(rows), size_in(columns)))}}, columns, 1};
 }
 
 bool view_matrices(const View *view, Roles roles, Matrices *out) {
   View batch = merged(view, roles.batch), rows = merged(view, roles.rows),
        columns = merged(view, roles.columns);
   if (batch.count > BATCH_FACTORS || rows.count > 1 || columns.count > 1) return false;
-  *out = (Matrices){.offset = view->offset,
-                    .row_stride = rows.count ? rows.factors[0].stride : 0,
-                    .column_stride = columns.count ? columns.factors[0].stride : 1};
+  *out = (Matrices){.offset = word_of(view->offset),
+                    .row_stride = rows.count ? word_of(rows.factors[0].stride) : 0,
+                    .column_stride = columns.count ? word_of(columns.factors[0].stride) : 1};
   for (int i = 0; i < batch.count; i++) {
-    out->batch[i].size = batch.factors[batch.count - 1 - i].size;
-    out->batch[i].stride = batch.factors[batch.count - 1 - i].stride;
+    out->batch[i].size = word_of(batch.factors[batch.count - 1 - i].size);
+    out->batch[i].stride = word_of(batch.factors[batch.count - 1 - i].stride);
   }
   return true;
 }
 
-bool view_as_matrix(Value x, int64_t rows, int64_t columns, Value *base, Matrices *out) {
+bool view_as_matrix(Value x, Size rows, Size columns, Value *base, Matrices *out) {
   View view = view_of(x, ANY_STRIDES);
   *base = view.base;
-  return view_reshape(&view, SHAPE(size_of(rows), size_of(columns))) &&
-         view_matrices(&view, trailing_roles(2), out);
+  return view_reshape(&view, SHAPE(rows, columns)) && view_matrices(&view, trailing_roles(2), out);
 }
 
-Value column_vector(Value x, int64_t columns) {
+Value column_vector(Value x, Size columns) {
   Value base;
   Matrices at;
-  if (!view_as_matrix(x, ir_numel(x).value / columns, columns, &base, &at) || at.row_stride)
+  Size rows;
+  if (!size_divides(ir_numel(x), columns, &rows) || !view_as_matrix(x, rows, columns, &base, &at) ||
+      at.row_stride)
     return ir_absent(x.b);
-  int64_t step = larger(at.column_stride, 1), count = at.column_stride ? columns : 1;
-  Value vector = ir_slice_dim(ir_flatten(base), 0, size_of(at.offset),
-                              size_of(at.offset + (count - 1) * step + 1), size_of(step));
-  return ir_broadcast(vector, SHAPE(size_of(columns)));
+  Size first = size_in(at.offset), step = size_in(larger(at.column_stride, 1));
+  Size last = size_add(first, size_mul(size_sub(columns, 1), size_in(at.column_stride)));
+  if (!size_is_constant(step)) return ir_absent(x.b);
+  return ir_broadcast(ir_slice_dim(ir_flatten(base), 0, first, size_add(last, 1), step),
+                      SHAPE(columns));
 }
 
 View read_matrices(Value x, Roles roles, int reading, Matrices *out) {

@@ -1,23 +1,23 @@
 // Sees through reshapes, transposes, broadcasts and slices to the value that holds the elements, so
-// that kernels can read it in place. Values here have constant sizes and are not empty.
+// that kernels can read it in place. Values here are not empty.
 #pragma once
 
 #include "ir/ops.h"
-#include "target/cpu/kernels/kernels.h"
+#include "target/cpu/rewrite/word.h"
 
 // A dimension is made of factors, each with its own stride, because a reshape can merge dimensions
 // that are not adjacent in memory. A dimension of size 1 has none.
 typedef struct {
-  int64_t size, stride;
+  Size size, stride;
   int dim;
 } Factor;
 
 typedef struct {
   Value base;
   double scale;  // The elements are this times those of the base.
-  int64_t offset;
+  Size offset;
   int count;
-  Factor factors[64];  // Outermost first. Each is at least 2, so no tensor has more.
+  Factor factors[64];  // Outermost first. Constant ones are at least 2, so no tensor has more.
 } View;
 
 typedef enum {
@@ -46,17 +46,14 @@ Roles trailing_roles(int rank);  // The last two dimensions are the matrix.
 Roles left_roles(Value dot);
 Roles right_roles(Value dot);
 
+// These take and give words.
 Matrices dense_matrices(int64_t batch, int64_t rows, int64_t columns);
 bool view_matrices(const View *view, Roles roles, Matrices *out);
 // Reads x as `rows` by `columns`, whatever its shape.
-bool view_as_matrix(Value x, int64_t rows, int64_t columns, Value *base, Matrices *out);
+bool view_as_matrix(Value x, Size rows, Size columns, Value *base, Matrices *out);
 
 // The vector that x repeats in every row of that length, or absent.
-Value column_vector(Value x, int64_t columns);
+Value column_vector(Value x, Size columns);
 
 // Describes x as matrices, in place if `reading` allows and otherwise in a copy.
 View read_matrices(Value x, Roles roles, int reading, Matrices *out);
-
-static inline int64_t extent(Value x, Axes axes) {
-  return shape_numel(shape_pick(ir_shape(x), axes)).value;
-}

@@ -1,0 +1,71 @@
+// Estimates how long a module takes on a CPU, as a formula. It is rough, and serves only to tell
+// padding that matters from padding that does not.
+#include "ir/attention.h"
+#include "passes/passes.h"
+
+// In nanoseconds.
+static const double MULTIPLY_ADD = 0.02, WEIGHT_BYTE = 0.04, FUSED_ELEMENT = 0.1, ELEMENT = 0.5;
+
+typedef struct {
+  Arena *arena;
+  CostTerms terms;
+  Map indexes;  // By count.
+} Estimate;
+
+static void add(Estimate *e, Size count, double nanoseconds, int64_t bytes) {
+  Size key = count.formula ? count : size_of(1);
+  double times = count.formula ? 1 : (double)count.value;
+  void **known = map_slot(&e->indexes, &key, sizeof key);
+  if (!*known) {
+    int index = VEC_PUSH(e->arena, e->terms, (CostTerm){key});
+    *known = COPY_ARRAY(e->arena, int, &index, 1);
+  }
+  CostTerm *term = &e->terms.at[*(const int *)*known];
+  term->nanoseconds += nanoseconds * times;
+  if (count.formula && bytes > term->bytes) term->bytes = bytes;
+}
+
+// For each element of the result. 0 unless it is a product of some kind.
+static Size multiply_adds(Value x) {
+  if (ir_is(x, IR_DOT))
+    return shape_numel(shape_pick(ir_shape(ir_operand(x, 0)), ir_dot_dims_of(x).lhs_contract));
+  if (ir_is(x, IR_CONVOLUTION))
+    return shape_numel(
+        shape_drop(ir_shape(ir_operand(x, 1)), AXES(ir_convolution_of(x).kernel_layout.at[0])));
+  if (ir_is_composite(x, &ATTENTION)) return size_mul(ir_dim(ir_attention_of(x).k, -2), 2);
+  return size_of(0);
+}
+
+static double element_time(Opcode op) {
+  if (op == IR_RESHAPE || op == IR_BROADCAST || op == IR_PARAMETER || op == IR_IOTA ||
+      op == IR_RESULT || op == IR_CUSTOM_CALL)
+    return 0;
+  return ir_is_elementwise(op) || op == IR_SLICE ? FUSED_ELEMENT : ELEMENT;
+}
+
+static void add_nodes(Estimate *e, Values nodes) {
+  for (const Value *x = nodes.at; x < nodes.at + nodes.count; x++) {
+    const Node *node = ir_node(*x);
+    int64_t bytes = (int64_t)hlow_dtype_size(ir_dtype(*x));
+    if (node->op == IR_PARAMETER)
+      add(e, ir_numel(*x), ir_numel(*x).formula ? 0 : WEIGHT_BYTE * (double)bytes, 0);
+    if (node->frozen || node->op == IR_PARAMETER) continue;
+    add(e, ir_numel(*x), element_time(node->op), node->op == IR_BROADCAST ? 0 : bytes);
+    add(e, size_mul(ir_numel(*x), multiply_adds(*x)), MULTIPLY_ADD, 0);
+    for (int i = 0; node->op == IR_CUSTOM_CALL && i < node->operand_count; i++) {
+      Value written = node->operands[i];
+      if (ir_is_elementwise(ir_node(written)->op)) add(e, ir_numel(written), ELEMENT, 0);
+    }
+    if (node->op == IR_REDUCE) add(e, ir_numel(ir_operand(*x, 0)), ELEMENT, 0);
+    for (int r = 0; r < node->region_count; r++) {
+      const Region *body = node->regions[r];
+      if (!body->isolated) add_nodes(e, ir_schedule(body, body->results.at, body->results.count));
+    }
+  }
+}
+
+CostTerms pass_cost(const Module *module) {
+  Estimate e = {module->b->arena, .indexes = {module->b->arena}};
+  add_nodes(&e, ir_live_nodes(module));
+  return e.terms;
+}
