@@ -43,18 +43,23 @@ static double element_time(Opcode op) {
   return ir_is_elementwise(op) || op == IR_SLICE ? FUSED_ELEMENT : ELEMENT;
 }
 
+// It may be a broadcast or a constant, which until then took no memory.
+static void add_stored(Estimate *e, Value x) {
+  add(e, ir_numel(x), FUSED_ELEMENT, (int64_t)hlow_dtype_size(ir_dtype(x)));
+}
+
 static void add_nodes(Estimate *e, Values nodes) {
   for (const Value *x = nodes.at; x < nodes.at + nodes.count; x++) {
     const Node *node = ir_node(*x);
     int64_t bytes = (int64_t)hlow_dtype_size(ir_dtype(*x));
-    if (node->op == IR_PARAMETER)
-      add(e, ir_numel(*x), ir_numel(*x).formula ? 0 : WEIGHT_BYTE * (double)bytes, 0);
-    if (node->frozen || node->op == IR_PARAMETER) continue;
+    if (node->op == IR_PARAMETER) add(e, ir_numel(*x), WEIGHT_BYTE * (double)bytes, bytes);
+    if ((node->frozen && !ir_has_formula(node)) || node->op == IR_PARAMETER) continue;
     add(e, ir_numel(*x), element_time(node->op), node->op == IR_BROADCAST ? 0 : bytes);
     add(e, size_mul(ir_numel(*x), multiply_adds(*x)), MULTIPLY_ADD, 0);
     for (int i = 0; node->op == IR_CUSTOM_CALL && i < node->operand_count; i++) {
       Value written = node->operands[i];
       if (ir_is_elementwise(ir_node(written)->op)) add(e, ir_numel(written), ELEMENT, 0);
+      if (ir_is(written, IR_BROADCAST)) add_stored(e, written);
     }
     if (node->op == IR_REDUCE) add(e, ir_numel(ir_operand(*x, 0)), ELEMENT, 0);
     for (int r = 0; r < node->region_count; r++) {
@@ -67,5 +72,6 @@ static void add_nodes(Estimate *e, Values nodes) {
 CostTerms pass_cost(const Module *module) {
   Estimate e = {module->b->arena, .indexes = {module->b->arena}};
   add_nodes(&e, ir_live_nodes(module));
+  for (int i = 0; i < module->results.count; i++) add_stored(&e, module->results.at[i].value);
   return e.terms;
 }

@@ -239,7 +239,7 @@ def test_dynamic_shapes_are_traced_once():
     for rows, columns, n in [(3, 4, 2), (5, 6, 3)]:
         with torch.compiler.set_stance("default" if rows == 3 else "fail_on_recompile"):
             matches_when_compiled(function, leaf(rows, columns), n, run=run)
-    assert "and is now" in hlow.metrics()["recompiles"][-1]["reason"]
+    assert "new bucket" in hlow.metrics()["recompiles"][-1]["reason"]
 
 
 def test_buckets_bound_the_number_of_programs():

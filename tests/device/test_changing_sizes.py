@@ -89,3 +89,8 @@ def test_training_on_batches_of_any_length():
         grads = [[w.grad.cpu() for w in each.parameters()] for each in (on_device, model)]
         assert_same(*grads)
     assert compilations() - before <= 5
+
+
+def test_a_result_that_costs_nothing_to_compute_is_not_padded_without_end():
+    for n in 3, 12, 7:
+        assert_same(torch.zeros(n, device=DEVICE).cpu(), torch.zeros(n))

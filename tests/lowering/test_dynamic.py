@@ -94,7 +94,8 @@ def export(function, *dims, example=None):
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_each_treatment_matches_eager(function):
     exported = export(function, N, M)
-    specialised, bounded = load_saved(exported), load_saved(exported, shapes="bounded")
+    specialised = load_saved(exported, shapes="specialised")
+    bounded = load_saved(exported, shapes="bounded")
     assert_call_matches(specialised, function, (randn(8, 5),))
     assert_call_matches(bounded, function, (randn(5, 6),))
     before = compilations()

@@ -55,7 +55,7 @@ def refusing(_):
     raise hlow.Error("not today")
 
 
-@pytest.mark.parametrize("name", ["nn.functional.conv2d", "svd"])
+@pytest.mark.parametrize("name", ["nn.functional.conv_transpose2d", "linalg.eigh"])
 def test_a_listed_operator_is_not_excused(tmp_path, monkeypatch, name):
     """Both have expectations, but for other dtypes or modes, and none for a wrong value."""
     assert name in {listed for listed, *_ in EXPECTED}

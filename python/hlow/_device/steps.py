@@ -116,6 +116,7 @@ class Recording(NamedTuple):
         scalars = sum(step.scalar_count() for step in steps if isinstance(step, Node))
         return self._replace(
             steps=steps,
+            places=self.places[:length],
             outputs=tuple(each for each in self.outputs if each < values),
             scalars=self.scalars[:scalars],
             unsteady=[each for each in self.unsteady if each < scalars],

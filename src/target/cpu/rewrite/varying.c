@@ -124,7 +124,8 @@ static void store_output(Module *module, Port *port) {
   Value x = port->value;
   if (port->kind != PORT_OUTPUT || !varies(x)) return;
   port->value = dense_form(is_varying_input(x) ? padded_copy(x, ir_shape(x)) : x);
-  if (is_varying_input(port->value)) port->value = dense_copy(padded_copy(x, ir_shape(x)));
+  if (is_varying_input(port->value))
+    port->value = dense_copy(padded_copy(port->value, ir_shape(x)));
   Shape shape = ir_shape(x);
   port->dense_shape = COPY_ARRAY(module->b->arena, Shape, &shape, 1);
 }
