@@ -5,6 +5,7 @@ Two prompts warm up. The rest have new lengths, and any compiling for them is in
 
 import argparse
 import copy
+import gc
 import os
 import sys
 import time
@@ -60,6 +61,7 @@ WAYS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
 def _generate(
     model: Any, device: Any, inputs: dict[str, torch.Tensor], options: dict[str, Any]
 ) -> tuple[Any, float]:
+    gc.collect()  # Otherwise a full collection, of half a second, falls on either side by chance.
     wait_until_idle()
     start = time.perf_counter()
     given = {name: each.to(device) for name, each in inputs.items()}

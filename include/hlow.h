@@ -734,6 +734,10 @@ HLOW_API hlow_status *hlow_program_run(hlow_program *program, const hlow_datum *
                                        size_t input_count, hlow_result **outputs,
                                        size_t output_count);
 
+// Calls member(data) on this thread and on others at once, and returns when all have returned, as
+// an OpenMP parallel region does.
+typedef void (*hlow_team)(void (*member)(void *data), void *data);
+
 typedef struct {
   size_t struct_size;
   // With `has_seed`, the call's random numbers come from `seed`, as the first call's would after
@@ -741,8 +745,11 @@ typedef struct {
   bool has_seed;
   uint64_t seed;
   const hlow_numerics *numerics;  // If not NULL, in place of the program's.
+  // If not NULL, a long call's CPU kernels borrow these threads. Give those of a pool that would
+  // otherwise spin on the same cores.
+  hlow_team team;
 } hlow_run_options;
-#define HLOW_RUN_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_run_options, numerics)
+#define HLOW_RUN_OPTIONS_SIZE HLOW_SIZE_THROUGH(hlow_run_options, team)
 
 // The same with options, which may be NULL.
 HLOW_API hlow_status *hlow_program_run_with(hlow_program *program, const hlow_run_options *options,

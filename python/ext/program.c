@@ -2,6 +2,7 @@
 #include "core.h"
 
 // Python.h has to come first.
+#include <dlfcn.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -31,15 +32,24 @@ static bool read_run_options(PyObject *seed, PyObject *given, hlow_numerics *num
   return read_numerics(NULL, given, numerics);
 }
 
+// PyTorch's OpenMP threads spin for milliseconds after each operator.
+static void openmp_team(void (*member)(void *), void *data) {
+  void (*parallel)(void (*)(void *), void *, unsigned threads, unsigned flags);
+  *(void **)&parallel = dlsym(RTLD_DEFAULT, "GOMP_parallel");
+  parallel ? parallel(member, data, 0, 0) : member(data);
+}
+
 static PyObject *run(PyObject *self, PyObject *args) {
   Scratch *scratch = NULL;
   PyObject *given, *seed = NULL, *settings = NULL, *list = NULL;
   Py_ssize_t output_count;
   hlow_numerics numerics;
   hlow_run_options options;
-  if (!PyArg_ParseTuple(args, "On|OO", &given, &output_count, &seed, &settings) ||
+  int on_openmp = false;
+  if (!PyArg_ParseTuple(args, "On|OOp", &given, &output_count, &seed, &settings, &on_openmp) ||
       !read_run_options(seed, settings, &numerics, &options))
     return NULL;
+  if (on_openmp) options.team = openmp_team;
   size_t input_count;
   const hlow_datum *inputs = read_array(&scratch, given, read_datum, sizeof *inputs, &input_count);
   hlow_result **outputs = inputs ? scratch_alloc(&scratch, output_count, sizeof(void *)) : NULL;

@@ -126,6 +126,7 @@ class Program:
         output_count: int,
         seed: int | None = None,
         numerics: Numerics | None = None,
+        on_openmp: bool = False,
         /,
     ) -> list[TensorResult | Scalar]: ...
     def launch(

@@ -29,6 +29,7 @@ class Settings:
     device: int | str | None = None
     precision: _numerics.Precision | None = None
     sizes_vary: bool = False  # Those that the graph leaves open have been seen to.
+    among_eager: bool = False  # Calls take turns with PyTorch's operators, and share its threads.
 
     def place(self, graph: _core.Graph) -> _core.Graph:
         return _world.place(graph, self.replicas, self.groups)
@@ -51,7 +52,7 @@ def _options(program: _core.Program, settings: Settings) -> tuple[int | None, _c
 def _run(
     program: _core.Program, settings: Settings, data: list[_core.Datum], count: int
 ) -> list[Any]:
-    return program.run(data, count, *_options(program, settings))
+    return program.run(data, count, *_options(program, settings), settings.among_eager)
 
 
 class Runner:
@@ -67,6 +68,7 @@ class Runner:
         self.program = self._settings.start(graph, engine)
         is_plain = not (
             self.program.is_random()
+            or self._settings.among_eager
             or graph.has_varying_sizes()
             or _engine.facts(engine).is_accelerator
         )

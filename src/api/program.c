@@ -1,4 +1,5 @@
 // Making, calling and inspecting programs.
+#include "base/clock.h"
 #include "program/call.h"
 
 hlow_status *hlow_program_new(hlow_engine *engine, const hlow_graph *graph,
@@ -23,6 +24,32 @@ static Status *call(Program *program, const CallArguments *arguments) {
   return call_await(pending);
 }
 
+typedef struct {
+  Program *program;
+  const CallArguments *arguments;
+  Status *status;
+} TeamCall;
+
+static void call_as_work(void *context) {
+  TeamCall *work = context;
+  work->status = call(work->program, work->arguments);
+}
+
+// Waking a team takes as long as a short call. After a fork, its threads are gone.
+static Status *call_on_team(Program *program, const CallArguments *arguments, hlow_team team) {
+  enum { LONG_NANOSECONDS = 500 * 1000 };
+  if (!team || !program->target->borrow_threads || program->replicas > 1 || engine_was_forked())
+    return call(program, arguments);
+  TeamCall work = {program, arguments};
+  int64_t start = clock_nanoseconds();
+  if (program->last_call_was_long)
+    program->target->borrow_threads(team, call_as_work, &work);
+  else
+    call_as_work(&work);
+  program->last_call_was_long = clock_nanoseconds() - start > LONG_NANOSECONDS;
+  return work.status;
+}
+
 hlow_status *hlow_program_run(hlow_program *program, const hlow_datum *inputs, size_t input_count,
                               hlow_result **outputs, size_t output_count) {
   return hlow_program_run_with(program, NULL, inputs, input_count, outputs, output_count);
@@ -38,7 +65,7 @@ static Status *call_with(Program *program, const hlow_run_options *options,
   TRY(options_read(options, &known, HLOW_RUN_OPTIONS_SIZE));
   arguments.seed = known.has_seed ? &known.seed : NULL;
   arguments.numerics = known.numerics;
-  Status *status = call(program, &arguments);
+  Status *status = call_on_team(program, &arguments, known.team);
   for (size_t i = 0; status && arguments.outputs && i < count; i++) {
     hlow_result_free(arguments.outputs[i]);
     arguments.outputs[i] = NULL;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "program/outcome.h"
 
@@ -23,6 +24,7 @@ typedef struct hlow_program {
   int implied_ranks;  // If the world has no size. With several, the program gives text but never
                       // runs.
   bool may_pad;       // Its inputs' sizes may vary, and the options let them be padded.
+  atomic_bool last_call_was_long;  // Of those that were given a team.
 
   // Held to compile, and for all of a call if the program has state. Take it with engine_lock. It
   // guards the arena and the weights.

@@ -25,6 +25,8 @@ typedef struct Target {
   // some of this one's steps out. For text, `engine` is NULL.
   const struct Target *(*refine)(const Engine *engine);
   Status *(*register_handlers)(Engine *engine);  // Those that its steps make calls to.
+  // Calls work(data) on this thread, while the team's others serve those handlers.
+  void (*borrow_threads)(hlow_team team, void (*work)(void *), void *data);
 
   // ---- Facts that steer lowering and the passes
 

@@ -42,7 +42,9 @@ class Options:
         return Options(
             # Dynamo leaves a size open only once it has changed, or when it is told to.
             Settings(
-                sizes_vary=True, **{each: options[each] for each in _SETTINGS if each in options}
+                sizes_vary=True,
+                among_eager=True,
+                **{each: options[each] for each in _SETTINGS if each in options},
             ),
             torch.get_default_dtype(),
             Weights(examples) if options.get("freeze") else None,

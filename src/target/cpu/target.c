@@ -3,6 +3,7 @@
 
 #include "base/os/threads.h"
 #include "target/cpu/cpu.h"
+#include "target/cpu/kernels/parallel.h"
 #include "target/cpu/recycle.h"
 #include "target/cpu/unflush.h"
 #include "target/xla/xla.h"
@@ -86,6 +87,7 @@ const Target CPU_TARGET = {
     XLA_ON_A_CPU,
     .refine = refine,
     .register_handlers = cpu_register,
+    .borrow_threads = parallel_borrow,
     .float_sums = true,  // The kernels have no int32 products.
     .takes_true_sizes = true,
     .rewrite = cpu_rewrite,

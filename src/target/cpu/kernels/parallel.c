@@ -77,9 +77,63 @@ size_t job_reserve(Job *job, int64_t count, size_t size) {
   return offset;
 }
 
-// ---- Sharing a job
+// ---- Borrowed threads. Each is a helper, or asleep until it is wanted as one.
 
-static void help(void *unused);
+typedef struct {
+  pthread_t owner;
+  void (*work)(void *);
+  void *data;
+  atomic_bool has_ended;
+} Loan;
+
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake_up = PTHREAD_COND_INITIALIZER;
+static int sleepers, wanted_awake;
+
+static bool wake_sleeper(void) {
+  pthread_mutex_lock(&sleep_lock);
+  bool has_one = sleepers > wanted_awake;
+  wanted_awake += has_one;
+  pthread_mutex_unlock(&sleep_lock);
+  if (has_one) pthread_cond_signal(&wake_up);
+  return has_one;
+}
+
+// False if the loan has ended instead.
+static bool sleep_until_wanted(const Loan *loan) {
+  pthread_mutex_lock(&sleep_lock);
+  sleepers++;
+  while (!wanted_awake && !loan->has_ended) pthread_cond_wait(&wake_up, &sleep_lock);
+  sleepers--;
+  bool is_wanted = wanted_awake > 0;
+  wanted_awake -= is_wanted;
+  pthread_mutex_unlock(&sleep_lock);
+  return is_wanted;
+}
+
+static void help(void *borrowed);
+
+static void serve(void *borrowed) {
+  Loan *loan = borrowed;
+  if (!pthread_equal(pthread_self(), loan->owner)) {
+    helpers++;
+    do help(loan);
+    while (sleep_until_wanted(loan));
+    return;
+  }
+  loan->work(loan->data);
+  pthread_mutex_lock(&sleep_lock);
+  loan->has_ended = true;
+  pthread_mutex_unlock(&sleep_lock);
+  pthread_cond_broadcast(&wake_up);
+}
+
+void parallel_borrow(void (*team)(void (*member)(void *), void *), void (*work)(void *),
+                     void *data) {
+  team(serve, &(Loan){pthread_self(), work, data});
+}
+
+// ---- Sharing a job
 
 // Helpers may leave as fast as they are started, so this does not wait until there are enough.
 static void recruit(const Pool *pool, int wanted) {
@@ -87,7 +141,7 @@ static void recruit(const Pool *pool, int wanted) {
     int count = helpers;
     if (count >= wanted || count + callers >= pool->threads) return;
     if (!atomic_compare_exchange_strong(&helpers, &count, count + 1)) continue;
-    if (pool->schedule(pool, help)) continue;
+    if (wake_sleeper() || pool->schedule(pool, help)) continue;
     helpers--;
     return;
   }
@@ -155,11 +209,12 @@ static bool fetch_expected(Fetched *fetched) {
   return true;
 }
 
-static void help(void *unused) {
-  (void)unused;
+static void help(void *borrowed) {
+  const Loan *loan = borrowed;
   Fetched fetched = {expected};  // That one may be from long ago.
   int64_t last_job = clock_nanoseconds();
-  while (callers + helpers <= thread_limit && clock_nanoseconds() - last_job < LINGER_NANOSECONDS) {
+  while (callers + helpers <= thread_limit && !(loan && loan->has_ended) &&
+         clock_nanoseconds() - last_job < LINGER_NANOSECONDS) {
     bool worked = false;
     for (int i = 0; i < BOARD_SIZE; i++) worked |= visit(&board[i]);
     if (worked) last_job = clock_nanoseconds();

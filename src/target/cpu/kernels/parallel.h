@@ -35,6 +35,11 @@ bool parallel_run(const Pool *pool, const Job *job);
 bool parallel_each(const Pool *pool, int64_t count, int64_t floats,
                    void (*run)(const void *context, int64_t item), const void *context);
 
+// Calls work(data) on this thread. Until it returns, the team's other threads help with any job,
+// and are asked before the job's pool is.
+void parallel_borrow(void (*team)(void (*member)(void *), void *), void (*work)(void *),
+                     void *data);
+
 // Helpers that have no job fetch from here on into their caches. It may be any address.
 void parallel_expect(const void *memory);
 
