@@ -1,4 +1,6 @@
 // The kernels that work along rows, reductions, transposition, and the sharing of jobs.
+#include <unistd.h>
+
 #include "trials.h"
 
 // ---- bfloat16
@@ -383,6 +385,32 @@ static void rounding_trial(void) {
   }
 }
 
+// Reads a box of a larger tensor, perhaps transposed, and writes it into a padded one.
+static void copy_trial(void) {
+  int64_t bytes = INT64_C(1) << between(0, 4), sizes[3], from[3], to[3];
+  for (int d = 0; d < 3; d++) sizes[d] = any_size(40);
+  int64_t offset = between(0, 3), read = 1, written = 1, turn = between(0, 2);
+  for (int i = 2; i >= 0; i--) {
+    int64_t d = (i + turn) % 3;
+    from[d] = read, to[i] = written;
+    read *= sizes[d] + coin(), written *= sizes[i] + coin();
+  }
+  char *x = allocate((offset + read) * bytes), *out = allocate(written * bytes);
+  for (int64_t i = 0; i < (offset + read) * bytes; i++) x[i] = (char)between(1, 127);
+  memset(out, 0, (size_t)(written * bytes));
+  CopySpec s = {bytes, offset, 3};
+  for (int d = 0; d < 3; d++) s.axes[d] = (CopyAxis){sizes[d], from[d], to[d]};
+  assert_true(kernel_copy(&machine, &s, x, out));
+  int64_t count = sizes[0] * sizes[1] * sizes[2], touched = 0;
+  for (int64_t n = 0; n < count; n++) {
+    int64_t i = n / sizes[2] / sizes[1], j = n / sizes[2] % sizes[1], k = n % sizes[2];
+    assert_memory_equal(out + (i * to[0] + j * to[1] + k * to[2]) * bytes,
+                        x + (offset + i * from[0] + j * from[1] + k * from[2]) * bytes, bytes);
+  }
+  for (int64_t i = 0; i < written * bytes; i++) touched += out[i] != 0;
+  assert_int_equal(touched, count * bytes);
+}
+
 // ---- Sharing jobs
 
 enum { TASKS = 37, JOBS = 300, CALLERS = 12 };  // More callers than the board has places.
@@ -424,6 +452,52 @@ static void a_busy_pool_holds_nothing_up(void **state) {
   for (int i = 0; i < TASKS; i++) assert_int_equal(counts[i], 1);
 }
 
+typedef struct {
+  void (*run)(void *);
+  void *data;
+} Member;
+
+static void *run_member(void *member) {
+  ((Member *)member)->run(((Member *)member)->data);
+  return NULL;
+}
+
+static void team_of_three(void (*run)(void *), void *data) {
+  Member member = {run, data};
+  pthread_t others[2];
+  for (int i = 0; i < 2; i++) assert_false(pthread_create(&others[i], NULL, run_member, &member));
+  run(data);
+  for (int i = 0; i < 2; i++) pthread_join(others[i], NULL);
+}
+
+static bool refuse(const Pool *pool, void (*task)(void *)) {
+  (void)pool, (void)task;
+  return false;
+}
+
+static void note_thread(const void *context, int64_t task, Worker *worker) {
+  (void)worker;
+  usleep(100);
+  (*(pthread_t *const *)context)[task] = pthread_self();
+}
+
+// Between jobs, the others have time to fall asleep.
+static void count_borrowed_tasks(void *count) {
+  pthread_t threads[TASKS], *context = threads;
+  for (int job = 0; job < 10; job++) {
+    usleep(2000);
+    assert_true(parallel_run(&(Pool){3, refuse}, &(Job){TASKS, 0, note_thread, &context}));
+    for (int i = 0; i < TASKS; i++) *(int *)count += !pthread_equal(threads[i], pthread_self());
+  }
+}
+
+static void borrowed_threads_wake_to_help_and_are_given_back(void **state) {
+  (void)state;
+  int count = 0;
+  parallel_borrow(team_of_three, count_borrowed_tasks, &count);
+  assert_true(count > 0);
+}
+
 TRIALS(attention, 300)
 TRIALS(softmax, 150)
 TRIALS(norm, 150)
@@ -437,10 +511,12 @@ TRIALS(recurrence, 100)
 TRIALS(resample, 150)
 TRIALS(transpose, 300)
 TRIALS(concat, 100)
+TRIALS(copy, 100)
 
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_busy_pool_holds_nothing_up),
+      cmocka_unit_test(borrowed_threads_wake_to_help_and_are_given_back),
       cmocka_unit_test(attention),
       cmocka_unit_test(softmax),
       cmocka_unit_test(norm),
@@ -452,6 +528,7 @@ int main(void) {
       cmocka_unit_test(argmax),
       cmocka_unit_test(transpose),
       cmocka_unit_test(concat),
+      cmocka_unit_test(copy),
       cmocka_unit_test(update),
       cmocka_unit_test(rounding),
       cmocka_unit_test(concurrent_jobs_run_each_task_once),

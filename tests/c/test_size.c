@@ -23,6 +23,7 @@ static void equal_formulas_are_one(void **arena) {
   assert_string_equal(size_text(*arena, product), "n*m + 2*n + m + 2");
   assert_true(size_is(size_div(product, size_add(n, 1)), size_add(m, 2)));
   assert_true(size_is(size_div(size_add(size_mul(n, 4), 3), 4), n));
+  assert_true(size_is(size_div(size_add(size_div(m, 2), 1), 3), size_div(size_add(m, 2), 6)));
   assert_true(size_is(size_min(n, 20), n));
   assert_int_equal(size_le(n, m), UNKNOWN);
   assert_int_equal(size_lt(n, size_add(n, m)), YES);
