@@ -29,6 +29,8 @@ foreach(source ${tests})
     set_tests_properties(${test}_without_avx512 PROPERTIES ENVIRONMENT HLOW_CPU_AVX512=0)
   endif()
 endforeach()
+add_test(NAME test_level_kernels_without_vnni COMMAND test_level_kernels)
+set_tests_properties(test_level_kernels_without_vnni PROPERTIES ENVIRONMENT HLOW_CPU_VNNI=0)
 
 # Every allocation can be made to fail: hlow's, each one in an arena, and those of its libraries.
 target_sources(test_allocations PRIVATE tests/c/failing.c src/base/arena.c

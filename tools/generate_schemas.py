@@ -11,10 +11,11 @@ import torch
 import torch._inductor.inductor_prims  # A compiled optimizer uses its prims.fma.
 import torch.ao.quantization.fx._decomposed  # It defines PT2E's operators.
 import torch.distributed.tensor  # It registers the last operators of the namespaces below.
+import torchao.quantization  # noqa: F401 (It defines the affine operators.)
 
 OUTPUT = pathlib.Path(__file__).resolve().parent.parent / "src/graph/schemas.inc"
 NAMESPACES = (
-    *("aten", "prims", "_dtensor", "quantized_decomposed"),
+    *("aten", "prims", "_dtensor", "quantized_decomposed", "torchao"),
     *("c10d_functional", "_c10d_functional", "_c10d_functional_autograd"),
 )
 Schema = Any  # torch._C.FunctionSchema
@@ -25,7 +26,7 @@ def overloads() -> dict[str, Any]:
     for qualified in torch._C._dispatch_get_all_op_names():
         namespace, rest = qualified.split("::")
         packet, _, overload = rest.partition(".")
-        if namespace in NAMESPACES:
+        if namespace in NAMESPACES and (namespace != "torchao" or packet.endswith("_affine")):
             op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
             found[str(op)] = op
     return dict(sorted(found.items()))

@@ -10,6 +10,7 @@ static Request request_for(const Target *target, Request request) {
   request.fast_float64 = target->fast_float64;
   request.fast_loops = target->fast_loops;
   request.float_sums = target->float_sums;
+  request.keeps_quantization = target->takes_quantization;
   request.narrow_products = target->narrow_products;
   request.data_symbols = !request.known_size_count;
   return request;
@@ -41,9 +42,11 @@ static bool pad(const PlanRequest *request, const Target *target, Plan *plan) {
   Module *module = &plan->lowered.module;
   bool rewrites = can_take_true_sizes(request, target, &plan->lowered);
   plan->work = plan->padded_work = pass_cost(module);
-  if (rewrites) {
+  plan->at_bounds = pass_padded_cost(module);
+  if (rewrites && !module->b->status) {
     target->rewrite(module);
     plan->padded_work = pass_cost(module);
+    plan->at_bounds = pass_padded_cost(module);
   }
   pass_bound(module);
   return rewrites;

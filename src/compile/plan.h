@@ -41,6 +41,7 @@ typedef struct {
   ProfileSteps steps;         // What its PORT_CLOCK result times.
   // If it is padded: all of its work, and the part that is done at the upper bounds.
   CostTerms work, padded_work;
+  PaddedCost at_bounds;
 } Plan;
 
 // The plan lives in the arena, and refers to the graph.

@@ -203,6 +203,13 @@ bool saved_is_tensor(const Pickled *object) {
          (pickled_is(object, PY_CALL) && begins(object->text, REBUILD));
 }
 
+const Pickled *saved_wrapped_tensors(const Pickled *object) {
+  if (!pickled_calls(object, REBUILD_FROM_TYPE) ||
+      !names(pickled_item(object->arguments, 0), REBUILD "wrapper_subclass"))
+    return NULL;
+  return pickled_mapping(pickled_item(object->arguments, 3));
+}
+
 Status *saved_datum(const Saved *saved, const Pickled *object, hlow_datum *out) {
   switch (object->kind) {
     case PY_NONE:

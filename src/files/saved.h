@@ -19,6 +19,8 @@ Status *saved_open_legacy(Arena *arena, Bytes bytes, Saved *out);
 
 // Whether an object is any sort of tensor, even one that saved_datum refuses.
 bool saved_is_tensor(const Pickled *object);
+// The attributes of a tensor subclass that only wraps other tensors, as a mapping. Otherwise NULL.
+const Pickled *saved_wrapped_tensors(const Pickled *object);
 // Reads a tensor, a number, a string or None. Shapes and strings lie in `scratch`. A tensor that
 // was saved without its data, as on the meta device, comes back zeroed.
 Status *saved_datum(const Saved *saved, const Pickled *object, hlow_datum *out);

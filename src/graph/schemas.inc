@@ -3327,3 +3327,6 @@
 {"quantized_decomposed.quantize_per_tensor.tensor", "Tensor input, Tensor scale, Tensor zero_point, int quant_min, int quant_max, ScalarType dtype"},
 {"quantized_decomposed.quantize_per_tensor.tensor2", "Tensor input, Tensor scale, Tensor zero_point, Tensor quant_min, Tensor quant_max, ScalarType dtype"},
 {"quantized_decomposed.quantize_per_token.default", "Tensor input, Tensor scales, Tensor zero_points, int quant_min, int quant_max, ScalarType dtype"},
+{"torchao.choose_qparams_affine.default", "Tensor? input, str mapping_type, int[] block_size, ScalarType target_dtype, Scalar? quant_min=None, Scalar? quant_max=None, float? eps=None, ScalarType? scale_dtype=None, ScalarType? zero_point_dtype=None, bool keepdim=False"},
+{"torchao.dequantize_affine.default", "Tensor input, int[] block_size, Tensor scale, Tensor? zero_point, ScalarType input_dtype, Scalar? quant_min=None, Scalar? quant_max=None, ScalarType output_dtype=float32"},
+{"torchao.quantize_affine.default", "Tensor input, int[] block_size, Tensor scale, Tensor? zero_point, ScalarType output_dtype, Scalar? quant_min=None, Scalar? quant_max=None"},

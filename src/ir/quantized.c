@@ -1,152 +1,119 @@
-// Moves scales out of products: (a * s) . (b * t) = (a . b) * s * t, as long as neither scale
-// varies along a dimension that is summed.
+// Quantizing, dequantizing and choosing their parameters, in plain operations.
 #include "ir/quantized.h"
 
-// The most terms of 255 * 255 that an int32 holds.
-enum { LONGEST_SUM = INT32_MAX / (255 * 255) };
+static Value composite_of(const Composite *composite, Node node, DType dtype, Shape shape) {
+  const Type *type = ir_intern_type(node.operands[0].b, dtype, shape);
+  node.types = &type;
+  node.type_count = 1;
+  return ir_composite(composite, node);
+}
 
-static Value centred(Value dequantized, DType dtype) {
+static Value expand_quantize(Value self) {
+  Value y = ir_round(ir_mul(ir_operand(self, 0), ir_operand(self, 1))), zero = ir_operand(self, 2);
+  Shape levels = ir_attribute(self, 0);
+  y = ir_clamp(ir_is_splat_of(zero, 0) ? y : ir_add(y, zero),
+               ir_like(y, (double)levels.dims[0].value), ir_like(y, (double)levels.dims[1].value));
+  return ir_convert(y, ir_dtype(self));
+}
+
+const Composite QUANTIZE = {"quantize", expand_quantize};
+
+Value ir_quantize(Value x, Value inverse, Value zero, Range levels, DType dtype) {
+  Node node = {OPERANDS(x, inverse, zero),
+               ATTRIBUTES(ir_ints(x.b, (int64_t[]){levels.min, levels.max}, 2))};
+  return composite_of(&QUANTIZE, node, dtype, ir_shape(x));
+}
+
+Value ir_centred(Value dequantized, DType dtype) {
   Value q = ir_convert(ir_operand(dequantized, 0), dtype), zero = ir_operand(dequantized, 2);
   return ir_present(zero) ? ir_sub(q, ir_convert(zero, dtype)) : q;
 }
 
 static Value expand_dequantize(Value self) {
-  return ir_mul(centred(self, ir_dtype(self)), ir_operand(self, 1));
+  Value y = ir_mul(ir_centred(self, ir_dtype(self)), ir_operand(self, 1));
+  return ir_present(ir_operand(self, 3)) ? ir_add(y, ir_operand(self, 3)) : y;
 }
 
-static const Composite DEQUANTIZE = {"dequantize", expand_dequantize};
+const Composite DEQUANTIZE = {"dequantize", expand_dequantize};
 
-Value ir_dequantize(Value q, Value scale, Value zero) {
-  const Type *type = ir_intern_type(q.b, ir_dtype(scale), ir_shape(q));
-  return ir_composite(&DEQUANTIZE,
-                      (Node){OPERANDS(q, scale, zero), .types = &type, .type_count = 1});
+Value ir_dequantize(Value q, Value scale, Value zero, Value offset, int bits) {
+  Node node = {OPERANDS(q, scale, zero, offset), ATTRIBUTES(ir_one_int(q.b, bits))};
+  return composite_of(&DEQUANTIZE, node, ir_dtype(scale), ir_shape(q));
 }
 
-// ---- Following a dequantized value through moves
+// ---- Choosing parameters. Each step is done in float32, and rounded to the dtype of the rows.
 
-typedef struct {
-  Value integers;  // Less their zero point.
-  Value scale;     // Of the same rank, with size 1 where it does not vary.
-} Factors;
-
-static bool is_uniform(Value scale, Axes dims) {
-  return size_is(shape_numel(shape_pick(ir_shape(scale), dims)), 1);
+Calibration ir_calibration_of(Value x) {
+  Shape how = ir_attribute(x, 0);
+  return (Calibration){
+      (Mapping)how.dims[0].value, {how.dims[1].value, how.dims[2].value}, ir_operand(x, 1)};
 }
 
-// The first `n` for which the first `n` sizes multiply to `product`, or -1.
-static int split_at(Shape shape, Size product) {
-  for (int n = 0; n <= shape.rank; n++)
-    if (size_is(shape_numel(shape_range(shape, 0, n)), product)) return n;
-  return -1;
+static Value rounded(Value self, Value x) {
+  return ir_convert(ir_convert(x, ir_dtype(self)), HLOW_FLOAT32);
 }
 
-static Shape ones_outside(Shape shape, int begin, int end) {
-  for (int d = 0; d < shape.rank; d++)
-    if (d < begin || d >= end) shape.dims[d] = size_of(1);
-  return shape;
+static Value quotient(Value self, Value x, double divisor) {
+  return rounded(self, ir_div(x, ir_like(x, divisor)));
 }
 
-// Absent if the reshape mixes the dimensions along which the scale varies with others.
-static Value reshaped_scale(Value scale, Shape from, Shape to) {
-  int begin = 0, end = from.rank;
-  while (end && size_is(ir_dim(scale, end - 1), 1)) end--;
-  while (begin < end && size_is(ir_dim(scale, begin), 1)) begin++;
-  int first = split_at(to, shape_numel(shape_range(from, 0, begin)));
-  int last = split_at(to, shape_numel(shape_range(from, 0, end)));
-  if (first < 0 || last < 0) return ir_absent(scale.b);
-  return ir_reshape(ir_broadcast(scale, ones_outside(from, begin, end)),
-                    ones_outside(to, first, last));
+// The range always holds 0.
+static Value extreme(Value self, const Monoid *which) {
+  Value x = ir_convert(ir_operand(self, 0), HLOW_FLOAT32);
+  return which->combine(ir_reduce_keep(x, AXES(1), which), ir_like(x, 0));
 }
 
-// What the scale becomes when `move` is applied to the value. Absent if it cannot follow.
-static Value moved_scale(Value scale, Value move) {
-  Axes dims = ir_attribute_axes(move, 0);
-  if (ir_is(move, IR_TRANSPOSE)) return ir_transpose(scale, dims);
-  if (ir_is(move, IR_REVERSE)) return ir_reverse(scale, dims);
-  if (ir_is(move, IR_RESHAPE))
-    return reshaped_scale(scale, ir_shape(ir_operand(move, 0)), ir_shape(move));
-  Shape shape = shape_filled(ir_rank(move), 1);
-  if (ir_is(move, IR_SLICE)) return size_is(ir_numel(scale), 1) ? scale : ir_absent(move.b);
-  for (int i = 0; i < dims.count; i++) shape.dims[dims.at[i]] = ir_dim(scale, i);
-  return ir_broadcast_in(scale, shape, dims);
-}
-
-static bool has_small_integers(Value dequantized) {
-  Value q = ir_operand(dequantized, 0), zero = ir_operand(dequantized, 2);
-  return ir_dtype_in(q, INTEGERS) && dtype_bits(ir_dtype(q)) == 8 &&
-         (!ir_present(zero) || ir_dtype_in(zero, INTEGERS));
-}
-
-static bool factorize(Value x, DType accumulator, Factors *out) {
-  if (ir_is_composite(x, &DEQUANTIZE)) {
-    *out = (Factors){centred(x, accumulator), ir_operand(x, 1)};
-    return has_small_integers(x);
+static Value wide_scales(Value self) {
+  Calibration how = ir_calibration_of(self);
+  Value low = extreme(self, &MINIMUM), high = extreme(self, &MAXIMUM), scale;
+  double steps = (double)(how.levels.max - how.levels.min);
+  if (how.mapping == MAPPING_SYMMETRIC) {
+    scale = quotient(self, ir_max(ir_neg(low), high), steps / 2);
+  } else if (how.mapping == MAPPING_UNCLIPPED) {
+    Value below = quotient(self, low, (double)how.levels.min);
+    Value above = quotient(self, high, (double)how.levels.max);
+    scale = ir_select(ir_gt(below, above), below, above);
+  } else {
+    scale = quotient(self, rounded(self, ir_sub(high, low)), steps);
   }
-  bool moves = ir_is(x, IR_RESHAPE) || ir_is(x, IR_TRANSPOSE) || ir_is(x, IR_BROADCAST) ||
-               ir_is(x, IR_REVERSE) || ir_is(x, IR_SLICE);
-  if (!moves || !factorize(ir_operand(x, 0), accumulator, out)) return false;
-  Node node = *ir_node(x);
-  node.operands = &out->integers;
-  *out = (Factors){ir_emit_typed(x.b, node, accumulator, ir_shape(x)), moved_scale(out->scale, x)};
-  return ir_present(out->scale);
+  return rounded(self, ir_max(scale, how.least_scale));
 }
 
-// ---- Products
+static Value expand_scales(Value self) { return ir_convert(wide_scales(self), ir_dtype(self)); }
 
-// The scale of a dot's result, or an absent value.
-static Value dot_scale(Value dot, Value left, Value right) {
-  DotDims dims = ir_dot_dims_of(dot);
-  Size terms = shape_numel(shape_pick(ir_shape(ir_operand(dot, 0)), dims.lhs_contract));
-  if (!is_uniform(left, dims.lhs_contract) || !is_uniform(right, dims.rhs_contract) ||
-      size_le(terms, LONGEST_SUM) != YES)
-    return ir_absent(dot.b);
-  Axes rows = axes_others(axes_join(dims.lhs_batch, dims.lhs_contract), ir_rank(left));
-  Axes columns = axes_others(axes_join(dims.rhs_batch, dims.rhs_contract), ir_rank(right));
-  left = ir_transpose(left, axes_join(axes_join(dims.lhs_batch, rows), dims.lhs_contract));
-  right = ir_transpose(right, axes_join(axes_join(dims.rhs_batch, dims.rhs_contract), columns));
-  int batch = dims.lhs_batch.count;
-  Shape l = shape_range(ir_shape(left), 0, batch + rows.count), r = ir_shape(right);
-  r = shape_join(shape_join(shape_range(r, 0, batch), shape_filled(rows.count, 1)),
-                 shape_range(r, r.rank - columns.count, r.rank));
-  return ir_mul(ir_reshape(left, shape_join(l, shape_filled(columns.count, 1))),
-                ir_reshape(right, r));
+static Value expand_zeros(Value self) {
+  Calibration how = ir_calibration_of(self);
+  int64_t middle = (how.levels.max + how.levels.min + 1) / 2;
+  if (how.mapping != MAPPING_ASYMMETRIC) return ir_full_like(self, (double)middle);
+  Value steps = ir_round(rounded(self, ir_div(extreme(self, &MINIMUM), wide_scales(self))));
+  Value low = ir_like(steps, (double)how.levels.min), high = ir_like(steps, (double)how.levels.max);
+  return ir_convert(ir_clamp(rounded(self, ir_sub(low, steps)), low, high), ir_dtype(self));
 }
 
-// The same for a convolution. Its padding is right as it is, since 0 stands for 0.
-static Value convolution_scale(Value x, Value input, Value kernel) {
-  Convolution spec = ir_convolution_of(x);
-  Axes summed = axes_others(AXES(spec.kernel_layout.at[0]), ir_rank(kernel));
-  Size terms = shape_numel(shape_pick(ir_shape(ir_operand(x, 1)), summed));
-  if (!size_is(ir_numel(input), 1) || !is_uniform(kernel, summed) ||
-      size_le(terms, LONGEST_SUM) != YES)
-    return ir_absent(x.b);
-  Shape shape = shape_with(shape_filled(ir_rank(x), 1), spec.output_layout.at[1], ir_numel(kernel));
-  return ir_mul(input, ir_reshape(kernel, shape));
+const Composite ROW_SCALES = {"row_scales", expand_scales}, ROW_ZEROS = {"row_zeros", expand_zeros};
+
+static Value of_rows(const Composite *composite, Value rows, Calibration how) {
+  int64_t choices[] = {how.mapping, how.levels.min, how.levels.max};
+  Node node = {OPERANDS(rows, how.least_scale),
+               ATTRIBUTES(ir_ints(rows.b, choices, COUNT_OF(choices)))};
+  return composite_of(composite, node, ir_dtype(rows), SHAPE(ir_dim(rows, 0), size_of(1)));
 }
 
-static Value multiply_integers(Value x, void *context) {
-  DType accumulator = *(const DType *)context;
-  Factors a, b;
-  if (!(ir_is(x, IR_DOT) || ir_is(x, IR_CONVOLUTION)) || ir_dtype(x) != HLOW_FLOAT32 ||
-      !factorize(ir_operand(x, 0), accumulator, &a) ||
-      !factorize(ir_operand(x, 1), accumulator, &b))
-    return x;
-  Value scale = (ir_is(x, IR_DOT) ? dot_scale : convolution_scale)(x, a.scale, b.scale);
-  if (!ir_present(scale)) return x;
-  Node node = *ir_node(x);
-  node.operands = (Value[]){a.integers, b.integers};
-  Value sums = ir_emit_typed(x.b, node, accumulator, ir_shape(x));
-  // Fast algorithms for convolution, such as Winograd's, miss the integer by a little.
-  if (ir_is(x, IR_CONVOLUTION) && dtype_in(accumulator, FLOATS)) sums = ir_round(sums);
-  return ir_mul(ir_convert(sums, ir_dtype(x)), scale);
+Value ir_row_scales(Value rows, Calibration how) { return of_rows(&ROW_SCALES, rows, how); }
+Value ir_row_zeros(Value rows, Calibration how) { return of_rows(&ROW_ZEROS, rows, how); }
+
+// ---- All of them
+
+bool ir_is_quantization(Value x) {
+  return ir_is_composite(x, &QUANTIZE) || ir_is_composite(x, &DEQUANTIZE) ||
+         ir_is_composite(x, &ROW_SCALES) || ir_is_composite(x, &ROW_ZEROS);
 }
 
 static Value expand(Value x, void *context) {
   (void)context;
-  return ir_is_composite(x, &DEQUANTIZE) ? expand_dequantize(x) : x;
+  return ir_is_quantization(x) ? ((const Composite *)ir_node(x)->detail)->expand(x) : x;
 }
 
-void ir_expand_dequantized(Module *module, DType accumulator) {
-  ir_rewrite(module, multiply_integers, &accumulator);
-  ir_rewrite(module, expand, NULL);
+void ir_expand_quantization(Module *module) {
+  if (ir_may_have_composite(module, ir_is_quantization)) ir_rewrite(module, expand, NULL);
 }

@@ -42,6 +42,7 @@ typedef struct {
   const char *composites;
   bool quantized_types;
   bool float_sums;  // Products of quantized operands sum their integers in float32, not int32.
+  bool keeps_quantization;  // Its composites are left for the target.
 
   // A module that stops to ask for a size makes the writes so far if one of its checks fails.
   bool keeps_early_writes;

@@ -40,7 +40,7 @@ typedef struct Lowering {
   int decomposing;         // How deeply decompositions nest here.
   int depth;               // How many operators are being applied, each within the last.
   Map allowed;             // The nodes whose decompositions have added to the limit on steps.
-  bool dequantizes;        // The module needs ir_expand_dequantized.
+  bool quantizes;          // The module has composites of ir/quantized.h.
 
   Value failure, failure_detail;  // int64 scalars; see PORT_FAILURE.
   Value seed, random_state;       // Absent until something is random.

@@ -35,15 +35,6 @@ static const double *fixed_elements(const Call *c, Value x) {
   return elements;
 }
 
-// Text takes weights as arguments, which its caller may change.
-bool is_always_zero(const Call *c, Value x) {
-  if (ir_is_splat_of(x, 0)) return true;
-  const double *elements = c->lowering->request->to_run ? fixed_elements(c, x) : NULL;
-  for (int64_t i = 0; elements && i < ir_numel(x).value; i++)
-    if (elements[i] != 0) return false;
-  return elements;
-}
-
 // "2.5e-01:3". False unless StableHLO allows the two.
 static bool add_parameters(Text *text, float scale, double zero, double low, double high) {
   if (!(isfinite(scale) && scale > 0 && zero >= low && zero <= high && zero == floor(zero)))

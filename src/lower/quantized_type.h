@@ -4,9 +4,6 @@
 #include "ir/call.h"
 #include "lower/lowering.h"
 
-// Whether a program that is to run can rely on every element of `x` being 0.
-bool is_always_zero(const Call *c, Value x);
-
 // The mark for a conversion to or from StableHLO's quantized type with these parameters. NULL if
 // the text is not to have such types, or if the parameters are not fixed. `scale` and the optional
 // `zero` have one element, or one for each index along `axis`, which is otherwise -1.

@@ -52,6 +52,12 @@ typedef struct {
 typedef VEC(CostTerm) CostTerms;
 // A rough estimate for a CPU. Custom calls take no time in it.
 CostTerms pass_cost(const Module *module);
+// The same once each dimension is at its own upper bound, which a formula such as n - k is not when
+// all of its symbols are. It fails if one has none.
+typedef struct {
+  double nanoseconds, largest_bytes;
+} PaddedCost;
+PaddedCost pass_padded_cost(const Module *module);
 
 // Spells sizes that vary as StableHLO's dynamic operations. Composites must be gone.
 // `give_shapes` adds PORT_EXTENT results, as pass_bound does.

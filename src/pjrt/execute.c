@@ -71,6 +71,12 @@ static Status *start_in_turn(Execution *e) {
   return status;
 }
 
+bool executable_fits(const Executable *executable) {
+  Status *status = memory_require(executable->engine->platform, executable->run_bytes, "the call");
+  hlow_status_free(status);
+  return !status;
+}
+
 // The results are made ahead of the launch, after which a failure would lose what was donated.
 static Status *prepare(Execution *e) {
   int devices = device_count(e);

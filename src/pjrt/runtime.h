@@ -168,6 +168,7 @@ Status *completion_await(const Engine *engine, Completion *completion);  // It f
 Status *executable_run(Executable *executable, Buffer *const *arguments, int argument_count,
                        Buffer **results, int result_count);
 
+bool executable_fits(const Executable *executable);  // Whether there is memory to run it now.
 void executable_free(Executable *executable);
 // Refuses an executable whose results do not have these types.
 Status *executable_check_results(const Executable *executable, const hlow_tensor *types, int count);

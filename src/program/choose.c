@@ -44,12 +44,14 @@ static double speed_of(const Choice *c) {
   return c->program->target->speed > 0 ? c->program->target->speed : 1;
 }
 
-// What padding to these limits adds to the call, in nanoseconds.
-static double time_lost(const Choice *c, const Formulas *f, SymbolLimits limits) {
-  SymbolSizes largest = limits_largest(c->run->arena, c->program->graph, limits);
-  return (formulas_time(f->padded_work, largest) -
-          formulas_time(f->padded_work, c->run->measured)) /
-         speed_of(c);
+// Whether the call loses less to this padding than it would to compiling for its own sizes.
+static bool is_worthwhile(const Choice *c, const Formulas *f) {
+  static const double MOST_WASTED_BYTES = 1 << 30;
+  SymbolSizes sizes = c->run->measured;
+  double lost = (f->at_bounds.nanoseconds - formulas_time(f->padded_work, sizes)) / speed_of(c);
+  return !any_is_free(c) ||
+         (lost <= f->compile_nanoseconds &&
+          f->at_bounds.largest_bytes - formulas_largest_bytes(f, sizes) <= MOST_WASTED_BYTES);
 }
 
 // ---- Limits
@@ -147,14 +149,33 @@ static void find_unpaddable(const Choice *c, SymbolLimits limits) {
   memcpy(limits.at, trial.at, limits.count * sizeof *limits.at);
 }
 
+// The formulas of the closest limits only suggest wider ones, so those are planned to be sure.
+static Status *build_wider(const Choice *c, SymbolLimits closest, const Formulas *formulas,
+                           Variant **out) {
+  SymbolLimits wide = copy_of(c, closest);
+  for (int i = 0; i < closest.count; i++)
+    c->is_free[i] &= closest.at[i].range.min < closest.at[i].range.max;
+  PaddedCost most = affordable_cost(formulas, c->run->measured);
+  limits_widen(c->run->arena, c->program->graph, formulas, most, c->is_free, wide);
+  Plan plan;
+  if (!memcmp(wide.at, closest.at, closest.count * sizeof *closest.at)) return NULL;
+  Status *status = plan_for(c, wide, &plan);
+  if (status) return unless_interrupted(status);
+  bool is_affordable = plan.at_bounds.nanoseconds <= 2 * most.nanoseconds &&
+                       plan.at_bounds.largest_bytes <= 2 * most.largest_bytes;
+  return is_affordable ? variant_for(c, wide, out) : NULL;
+}
+
 static Status *build(const Choice *c, SymbolLimits limits, Variant **out) {
   Arena *arena = c->run->arena;
   *out = NULL;
   if (!pads(limits)) return NULL;
   CallKind kind = padded_kind(c, limits);
   if ((*out = program_find(c->program, &kind.key))) {
+    bool serves = is_worthwhile(c, (*out)->formulas);
     variant_release(*out);
-    return variant_for(c, limits, out);
+    *out = NULL;
+    return serves ? variant_for(c, limits, out) : NULL;
   }
   Plan plan;
   Status *status = plan_for(c, limits, &plan);
@@ -166,17 +187,9 @@ static Status *build(const Choice *c, SymbolLimits limits, Variant **out) {
     if ((status = plan_for(c, limits, &plan))) return unless_interrupted(status);
   }
   const Formulas *formulas = formulas_new(arena, &plan);
-  if (!formulas_hold(formulas, c->run->measured)) return NULL;
-  if (any_is_free(c) && !c->exact.key.is_repeatable &&
-      time_lost(c, formulas, limits) > formulas->compile_nanoseconds)
-    return NULL;
-  if (!plan.lowered.has_data_symbols && !plan.lowered.wants_size && !c->exact.key.is_repeatable) {
-    SymbolLimits wide = copy_of(c, limits);
-    for (int i = 0; i < limits.count; i++)
-      c->is_free[i] &= limits.at[i].range.min < limits.at[i].range.max;
-    limits_widen(arena, c->program->graph, formulas, c->run->measured, c->is_free, wide);
-    TRY(variant_for(c, wide, out));
-  }
+  if (!formulas_hold(formulas, c->run->measured) || !is_worthwhile(c, formulas)) return NULL;
+  if (!plan.lowered.has_data_symbols && !plan.lowered.wants_size && !c->exact.key.is_repeatable)
+    TRY(build_wider(c, limits, formulas, out));
   return *out ? NULL : variant_for(c, limits, out);
 }
 
@@ -200,7 +213,9 @@ static Variant *cheapest(const Choice *c, SymbolLimits closest) {
   Variant *best = NULL;
   pthread_mutex_lock(&c->program->lock);
   for (Variant *v = c->program->variants; v; v = v->next)
-    if ((!best || v->padded_time < best->padded_time) && covers(c, v, &kind.key, closest)) best = v;
+    if (covers(c, v, &kind.key, closest) &&
+        (!best || v->formulas->at_bounds.nanoseconds < best->formulas->at_bounds.nanoseconds))
+      best = v;
   if (best) recent_find(&c->program->variants, &best->key);
   pthread_mutex_unlock(&c->program->lock);
   return best;
@@ -214,9 +229,9 @@ static Verdict add_up_waste(const Choice *c, Variant *v, SymbolLimits closest) {
   SymbolSizes sizes = c->run->measured;
   SymbolSizes largest = limits_largest(c->run->arena, c->program->graph, closest);
   double speed = speed_of(c);
-  double to_closer =
-      v->padded_time - formulas_time(f->padded_work, largest) - tolerated_waste(f, sizes);
-  double to_exact = v->padded_time - formulas_time(f->padded_work, sizes) +
+  double to_closer = v->formulas->at_bounds.nanoseconds - formulas_time(f->padded_work, largest) -
+                     tolerated_waste(f, sizes);
+  double to_exact = v->formulas->at_bounds.nanoseconds - formulas_time(f->padded_work, sizes) +
                     LOOKUP_SHARE * formulas_time(f->work, sizes);
   to_exact = LOOKUP_TIME + to_exact / speed;
   uint64_t hash = hash_bytes(0, c->exact.key.inputs.data, c->exact.key.inputs.size);
@@ -290,6 +305,10 @@ static Status *continue_padded(const Choice *c, Variant **out) {
 Status *run_choose_padded(Run *runs, const CallKind *exact, Variant **out) {
   Choice c = {runs, runs->program, *exact};
   *out = NULL;
-  if (!runs->variant) return choose_padded(&c, out);
-  return runs->variant->formulas ? continue_padded(&c, out) : NULL;
+  if (runs->variant) return runs->variant->formulas ? continue_padded(&c, out) : NULL;
+  TRY(choose_padded(&c, out));
+  // The call itself may fit where its padding does not.
+  bool may_differ = !exact->key.is_repeatable && !c.program->graph->world.size;
+  if (may_differ && *out && (*out)->executable && !executable_fits((*out)->executable)) *out = NULL;
+  return NULL;
 }

@@ -43,6 +43,7 @@ Formulas *formulas_new(Arena *arena, const Plan *plan) {
     f->dense_shapes[i] = kept_shape(arena, pool, module->results.at[i].dense_shape);
   f->work = kept_terms(arena, pool, plan->work);
   f->padded_work = kept_terms(arena, pool, plan->padded_work);
+  f->at_bounds = plan->at_bounds;
   f->compile_nanoseconds = START + EACH_NODE * ir_live_nodes(module).count;
   return f;
 }

@@ -9,6 +9,7 @@ typedef struct {
   VEC(SizeEntry) table;
   const Size **dense_shapes;  // By result. NULL for those that are not stored so.
   CostTerms work, padded_work;
+  PaddedCost at_bounds;
   double compile_nanoseconds;  // An estimate, like the work.
 } Formulas;
 

@@ -125,13 +125,17 @@ double tolerated_waste(const Formulas *formulas, SymbolSizes sizes) {
   return fmax(ALWAYS, SHARE * formulas_time(formulas->work, sizes));
 }
 
-void limits_widen(Arena *arena, const Graph *graph, const Formulas *formulas, SymbolSizes sizes,
+PaddedCost affordable_cost(const Formulas *formulas, SymbolSizes sizes) {
+  static const double ALWAYS_BYTES = 4 << 20, GROWTH = 16, MOST_BYTES = 256 << 20;
+  PaddedCost now = formulas->at_bounds;
+  double grown = fmin(fmax(ALWAYS_BYTES, GROWTH * now.largest_bytes), MOST_BYTES);
+  return (PaddedCost){now.nanoseconds + tolerated_waste(formulas, sizes),
+                      fmax(now.largest_bytes, grown)};
+}
+
+void limits_widen(Arena *arena, const Graph *graph, const Formulas *formulas, PaddedCost most,
                   const bool *may_widen, SymbolLimits limits) {
-  static const double ALWAYS_BYTES = 4 << 20, GROWTH = 16;
   SymbolSizes largest = limits_largest(arena, graph, limits);
-  double most_time =
-      formulas_time(formulas->padded_work, largest) + tolerated_waste(formulas, sizes);
-  double most_bytes = fmax(ALWAYS_BYTES, GROWTH * formulas_largest_bytes(formulas, largest));
   for (bool has_grown = true; has_grown;) {
     has_grown = false;
     for (int i = 0; i < limits.count; i++) {
@@ -140,8 +144,8 @@ void limits_widen(Arena *arena, const Graph *graph, const Formulas *formulas, Sy
       int64_t recorded = lower_symbol_range(graph, limits.at[i].symbol).max;
       if (!may_widen[i] || before >= WIDEST || before >= recorded || before < 1) continue;
       *size = 2 * before < recorded ? 2 * before : recorded;
-      if (formulas_time(formulas->padded_work, largest) > most_time ||
-          formulas_largest_bytes(formulas, largest) > most_bytes) {
+      if (formulas_time(formulas->padded_work, largest) > most.nanoseconds ||
+          formulas_largest_bytes(formulas, largest) > most.largest_bytes) {
         *size = before;
         continue;
       }

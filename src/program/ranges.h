@@ -15,6 +15,8 @@ Range limit_around(int64_t size, int64_t base);
 SymbolSizes limits_largest(Arena *arena, const Graph *graph, SymbolLimits limits);
 // The nanoseconds that padding may add to a call without being worth another executable.
 double tolerated_waste(const Formulas *formulas, SymbolSizes sizes);
-// Doubles the limits that `may_widen` in turn, for as long as that costs next to nothing.
-void limits_widen(Arena *arena, const Graph *graph, const Formulas *formulas, SymbolSizes sizes,
+// What a wider executable may cost, which is next to nothing more than this one does.
+PaddedCost affordable_cost(const Formulas *formulas, SymbolSizes sizes);
+// Doubles the limits that `may_widen` in turn, for as long as that is affordable.
+void limits_widen(Arena *arena, const Graph *graph, const Formulas *formulas, PaddedCost most,
                   const bool *may_widen, SymbolLimits limits);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "program/module.h"
-#include "program/ranges.h"
 
 static Variant *variant_in(Arena *arena) {
   if (ARENA_EXHAUSTED(arena)) {
@@ -87,9 +86,6 @@ Status *variant_take_plan(Variant *v, Engine *root, const Graph *graph, const Pl
   if (v->limits.count) v->formulas = formulas_new(arena, plan);
   for (int i = 0; v->formulas && i < module->results.count; i++)
     v->results.at[i].dense_shape = v->formulas->dense_shapes[i];
-  if (v->formulas)
-    v->padded_time =
-        formulas_time(v->formulas->padded_work, limits_largest(arena, graph, v->limits));
   for (int i = 0; i < lowered->checks.count; i++) {
     const Check *check = &lowered->checks.at[i];
     VEC_PUSH(arena, v->checks, (Check){arena_strdup(arena, check->message), check->origin});

@@ -57,8 +57,7 @@ typedef struct Variant {
   // If it is padded. Otherwise `formulas` is NULL.
   SymbolLimits limits;
   const Formulas *formulas;
-  double padded_time;  // Of the work that it does at its upper bounds.
-  double waste;        // What calls have lost by not having closer limits.
+  double waste;  // What calls have lost by not having closer limits.
   ShapeWaste shape_waste[32];
 
   ProfileSteps steps;

@@ -7,7 +7,7 @@
 
 // ---- Names
 
-Scope scope_new(Reader *r, json_t *graph) { return (Scope){r, graph, {.arena = r->scratch}}; }
+Scope scope_new(Reader *r, json_t *graph) { return (Scope){r, graph, {r->scratch}, {r->scratch}}; }
 
 static hlow_value assign(Scope *scope, const char *name, hlow_value value) {
   *map_slot_string(&scope->values, name) =
@@ -18,6 +18,7 @@ static hlow_value assign(Scope *scope, const char *name, hlow_value value) {
 hlow_value scope_find(Scope *scope, const char *name) {
   const hlow_value *value = map_get_string(&scope->values, name);
   if (value) return *value;
+  refuse_wrapper(scope, name);
   graph_fail(scope->reader->graph, HLOW_INVALID, "its graph is damaged: nothing defines %s", name);
   return HLOW_NO_VALUE;
 }
@@ -263,10 +264,30 @@ static const char *module_path(Reader *r, json_t *metadata) {
   return *comma ? origin_text(r->scratch, comma + 1, field_length(comma + 1)) : NULL;
 }
 
+static const json_t *argument_at(const json_t *inputs, size_t index, const char *tag) {
+  return json_object_get(json_object_get(json_array_get(inputs, index), "arg"), tag);
+}
+
+// Export records how a tensor subclass, such as a quantized weight of torchao's, reads its parts.
+static void read_access(Scope *scope, const json_t *inputs, const json_t *outputs) {
+  Reader *r = scope->reader;
+  const char *wrapper =
+      read_string(r, json_object_get(argument_at(inputs, 0, "as_tensor"), "name"));
+  const char *attribute = read_string(r, argument_at(inputs, 1, "as_string"));
+  const json_t *result = json_object_get(json_array_get(outputs, 0), "as_tensor");
+  const char *name = read_string(r, json_object_get(result, "name"));
+  hlow_value value = read_inner_tensor(scope, wrapper, attribute, name);
+  if (value != HLOW_NO_VALUE) assign(scope, name, value);
+}
+
 static void read_node(Scope *scope, json_t *json) {
   Reader *r = scope->reader;
   hlow_node node = {HLOW_NODE_SIZE, operator_name(read_string(r, json_object_get(json, "target")))};
   const json_t *inputs = read_array(r, json, "inputs"), *outputs = read_array(r, json, "outputs");
+  if (!strcmp(node.op, "export.access_subclass_inner_tensor.default")) {
+    read_access(scope, inputs, outputs);
+    return;
+  }
   node.args = read_named_arguments(scope, inputs);
   node.arg_count = json_array_size(inputs);
 

@@ -20,7 +20,8 @@ typedef struct {
 typedef struct {
   Reader *reader;
   json_t *graph;
-  Map values;  // From a name to its hlow_value.
+  Map values;    // From a name to its hlow_value.
+  Map wrappers;  // From a name to the tensor subclass that it stands for.
 } Scope;
 
 // ---- fields.c: values of the expected JSON type
@@ -73,9 +74,16 @@ void read_nodes(Scope *scope);
 
 // ---- weights.c
 
-// Adds the tensor stored under `name` as a weight. `meta` is its type in the graph.
-void read_weight(Reader *r, Store store, const char *name, hlow_role role, hlow_value value,
-                 json_t *meta);
+// Adds the tensor stored under `name` as a weight, and defines `value_name` in the scope. For a
+// subclass that only wraps other tensors, that waits until the graph asks for them.
+void read_weight(Scope *scope, Store store, const char *name, hlow_role role,
+                 const char *value_name);
+// The value of such a tensor, which `result_name` declares if it is new. If it is itself a wrapper,
+// `result_name` stands for that.
+hlow_value read_inner_tensor(Scope *scope, const char *wrapper_name, const char *attribute,
+                             const char *result_name);
+// Fails if the name stands for a wrapper.
+void refuse_wrapper(Scope *scope, const char *name);
 
 // ---- samples.c
 

@@ -64,8 +64,7 @@ static void add_weight(Signature *s, const json_t *spec, const char *name_key, S
   const char *name = read_string(r, json_object_get(spec, name_key));
   const char *value_name = argument_name(r, spec);
   *map_slot_string(&s->weights, name) = (void *)value_name;
-  hlow_value value = scope_declare_tensor(&s->scope, value_name);
-  read_weight(r, store, name, role, value, scope_tensor_meta(&s->scope, value_name));
+  read_weight(&s->scope, store, name, role, value_name);
 }
 
 static void read_input(Signature *s, TaggedValue spec) {

@@ -1,4 +1,6 @@
 // Finds the data of parameters, buffers and constants, without reading it.
+#include <string.h>
+
 #include "files/storage.h"
 #include "pt2/reader.h"
 
@@ -48,27 +50,37 @@ static hlow_tensor tensor_of(Reader *r, const hlow_type *type) {
                        constant_sizes(r, type->strides, type->rank)};
 }
 
-static Status *unpickle(const Reader *r, Saved saved, const Pickled *object, hlow_tensor *out) {
+// A weight as the archive has it: a tensor, or else a pickled object.
+typedef struct {
+  const char *name;
+  hlow_role role;
+  hlow_tensor tensor;
+  Saved saved;
+  const Pickled *object;
+  Map parts;  // Of a wrapper, those that have been read: from an attribute to its hlow_value.
+} Stored;
+
+static Status *unpickle(const Reader *r, Stored *stored) {
   hlow_datum datum;
-  if (!object) return absent();
-  saved.copy = r->graph->stored;
-  TRY(saved_datum(&saved, object, &datum));
+  stored->saved.copy = r->graph->stored;
+  TRY(saved_datum(&stored->saved, stored->object, &datum));
   if (datum.kind != HLOW_KIND_TENSOR) return status_new(HLOW_INVALID, "it is not a tensor");
-  *out = datum.tensor;
+  stored->tensor = datum.tensor;
   return NULL;
 }
 
-static Status *find_listed(Reader *r, Store store, const char *name, hlow_tensor *out) {
+static Status *find_listed(Reader *r, Store store, Stored *stored) {
   const Document *listing = &r->stores[store]->listing;
-  const json_t *record = json_object_get(json_object_get(listing->root, "config"), name);
+  const json_t *record = json_object_get(json_object_get(listing->root, "config"), stored->name);
   if (!record) return absent();
   const char *entry = arena_printf(r->scratch, "%s%s", r->archive.stores[store].folder,
                                    read_string(r, json_object_get(record, "path_name")));
   if (read_bool(r, json_object_get(record, "use_pickle"))) {
-    Saved saved;
-    TRY(archive_saved(&r->archive, entry, &saved));
-    return unpickle(r, saved, saved.root, out);
+    TRY(archive_saved(&r->archive, entry, &stored->saved));
+    stored->object = stored->saved.root;
+    return NULL;
   }
+  hlow_tensor *out = &stored->tensor;
   json_t *meta = document_shared(listing, json_object_get(record, "tensor_meta"));
   hlow_type type = read_tensor_type(r, meta);
   *out = tensor_of(r, &type);
@@ -81,27 +93,80 @@ static Status *find_listed(Reader *r, Store store, const char *name, hlow_tensor
                     type.offset.value, out);
 }
 
-static Status *find_tensor(Reader *r, Store store, const char *name, hlow_tensor *out) {
+static Status *find_stored(Reader *r, Store store, Stored *stored) {
   if (!r->stores[store]) TRY(open_store(r, store));
   const Tensors *tensors = r->stores[store];
-  Status *status = tensors->listing.root
-                       ? find_listed(r, store, name, out)
-                       : unpickle(r, tensors->saved, map_get_string(&tensors->pickled, name), out);
-  return status_prefix(status, "weight %s", name);
+  if (tensors->listing.root)
+    return status_prefix(find_listed(r, store, stored), "weight %s", stored->name);
+  stored->saved = tensors->saved;
+  stored->object = map_get_string(&tensors->pickled, stored->name);
+  return stored->object ? NULL : status_prefix(absent(), "weight %s", stored->name);
 }
 
-void read_weight(Reader *r, Store store, const char *name, hlow_role role, hlow_value value,
-                 json_t *meta) {
-  require_strided(r, meta, arena_printf(r->scratch, "weight %s", name));
-  hlow_tensor tensor = {0};
-  if (reader_failed(r) || !reader_check(r, find_tensor(r, store, name, &tensor))) return;
-  if (!tensor.data) {
-    hlow_type type = read_tensor_type(r, meta);
-    tensor = tensor_of(r, &type);
-  } else if (!tensor_fits(&tensor, &r->graph->values.at[value])) {
-    graph_fail(r->graph, HLOW_INVALID,
-               "weight %s is %s, which is not the type that it was exported with", name,
-               host_describe(r->scratch, &tensor));
+static hlow_value add_weight(Scope *scope, Stored stored, const char *value_name) {
+  Reader *r = scope->reader;
+  if (saved_wrapped_tensors(stored.object)) {
+    stored.parts = (Map){r->scratch};
+    *map_slot_string(&scope->wrappers, value_name) = COPY_ARRAY(r->scratch, Stored, &stored, 1);
+    return HLOW_NO_VALUE;
   }
-  graph_weight(r->graph, name, role, value, &tensor, DATA_IN_ARENA);
+  hlow_value value = scope_declare_tensor(scope, value_name);
+  if (stored.object && !reader_failed(r))
+    reader_check(r, status_prefix(unpickle(r, &stored), "weight %s", stored.name));
+  if (reader_failed(r)) return HLOW_NO_VALUE;
+  if (!stored.tensor.data) {
+    hlow_type type = read_tensor_type(r, scope_tensor_meta(scope, value_name));
+    stored.tensor = tensor_of(r, &type);
+  } else if (!tensor_fits(&stored.tensor, &r->graph->values.at[value])) {
+    graph_fail(r->graph, HLOW_INVALID,
+               "weight %s is %s, which is not the type that it was exported with", stored.name,
+               host_describe(r->scratch, &stored.tensor));
+  }
+  graph_weight(r->graph, stored.name, stored.role, value, &stored.tensor, DATA_IN_ARENA);
+  return value;
+}
+
+void read_weight(Scope *scope, Store store, const char *name, hlow_role role,
+                 const char *value_name) {
+  Reader *r = scope->reader;
+  Stored stored = {name, role};
+  require_strided(r, scope_tensor_meta(scope, value_name),
+                  arena_printf(r->scratch, "weight %s", name));
+  if (!reader_failed(r) && reader_check(r, find_stored(r, store, &stored)))
+    add_weight(scope, stored, value_name);
+}
+
+// ---- Tensor subclasses that wrap other tensors
+
+#define UNWRAP "call run_decompositions({}) on the exported program before you save it"
+
+hlow_value read_inner_tensor(Scope *scope, const char *wrapper_name, const char *attribute,
+                             const char *result_name) {
+  Reader *r = scope->reader;
+  Stored *wrapper = map_get_string(&scope->wrappers, wrapper_name);
+  const Pickled *parts = wrapper ? saved_wrapped_tensors(wrapper->object) : NULL;
+  const hlow_value *known = wrapper ? map_get_string(&wrapper->parts, attribute) : NULL;
+  if (known) return *known;
+  for (int i = 0; parts && i + 1 < parts->items.count; i += 2) {
+    const Pickled *key = parts->items.at[i];
+    if (!pickled_is(key, PY_STRING) || strcmp(key->text, attribute) != 0) continue;
+    const char *name = arena_printf(r->scratch, "%.1000s.%s", wrapper->name, attribute);
+    Stored part = {name, wrapper->role, .saved = wrapper->saved, parts->items.at[i + 1]};
+    hlow_value value = add_weight(scope, part, result_name);
+    if (value != HLOW_NO_VALUE)
+      *map_slot_string(&wrapper->parts, attribute) = COPY_ARRAY(r->scratch, hlow_value, &value, 1);
+    return value;
+  }
+  graph_fail(r->graph, HLOW_UNSUPPORTED, "the archive does not hold the '%s' of %s; " UNWRAP,
+             attribute, wrapper ? wrapper->name : wrapper_name);
+  return HLOW_NO_VALUE;
+}
+
+void refuse_wrapper(Scope *scope, const char *name) {
+  const Stored *wrapper = map_get_string(&scope->wrappers, name);
+  const Pickled *type = wrapper ? pickled_item(wrapper->object->arguments, 1) : NULL;
+  if (wrapper)
+    graph_fail(scope->reader->graph, HLOW_UNSUPPORTED,
+               "weight %s is the tensor subclass %s; " UNWRAP, wrapper->name,
+               pickled_is(type, PY_GLOBAL) ? type->text : "of an unknown name");
 }

@@ -33,10 +33,11 @@ typedef struct Target {
   bool fast_float64;  // It has float64, at about the speed of float32.
   bool fast_loops;    // A round of a small loop takes nanoseconds.
   bool float_sums;    // It sums the integers of a quantized product faster in float32 than int32.
-  bool rounds_products;  // Its compiler never fuses a product and a sum into a multiply-add.
-  bool narrow_products;  // It multiplies 8-bit and 16-bit operands without widening them.
-  bool takes_numerics;   // hlow_numerics makes a difference to it.
-  bool fuses_norms;      // It makes one kernel of a norm, unless there are guards within.
+  bool rounds_products;     // Its compiler never fuses a product and a sum into a multiply-add.
+  bool narrow_products;     // It multiplies 8-bit and 16-bit operands without widening them.
+  bool takes_quantization;  // Its rewrite wants to see quantization whole.
+  bool takes_numerics;      // hlow_numerics makes a difference to it.
+  bool fuses_norms;         // It makes one kernel of a norm, unless there are guards within.
   bool has_tf32;
   // Its rewrite takes sizes that vary, and leaves calls whose cost follows the true ones.
   bool takes_true_sizes;

@@ -270,3 +270,33 @@ def mean_shift(x):
 def test_sizes_from_data_inside_a_loop(function):
     program = load_saved(torch.export.export(Function(function), (randn(6, 2),)))
     assert compilations_for(program, function, [(6, 2)] * 3) == 1
+
+
+# ---- Padding stays near the true size
+
+SHRINKING = {
+    "reshape": lambda x, k: x.reshape(k, -1) + 1,
+    "mask": lambda x, k: torch.arange(k, len(x))[:, None] >= torch.arange(len(x)),
+    "remainder": lambda x, k: F.pad(x, (0, -len(x) % k)).view(-1, k).sum(1),
+    "quotient": lambda x, k: x.new_ones(24 // k + 30).cumsum(0).sum(),
+}
+
+
+@pytest.mark.parametrize("name", SHRINKING)
+def test_a_size_that_shrinks_as_another_grows(name):
+    torch.compiler.reset()
+    run = torch.compile(SHRINKING[name], backend="hlow", dynamic=True)
+    for k in (4, 6, 3, 8, 2, -2) if name == "quotient" else (4, 6, 3, 8, 2):
+        assert_same(run(randn(24), k), SHRINKING[name](randn(24), k))
+
+
+def test_a_large_call_is_not_padded_past_the_memory():
+    model = nn.Sequential(nn.Linear(4, 4096), nn.ReLU(), nn.Linear(4096, 4))
+    program, x = load_saved(export(model, randn(10, 4), 0)), randn(66_000, 4)
+    program(x[:10])
+    assert_call_matches(lambda x: program(x)[-50:], lambda x: model(x[-50:]), (x,))
+
+
+def test_bounds_that_multiply_to_more_than_the_memory():
+    exported = export(torch.sin, randn(3, 4, 5), dim=Dim.AUTO(max=10_000))
+    compilations_for(load_saved(exported, shapes="bounded"), torch.sin, [(3, 4, 5)])

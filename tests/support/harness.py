@@ -32,7 +32,7 @@ class Function(torch.nn.Module):
 
 # Operators that compute in 64 bits though none of their tensors has as many, which
 # docs/export.md lists.
-NEEDS_FLOAT64 = "logspace|hash_tensor"
+NEEDS_FLOAT64 = "logspace|hash_tensor|moving_avg"
 NEEDS_INT64 = "rand(int|om)|histogram|mode|polynomial|lu_|ldl_|linalg_eig\\.|trapezoid"
 
 

@@ -46,3 +46,14 @@ bool os_join_until(pthread_t thread, struct timespec until) {
 int __cxa_thread_atexit_impl(void (*run)(void *), void *object, void *address_in_library);
 
 void os_at_thread_exit(void (*run)(void *)) { __cxa_thread_atexit_impl(run, NULL, (void *)run); }
+
+int os_x86_vector_bits(void) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq"))
+    return 512;
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? 256 : 128;
+#else
+  return 0;
+#endif
+}

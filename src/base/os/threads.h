@@ -13,6 +13,8 @@
 int os_core_count(void);  // Those that this thread may run on.
 // Appends the processor's model and features. False if the system does not tell them.
 bool os_describe_processor(Text *text);
+// 512 with AVX-512's F, VL, BW and DQ, 256 with AVX2 and FMA, and 0 on anything but x86-64.
+int os_x86_vector_bits(void);
 int64_t os_stack_bytes(void);  // Of a new thread, by default.
 
 // Each joins the thread and gives true if it has ended: by now, or by a time of CLOCK_REALTIME.

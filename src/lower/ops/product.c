@@ -1,4 +1,5 @@
 // Matrix and vector products.
+#include "ir/grouped.h"
 #include "lower/rule.h"
 
 // torch.matmul. A vector acts as one row on the left, or as one column on the right.
@@ -152,29 +153,16 @@ static Value multi_dot(Call *c) {
 
 // ---- Groups, as in a mixture of experts
 
-// Which of `length` positions belong to each group, given where the groups end: bool[groups,
-// length].
-static Value group_members(Value ends, Size length) {
-  Value starts = ir_pad_dim(ends, ir_like(ends, 0), 0, size_of(1), size_of(-1));
-  Value positions = ir_range(ends.b, ir_dtype(ends), length);
-  return ir_and(ir_ge(positions, ir_unsqueeze(starts, 1)), ir_lt(positions, ir_unsqueeze(ends, 1)));
-}
-
-static Value group_at(Value x, Value group) {
-  return ir_squeeze(ir_dynamic_narrow(x, 0, group, size_of(1)), 0);
-}
-
-// Each row of `a` times its group's matrix. Shapes cannot depend on the groups' sizes, so every
-// group multiplies all rows. Rows past the last group, which PyTorch leaves unset, are 0.
+// Rows past the last group, which PyTorch leaves unset, are 0.
 static Value rows_by_group(Call *c, Value a, Value matrices, Value ends) {
   REQUIRE_EQ(c, ir_dim(ends, 0), ir_dim(matrices, 0), "offs must have one item for each matrix");
-  Value zeros = ir_full(c->b, ir_dtype(a), SHAPE(ir_dim(a, 0), ir_dim(matrices, 2)), 0);
-  if (ir_is_empty(ends)) return zeros;
-  Value members = ir_unsqueeze(group_members(ends, ir_dim(a, 0)), -1);
-  Loop loop = ir_for(ir_dim(ends, 0), VALUES(zeros));
-  Value y = ir_matmul(a, group_at(matrices, loop.index));
-  ir_end_for(&loop, (Value[]){ir_select(group_at(members, loop.index), y, loop.state[0])});
-  return loop.state[0];
+  REQUIRE_EQ(c, ir_dim(a, 1), ir_dim(matrices, 1), "the matrices cannot be multiplied");
+  return ir_rows_by_group(a, matrices, ends);
+}
+
+// A group that ends before it starts is empty.
+static Value rising(Value ends) {
+  return ir_is_empty(ends) ? ends : ir_scan(ir_max(ends, ir_like(ends, 0)), 0, &MAXIMUM);
 }
 
 // `offs` cuts an operand with two dimensions into groups: its rows, its columns or, if both
@@ -186,13 +174,13 @@ static Value grouped_mm(Call *c) {
   if (!ir_present(ends)) return ranked_product(c, "self", "mat2");
   if (ir_rank(ends) != 1 || ir_dtype(ends) != HLOW_INT32)
     return invalid(c, "offs must be a vector of int32");
+  ends = rising(ends);
   if (ir_rank(a) == 2 && ir_rank(b) == 3) return rows_by_group(c, a, b, ends);
   if (ir_rank(a) == 3 && ir_rank(b) == 2)
     return ir_swap_dims(rows_by_group(c, ir_swap_dims(b, 0, 1), ir_swap_dims(a, 1, 2), ends), 0, 1);
   if (ir_rank(a) != 2 || ir_rank(b) != 2) return invalid(c, "offs needs a matrix to cut");
-  Value members = group_members(ends, ir_dim(a, 1)), zero = ir_like(a, 0);
-  return ir_matmul(ir_select(ir_unsqueeze(members, 1), a, zero),
-                   ir_select(ir_unsqueeze(members, 2), b, zero));
+  REQUIRE_EQ(c, ir_dim(a, 1), ir_dim(b, 0), "the matrices cannot be multiplied");
+  return ir_sums_by_group(ir_swap_dims(a, 0, 1), b, ends);
 }
 
 // ---- Quantised operands

@@ -1,7 +1,6 @@
 // PT2E's quantized_decomposed operators. PyTorch defines them in Python, through other operators
 // whose promotion and rounding decide the ties, so these rules apply the same ones.
-#include "ir/quantized.h"
-
+#include "lower/quantization.h"
 #include "lower/quantized_type.h"
 
 static Value binary(Call *c, const char *op, Value x, Value y) {
@@ -96,13 +95,8 @@ static Value quantize(Call *c) {
   Value zero = p.zero;
   if (c->op->variant == PER_TENSOR)
     inverse = ir_convert(inverse, ir_dtype(x)), zero = ir_convert(zero, ir_dtype(x));
-  Value y = binary(c, "aten.mul.Tensor", x, inverse);
-  if (!adds_first) y = unary(c, "aten.round.default", y);
-  if (!ir_is_splat_of(zero, 0)) y = binary(c, "aten.add.Tensor", y, zero);
-  if (adds_first) y = unary(c, "aten.round.default", y);
-  y = ir_clamp(y, arg_scalar(c, "quant_min", y), arg_scalar(c, "quant_max", y));
-  // What is clamped need not wrap.
-  y = dtype_in(dtype, INTEGERS) ? ir_convert(y, dtype) : cast(y, dtype);
+  Value y = quantized_levels(c, x, inverse, zero, adds_first, arg_number(c, "quant_min"),
+                             arg_number(c, "quant_max"), dtype);
   bool is_single = ir_dtype(x) == HLOW_FLOAT32;
   return finished(c, is_single ? boundary_for(c, BOUNDARY_QUANTIZE, dtype, &p) : NULL, x, y);
 }
@@ -117,13 +111,12 @@ static Value dequantize(Call *c) {
   DType wide = dtype_widened(dtype);
   const Boundary *boundary =
       wide == HLOW_FLOAT32 ? boundary_for(c, BOUNDARY_DEQUANTIZE, ir_dtype(p.x), &p) : NULL;
-  Value q = p.x, zero = !ir_present(p.zero) || is_always_zero(c, p.zero) ? ir_absent(c->b) : p.zero;
+  Value q = p.x, zero = unless_zero(c, p.zero);
   // A difference of narrow types wraps or rounds.
   if (ir_present(zero) && ir_dtype_in(q, INTEGERS) &&
       dtype_bits(promote_types(ir_dtype(q), ir_dtype(zero))) < 32)
     q = binary(c, "aten.sub.Tensor", q, zero), zero = ir_absent(c->b);
-  Value y = ir_dequantize(q, ir_convert(p.scale, wide), zero);
-  c->lowering->dequantizes = true;
+  Value y = dequantized(c, q, ir_convert(p.scale, wide), zero, ir_absent(c->b));
   if (dtype_in(ir_dtype(p.scale), FLOATS) && dtype_bits(ir_dtype(p.scale)) < 32)
     y = ir_convert(cast(y, ir_dtype(p.scale)), wide);
   return cast(finished(c, boundary, p.x, y), dtype);

@@ -19,6 +19,10 @@ static Prologue prologue_of(const KernelParameters *p, const void *const *in) {
                      (float)p->prologue.high}};
 }
 
+static LevelWeights levels_of(const void *const *in) {
+  return (LevelWeights){in[SLOT_WEIGHTS], in[SLOT_GROUP_SCALES], in[SLOT_GROUP_OFFSETS]};
+}
+
 static bool read_clock(int64_t count, const int64_t *earlier, int64_t *out) {
   if (count) memcpy(out, earlier, (size_t)count * sizeof *out);
   out[count] = clock_nanoseconds();
@@ -34,6 +38,18 @@ static bool run_kernel(const Machine *machine, const KernelParameters *p, const 
       Elements right = {weights, (ElementFormat)p->format, in[SLOT_ZERO_POINTS]};
       return kernel_product(machine, &p->product, x, right, &epilogue, out);
     }
+    case KERNEL_GROUPED:
+      return kernel_grouped(machine, &p->grouped, x, (Elements){weights, (ElementFormat)p->format},
+                            in[SLOT_INDICES], out);
+    case KERNEL_PACK_LEVELS:
+      return kernel_pack_levels(&machine->pool, &p->pack_levels, in[SLOT_INPUT], out);
+    case KERNEL_QUANTIZE:
+      return kernel_quantize(machine, &p->quantize, x, out);
+    case KERNEL_LEVEL_WINDOW:
+      return kernel_level_window(machine, &p->level_window, in[SLOT_INPUT], in[SLOT_ROW_PARAMETERS],
+                                 levels_of(in), &epilogue, out);
+    case KERNEL_LEVEL_PRODUCT:
+      return kernel_level_product(machine, &p->level_product, x, levels_of(in), &epilogue, out);
     case KERNEL_WINDOW: {
       Prologue prologue = prologue_of(p, in);
       return kernel_window(machine, &p->window, x, p->prologue.present ? &prologue : NULL, weights,
@@ -92,7 +108,7 @@ static bool run_kernel(const Machine *machine, const KernelParameters *p, const 
 }
 
 bool call_run(Pool pool, const KernelParameters *p, const void *const *in, void *out) {
-  const Machine *machine = &(Machine){isa_detect(), pool};
+  const Machine *machine = &(Machine){isa_detect(), pool, integer_isa_detect()};
   Epilogue epilogue = epilogue_of(p, in);
   if (!p->rounding.after) return run_kernel(machine, p, in, epilogue, out);
   return run_kernel(machine, p, in, (Epilogue){0}, out) &&

@@ -1,7 +1,7 @@
 // What a custom call tells the handler. The rewrite writes it, and the handler reads it.
 #pragma once
 
-#include "target/cpu/kernels/kernels.h"
+#include "target/cpu/kernels/levels.h"
 
 // The first handler registered under a name serves the whole process, and cached executables call
 // it by that name. So the name holds a digest of this folder's source.
@@ -9,12 +9,17 @@ extern const char CALL_TARGET[];
 
 typedef enum {
   KERNEL_PRODUCT,
+  KERNEL_GROUPED,
   KERNEL_WINDOW,
   KERNEL_WINDOW_GRADIENT,
   KERNEL_WINDOW_ARGMAX,
   KERNEL_WINOGRAD,
   KERNEL_WINOGRAD_GRADIENT,
   KERNEL_PACK,
+  KERNEL_PACK_LEVELS,
+  KERNEL_QUANTIZE,
+  KERNEL_LEVEL_WINDOW,
+  KERNEL_LEVEL_PRODUCT,
   KERNEL_ATTENTION,
   KERNEL_NORM,
   KERNEL_GROUP_NORM,
@@ -37,7 +42,10 @@ typedef enum {
   SLOT_WEIGHTS,
   SLOT_TRANSFORMED,  // The weights for Winograd's algorithm.
   SLOT_ZERO_POINTS,  // Of int8 weights, padded to whole panels.
-  SLOT_OTHER,        // The second factor of a sum of products, or the slices of an update.
+  SLOT_GROUP_SCALES,
+  SLOT_GROUP_OFFSETS,
+  SLOT_ROW_PARAMETERS,
+  SLOT_OTHER,  // The second factor of a sum of products, or the slices of an update.
   SLOT_INDICES,
   SLOT_KEYS,
   SLOT_VALUES,
@@ -93,7 +101,12 @@ typedef struct {
   union {
     AttentionSpec attention;  // The largest comes first, so that an initializer clears them all.
     ProductSpec product;
+    GroupedSpec grouped;
     WindowSpec window;
+    LevelPackSpec pack_levels;
+    QuantizeSpec quantize;
+    LevelWindowSpec level_window;
+    LevelProductSpec level_product;
     PackSpec pack;
     ReduceSpec reduce;
     TransposeSpec transpose;
@@ -108,6 +121,8 @@ typedef struct {
     int64_t readings;  // How many the clock is given.
   };
 } KernelParameters;
+
+_Static_assert(sizeof(LevelWindowSpec) <= sizeof(AttentionSpec), "the largest spec comes first");
 
 enum { PARAMETER_COUNT = sizeof(KernelParameters) / sizeof(int64_t) };
 

@@ -7,7 +7,7 @@
 # Each runs one trial in so many. STEP=1 runs them all.
 
 BUILD := build/variants
-PROGRAMS := test_kernels test_product_kernels test_window_kernels
+PROGRAMS := test_kernels test_product_kernels test_window_kernels test_level_kernels
 KERNELS := $(wildcard src/target/cpu/kernels/*.c)
 HEADERS := $(wildcard src/target/cpu/*.h src/target/cpu/kernels/*.h src/target/cpu/loops/*.h src/target/cpu/isa/*.h tests/c/*.h tests/c/variants/*.h)
 FLAGS := -O1 -ffp-contract=off -D_GNU_SOURCE -Isrc -Itests/c/variants -Wno-psabi -pthread
@@ -20,9 +20,9 @@ sanitized_SOURCES := src/target/cpu/isa.c $(wildcard src/target/cpu/isa/*.c)
 wide_CC := $(sanitized_CC)
 wide_SOURCES := tests/c/variants/wide.c
 neon_CC := aarch64-linux-gnu-gcc -static -fexpensive-optimizations
-neon_SOURCES := src/target/cpu/isa.c src/target/cpu/isa/neon.c
+neon_SOURCES := src/target/cpu/isa.c $(wildcard src/target/cpu/isa/neon*.c)
 
-.PHONY: all sanitized wide neon
+.PHONY: all older_integers sanitized wide neon
 .SECONDARY:
 all: sanitized wide neon
 
@@ -41,5 +41,11 @@ $1: $(addprefix $(BUILD)/$1/,$(PROGRAMS))
 endef
 
 $(eval $(call variant,sanitized,sanitized,10))
+
+# The integer loops of older processors too.
+sanitized: older_integers
+older_integers: $(BUILD)/sanitized/test_level_kernels
+	@for switch in AVX512 VNNI; do env HLOW_CPU_$$switch=0 TRIAL_STEP=$(or $(STEP),10) $< || exit; done
+
 $(eval $(call variant,wide,sanitized,25))
 $(eval $(call variant,neon,neon,40,qemu-aarch64))

@@ -3,6 +3,7 @@
 // which it does not those of an intrinsic.
 #define TARGET
 enum { LANES = 16, TILE_HEIGHT = 12, BAND = 4 };
+#include "target/cpu/integer_isa.h"
 #include "target/cpu/loops/loops.h"
 #include "target/cpu/loops/split.h"
 
@@ -94,3 +95,5 @@ const Isa *isa_detect(void) {
   static const Isa wide = ISA_TABLE(&MATRIX_UNIT);
   return &wide;
 }
+
+const IntegerIsa *integer_isa_detect(void) { return NULL; }

@@ -2,12 +2,13 @@
 // travel as a custom call's parameters. Each returns false if it has no memory for scratch.
 #pragma once
 
-#include "target/cpu/isa.h"
+#include "target/cpu/integer_isa.h"
 #include "target/cpu/kernels/parallel.h"
 
 typedef struct {
   const Isa *isa;
   Pool pool;
+  const IntegerIsa *integers;  // May be NULL, but for the kernels of levels.h.
 } Machine;
 
 enum { BATCH_FACTORS = 4 };
@@ -44,6 +45,16 @@ typedef struct {
 // A narrow right side is packed, or has adjacent rows or adjacent columns.
 bool kernel_product(const Machine *machine, const ProductSpec *spec, const float *left,
                     Elements right, const Epilogue *epilogue, float *out);
+
+// The product's batch is that of the groups, whose `ends` never fall. They cut its rows, each of
+// which then meets one matrix, or else its k, which gives a result for each group.
+typedef struct {
+  ProductSpec product;
+  int64_t cuts_rows;
+} GroupedSpec;
+
+bool kernel_grouped(const Machine *machine, const GroupedSpec *spec, const float *left,
+                    Elements right, const int32_t *ends, float *out);  // grouped.c
 
 // ---- Convolution and pooling (window*.c, winograd*.c)
 

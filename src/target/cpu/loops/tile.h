@@ -84,8 +84,7 @@ INLINE void activate(TileRow *tile, int rows, const Epilogue *e) {
   }
 }
 
-INLINE void apply_epilogue(TileRow *tile, int rows, const Destination *out, int64_t offset,
-                           int64_t columns) {
+INLINE void apply_vectors(TileRow *tile, int rows, const Destination *out, int64_t columns) {
   const Epilogue *e = out->epilogue;
   TileRow scale, terms;
   if (e->bias) {
@@ -100,13 +99,29 @@ INLINE void apply_epilogue(TileRow *tile, int rows, const Destination *out, int6
     load_row(terms, e->shift + out->column, columns);
     FOR_TILE(rows) tile[r][v] += terms[v];
   }
-  if (e->residual)
-    WALK_TILE(rows, e->residual + offset, out->row_stride,
+}
+
+INLINE void add_residual(TileRow *tile, int rows, const Destination *out, int64_t offset,
+                         int64_t columns) {
+  if (out->epilogue->residual)
+    WALK_TILE(rows, out->epilogue->residual + offset, out->row_stride,
               tile[r][v] += load_some(at, columns - v * LANES));
+}
+
+INLINE void activate_and_gate(TileRow *tile, int rows, const Destination *out, int64_t offset,
+                              int64_t columns) {
+  const Epilogue *e = out->epilogue;
   activate(tile, rows, e);
   if (e->gate)
     WALK_TILE(rows, e->gate + offset, out->row_stride,
               tile[r][v] *= load_some(at, columns - v * LANES));
+}
+
+INLINE void apply_epilogue(TileRow *tile, int rows, const Destination *out, int64_t offset,
+                           int64_t columns) {
+  apply_vectors(tile, rows, out, columns);
+  add_residual(tile, rows, out, offset, columns);
+  activate_and_gate(tile, rows, out, offset, columns);
 }
 
 // With `resume`, the output holds the sum so far.

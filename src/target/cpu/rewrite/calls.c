@@ -15,6 +15,11 @@ bool call_has(const KernelCall *call, Slot slot) {
 const char *kernel_name(const KernelCall *call) {
   static const char *const names[] = {
       [KERNEL_PRODUCT] = "product",
+      [KERNEL_GROUPED] = "grouped_product",
+      [KERNEL_PACK_LEVELS] = "pack_levels",
+      [KERNEL_QUANTIZE] = "quantize",
+      [KERNEL_LEVEL_WINDOW] = "level_window",
+      [KERNEL_LEVEL_PRODUCT] = "level_product",
       [KERNEL_WINDOW] = "window",
       [KERNEL_WINDOW_GRADIENT] = "window_gradient",
       [KERNEL_WINDOW_ARGMAX] = "window_argmax",

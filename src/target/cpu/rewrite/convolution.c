@@ -20,8 +20,7 @@ void set_axes(WindowSpec *spec, const WindowAxis *axes, int count) {
   spec->x = axes[count - 1];
 }
 
-// The tensors are in PyTorch's order.
-static WindowSpec convolution_spec(Value input, Value weights, Value output, const Convolution *c) {
+WindowSpec convolution_spec(Value input, Value weights, Value output, const Convolution *c) {
   WindowSpec spec = {.combination = COMBINE_PRODUCT,
                      .batch = dim_word(input, 0),
                      .channels = dim_word(input, 1),

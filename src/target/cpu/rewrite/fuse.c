@@ -5,15 +5,20 @@
 #include <math.h>
 #include <string.h>
 
+#include "target/cpu/rewrite/levels.h"
+
 // The length of the epilogue's vectors, or 0 if the kernel has none.
 static int64_t column_count(const KernelParameters *p) {
   if (p->kernel == KERNEL_PRODUCT) return p->product.n;
   if (p->kernel == KERNEL_WINDOW || p->kernel == KERNEL_WINOGRAD) return p->window.features;
+  if (p->kernel == KERNEL_LEVEL_PRODUCT) return p->level_product.product.n;
+  if (p->kernel == KERNEL_LEVEL_WINDOW) return p->level_window.window.features;
   if (p->kernel == KERNEL_GROUP_NORM) return p->group_norm.channels;
   return p->kernel == KERNEL_NORM ? p->rows.columns : 0;
 }
 
 static bool can_take(const KernelCall *call, Slot step) {
+  if (is_requantized(call, step)) return false;
   if (call->parameters.kernel == KERNEL_NORM && step != SLOT_SCALE && step != SLOT_SHIFT)
     return false;
   if (call->parameters.kernel == KERNEL_GROUP_NORM && step == SLOT_BIAS) return false;
@@ -24,7 +29,7 @@ static bool can_take(const KernelCall *call, Slot step) {
 
 static bool take(KernelCall *call, Slot step, Value operand) {
   if (!can_take(call, step)) return false;
-  call->operands[step] = operand;
+  call->operands[step] = step == SLOT_RESIDUAL ? residual_levels(call, operand) : operand;
   return true;
 }
 
@@ -60,7 +65,7 @@ static bool take_bound(KernelCall *call, Opcode op, Value other) {
     return true;
   }
   if (op != IR_MIN || p->activation != ACTIVATION_CLAMP || call_has(call, SLOT_GATE) ||
-      p->rounding.after & AFTER_ACTIVATION)
+      is_requantized(call, SLOT_GATE) || p->rounding.after & AFTER_ACTIVATION)
     return false;
   p->high = fmin(p->high, bound);
   return true;
@@ -79,7 +84,10 @@ static int64_t last_step(const KernelCall *call) {
 static bool take_rounding(KernelCall *call, Value x) {
   KernelParameters *p = &call->parameters;
   Size rows, columns = column_count(p) ? size_in(column_count(p)) : ir_numel(x);
-  if (!size_divides(ir_numel(x), columns, &rows)) return false;
+  // Rounding applies the whole epilogue afterwards, to floats.
+  bool has_levels = is_requantized(call, SLOT_BIAS) ||
+                    (p->kernel == KERNEL_LEVEL_WINDOW && p->level_window.steps.residual_scale != 0);
+  if (has_levels || !size_divides(ir_numel(x), columns, &rows)) return false;
   p->rounding =
       (RoundingSpec){p->rounding.after | last_step(call), word_of(rows), word_of(columns)};
   return true;
@@ -102,6 +110,8 @@ bool absorb(KernelCall *call, Value x, int side) {
   Opcode op = ir_node(x)->op;
   if (op == IR_TRANSPOSE) return take_transpose(call, x);
   if (ir_is_composite(x, &ROUNDING)) return take_rounding(call, x);
+  if (ir_is_composite(x, &TO_LEVELS) || ir_is_composite(x, &FROM_LEVELS))
+    return absorb_levels(call, x);
   if (!column_count(&call->parameters)) return false;
   if (op == IR_ADD || op == IR_MUL) return take_operand(call, op, ir_operand(x, 1 - side));
   if (op == IR_MAX || op == IR_MIN) return take_bound(call, op, ir_operand(x, 1 - side));
@@ -132,7 +142,7 @@ Value fuse_into_call(Value x) {
     Value source = exclusive_source(ir_operand(x, side));
     if (!call_read(source, &call) || !runs_with(source, x) || !absorb(&call, x, side)) continue;
     x.b->origin = ir_node(source)->origin;  // A profile should name the product and not its bias.
-    return call_emit(&call, ir_shape(x));
+    return call_emit_typed(&call, ir_dtype(x), ir_shape(x));
   }
   return x;
 }

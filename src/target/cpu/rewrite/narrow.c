@@ -15,14 +15,6 @@ ElementFormat format_of(DType dtype) {
   return dtype == HLOW_INT8 ? FORMAT_INT8 : FORMAT_FLOAT32;
 }
 
-// The movement that made `model`, on another operand.
-static Value moved_like(Value model, Value x) {
-  if (!ir_present(x)) return x;
-  Node node = *ir_node(model);
-  node.operands = &x;
-  return ir_emit_typed(x.b, node, ir_dtype(x), ir_shape(model));
-}
-
 static bool match_narrow(Value x, int depth, Narrow *n) {
   if (depth == MAX_CHAIN) return false;
   Value source = ir_operand(x, 0);

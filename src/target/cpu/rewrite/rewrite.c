@@ -4,6 +4,7 @@
 
 #include "passes/passes.h"
 #include "target/cpu/cpu.h"
+#include "target/cpu/rewrite/levels.h"
 
 // Transformed weights are an extra copy. They may take this much, and a fifth of the weights' size.
 enum { SPARE_BYTES = 48 << 20 };
@@ -17,6 +18,11 @@ static int64_t spare_bytes(const Module *module) {
   return SPARE_BYTES + weights / 5;
 }
 
+static Value take_levels(Value x, void *context) {
+  (void)context;
+  return ir_is(x, IR_COMPOSITE) ? with_unsigned_levels(x) : call_on_levels(x);
+}
+
 static Value leave_bfloat16(Value x, void *context) {
   (void)context;
   if (ir_node(x)->frozen) return x;
@@ -26,7 +32,7 @@ static Value leave_bfloat16(Value x, void *context) {
 static Value recognize(Value x, void *context) {
   (void)context;
   if (ir_is(x, IR_RESULT)) return call_row_argmax(x);
-  if (!suits_kernels(x)) return x;
+  if (!suits_kernels(x)) return integer_isa_detect() ? call_integer_sums(x) : x;
   if (ir_is_composite(x, &RECURRENCE)) return call_recurrence(x);
   if (ir_is(x, IR_ADD)) return call_rotary(x);
   if (ir_is(x, IR_CONVOLUTION)) return split_into_phases(absorb_padding(x));
@@ -41,18 +47,19 @@ static Value choose_kernel(Value x, void *spare) {
   if (ir_is(x, IR_DOT)) return call_product(x);
   if (ir_is(x, IR_CONVOLUTION)) return call_convolution(x, spare);
   if (ir_is(x, IR_REDUCE_WINDOW)) return call_pooling(x);
-  return ir_is_composite(x, &RESAMPLE) ? call_resample(x) : call_group_norm(call_rows(x));
+  return ir_is_composite(x, &RESAMPLE) ? call_resample(x)
+                                       : call_group_norm(call_rows(call_grouped(x)));
 }
 
 static Value fuse(Value x, void *context) {
   (void)context;
-  return suits_kernels(x) ? fuse_into_call(x) : x;
+  return suits_kernels(x) || ir_is_composite(x, &TO_LEVELS) ? fuse_into_call(x) : x;
 }
 
 // These come last, when most transposes have cancelled or are read in place.
 static Value take_leftover(Value x, void *context) {
   (void)context;
-  if (ir_node(x)->frozen || !suits_kernels(x)) return x;
+  if (ir_node(x)->frozen || !suits_kernels(x)) return call_quantize(x);
   if (ir_is(x, IR_CONCAT)) return call_concat(x);
   if (ir_is(x, IR_DIV)) return call_mean(x);
   return ir_is(x, IR_REDUCE) ? call_reduce(x) : call_transpose(x);
@@ -81,6 +88,9 @@ static Value chain(Value x, void *context) {
 void cpu_rewrite(Module *module) {
   int64_t spare = spare_bytes(module);
   pass_expand_early(module);
+  if (integer_isa_detect() && ir_may_have_composite(module, ir_is_quantization))
+    ir_rewrite(module, take_levels, NULL);
+  ir_expand_quantization(module);
   ir_rewrite(module, leave_bfloat16, NULL);
   ir_rewrite(module, recognize, NULL);
   ir_rewrite(module, choose_kernel, &spare);

@@ -41,6 +41,7 @@ Value widen_early(Value x);
 
 Value call_attention(Value x);        // attention.c
 Value call_product(Value x);          // product.c
+Value call_grouped(Value x);          // product.c
 Value call_rotary(Value x);           // rotary.c
 Value call_rows(Value x);             // rows.c
 Value call_group_norm(Value x);       // rows.c
@@ -64,7 +65,10 @@ static inline bool has_spatial_dims(Shape shape) { return shape.rank >= 3 && sha
 // Dimensions that are missing come first, and have size 1.
 void set_axes(WindowSpec *spec, const WindowAxis *axes, int count);  // convolution.c
 bool suits_convolution_kernels(Value x);                             // convolution.c
-Value absorb_padding(Value convolution);                             // convolution.c
+// The tensors are in PyTorch's order.
+WindowSpec convolution_spec(Value input, Value weights, Value output,
+                            const Convolution *c);  // convolution.c
+Value absorb_padding(Value convolution);            // convolution.c
 // `spare_bytes` is how much more memory transformed weights may take.
 Value call_convolution(Value x, int64_t *spare_bytes);  // convolution.c
 Value split_into_phases(Value x);                       // phases.c
@@ -76,6 +80,9 @@ Value call_window_argmax(Value result);                 // pooling.c
 // `weights` is [features, ..., channels]. Only a frozen matrix may be narrow.
 Value packed_weights(Value weights, int64_t groups, bool frozen);  // packing.c
 Value winograd_weights(Value weights, bool frozen);                // packing.c
+
+// A product's right side as [n, k], or absent if its batch has different matrices.
+Value single_matrix(Value right, Roles roles);  // product.c
 
 ElementFormat format_of(DType dtype);  // narrow.c
 // The narrow elements that x merely widens, in its shape, or absent.

@@ -1,0 +1,15 @@
+// What AVX2 and AVX-VNNI share of what loops/levels.h asks for.
+#pragma once
+
+#include "target/cpu/isa/avx2.h"
+#include "target/cpu/loops/integers.h"
+
+INLINE Bits load_bytes(const void *from) {
+  return (Bits)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+INLINE void store_bytes(void *to, Bits x) {
+  __m256i quads = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0C080400));
+  _mm_storeu_si64(
+      to, _mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1)));
+}

@@ -1,0 +1,26 @@
+// Integer loops for x86-64 with AVX-512 VNNI. loops/levels.h says what these do.
+#ifdef __x86_64__
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512vl,avx512vnni")))
+enum { LANES = 16, TILE_HEIGHT = 6, BAND = 4, THIN_BAND = 4, NIBBLE_FACTOR = 16, INPUT_OFFSET = 0 };
+#include "target/cpu/isa/avx512.h"
+#include "target/cpu/loops/integers.h"
+
+// With the intrinsic, GCC copies each sum to another register and back.
+INLINE Bits dot_bytes(Bits sums, Bits inputs, Bits weights) {
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+  return sums;
+}
+
+INLINE Bits dot_nibbles(Bits sums, Bits inputs, Bits weights) {
+  return dot_bytes(sums, inputs, weights);
+}
+INLINE Bits nibbles(Bits word, bool high) { return nibbles_times_16(word, high); }
+INLINE Bits load_bytes(const void *from) {
+  return (Bits)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+INLINE void store_bytes(void *to, Bits x) {
+  _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+const IntegerIsa AVX512_VNNI = INTEGER_TABLE;
+#endif

@@ -1,0 +1,128 @@
+// From floats to levels, and from sums of levels to a kernel's output.
+#pragma once
+
+#include "target/cpu/loops/levels.h"
+
+// ---- Quantizing
+
+// Adding this rounds to an integer, which is then in the lowest bits.
+#define TO_INTEGER 0x1.8p23F
+
+typedef struct {
+  float inverse, least, most, scale;  // The two ends are less the zero point.
+  int32_t zero, flip;
+} Steps;
+
+INLINE Steps steps_of(const Quantizer *q) {
+  return (Steps){(float)q->inverse,
+                 (float)(q->low - q->zero),
+                 (float)(q->high - q->zero),
+                 (float)q->scale,
+                 isnan(q->zero) ? 0 : (int32_t)q->zero,
+                 q->is_signed ? 0x80 : 0};
+}
+
+// The level less the zero point, plus TO_INTEGER. The level of NaN is 0, as in eager on x86.
+INLINE Vector nearest_step(Vector x, Steps s) {
+  x = at_most(at_least(x * splat(s.inverse), splat(s.least)), splat(s.most));
+  return choose(is_nan(x), splat((float)-s.zero), x) + splat(TO_INTEGER);
+}
+
+INLINE Bits level_of(Vector x, Steps s) { return ((Bits)nearest_step(x, s) + s.zero) ^ s.flip; }
+INLINE Vector on_step(Vector x, Steps s) {
+  return (nearest_step(x, s) - splat(TO_INTEGER)) * splat(s.scale);
+}
+
+TARGET static void quantize_row(const float *x, int64_t count, const Quantizer *how, uint8_t *out) {
+  Steps s = steps_of(how);
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) store_bytes(out + i, level_of(load(x + i), s));
+  store_some_bytes(out + i, level_of(load_some(x + i, count - i), s), count - i);
+}
+
+TARGET static void find_range(const float *x, int64_t count, float *low, float *high) {
+  Vector least = splat(0), most = splat(0);
+  Bits nans = {0};
+  for (int64_t i = 0; i < count; i += LANES) {
+    Vector y = load_some(x + i, count - i);
+    least = at_most(least, y), most = at_least(most, y), nans |= is_nan(y);
+  }
+  bool has_nan = sum_of_lanes(to_floats(nans)) != 0;
+  *low = has_nan ? NAN : -largest_lane(-least);
+  *high = has_nan ? NAN : largest_lane(most);
+}
+
+// ---- Finishing sums
+
+// Takes the zero point out. An exact sum becomes a float only afterwards.
+INLINE void load_sums(TileRow *tile, int rows, const LevelSums *s, int64_t row, int64_t column) {
+  const float *ones = (const float *)s->sums + column, *sums = ones + (row + 1) * BAND_COLUMNS;
+  if (s->are_shared && !s->are_floats) {
+    LevelRow excess;
+    EACH(TILE_VECTORS)
+    excess[i] = (Bits)load(ones + i * LANES) * ((int32_t)s->parameters->zero - INPUT_OFFSET);
+    FOR_TILE(rows) {
+      Bits sum = (Bits)load(sums + r * BAND_COLUMNS + v * LANES) - excess[v];
+      tile[r][v] = s->steps->output == OUTPUT_SUMS ? (Vector)sum : to_floats(sum);
+    }
+    return;
+  }
+  FOR_TILE(rows) {
+    RowParameters p =
+        s->are_shared ? (RowParameters){1, s->parameters->zero} : s->parameters[row + r];
+    Vector sum = load(sums + r * BAND_COLUMNS + v * LANES), one = load(ones + v * LANES);
+    sum = s->are_floats ? multiply_add(one, splat(INPUT_OFFSET - p.zero), sum)
+                        : to_floats((Bits)sum - (Bits)one * ((int32_t)p.zero - INPUT_OFFSET));
+    tile[r][v] = sum * splat(p.scale);
+  }
+}
+
+typedef struct {
+  Steps early, last;
+  float residual_scale, residual_zero;
+  OutputKind output;
+} Requantizer;
+
+INLINE void finish_level_tile(int rows, const LevelSums *s, const Requantizer *how,
+                              const Destination *out, int64_t row, int64_t column,
+                              int64_t columns) {
+  TileRow tile[TILE_ROWS];
+  int64_t offset = out->offset + row * out->row_stride;
+  load_sums(tile, rows, s, row, column);
+  apply_vectors(tile, rows, out, columns);
+  if (how->early.scale != 0) FOR_TILE(rows) tile[r][v] = on_step(tile[r][v], how->early);
+  if (how->residual_scale != 0)
+    WALK_TILE(rows, (const uint8_t *)out->epilogue->residual + offset, out->row_stride,
+              tile[r][v] +=
+              (to_floats(load_some_bytes(at, columns - v * LANES)) - splat(how->residual_zero)) *
+              splat(how->residual_scale));
+  else
+    add_residual(tile, rows, out, offset, columns);
+  activate_and_gate(tile, rows, out, offset, columns);
+  if (how->output == OUTPUT_LEVELS) {
+    WALK_TILE(rows, (uint8_t *)out->data + offset, out->row_stride,
+              store_some_bytes(at, level_of(tile[r][v], how->last), columns - v * LANES));
+    return;
+  }
+  if (how->output == OUTPUT_STEPS) FOR_TILE(rows) tile[r][v] = on_step(tile[r][v], how->last);
+  WALK_TILE(rows, out->data + offset, out->row_stride,
+            store_some(at, tile[r][v], columns - v * LANES));
+}
+
+TARGET static void finish_levels(const LevelSums *s) {
+  const Requantizing *steps = s->steps;
+  const Requantizer how = {steps_of(&steps->early), steps_of(&steps->last),
+                           (float)steps->residual_scale, (float)steps->residual_zero,
+                           (OutputKind)steps->output};
+  for (int64_t column = 0; column < s->out.columns; column += PANEL) {
+    const Destination out = destination_panel(&s->out, column);
+    int64_t row = 0;
+    for (; row + TILE_ROWS <= s->rows; row += TILE_ROWS) {
+      if (out.columns == PANEL)
+        finish_level_tile(TILE_ROWS, s, &how, &out, row, column, PANEL);
+      else
+        finish_level_tile(TILE_ROWS, s, &how, &out, row, column, out.columns);
+    }
+    for (; row < s->rows; row++) finish_level_tile(1, s, &how, &out, row, column, out.columns);
+  }
+}
