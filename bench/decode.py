@@ -51,7 +51,6 @@ def with_hlow(dtype: torch.dtype, directory: Path) -> Step:
     path = directory / f"decoder_{str(dtype).removeprefix('torch.')}.pt2"
     if not path.exists():
         decoder = Decoder(pretrained(dtype), CAPACITY)
-        decoder.caches.to(dtype)
         with torch.no_grad():
             exported = torch.export.export(decoder, (torch.tensor([1]), torch.tensor([0])))
         directory.mkdir(parents=True, exist_ok=True)

@@ -15,10 +15,10 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class LayerCache(torch.nn.Module):
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         super().__init__()
-        self.register_buffer("keys", torch.zeros(shape))
-        self.register_buffer("values", torch.zeros(shape))
+        self.register_buffer("keys", torch.zeros(shape, dtype=dtype))
+        self.register_buffer("values", torch.zeros(shape, dtype=dtype))
 
 
 class Decoder(torch.nn.Module):
@@ -29,7 +29,9 @@ class Decoder(torch.nn.Module):
         config = model.config
         shape = (1, config.num_key_value_heads, capacity, config.head_dim)
         self.model, self.capacity = model, capacity
-        self.caches = torch.nn.ModuleList(LayerCache(shape) for _ in model.model.layers)
+        self.caches = torch.nn.ModuleList(
+            LayerCache(shape, model.dtype) for _ in model.model.layers
+        )
 
     def forward(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         caches = self.caches
