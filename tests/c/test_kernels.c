@@ -83,7 +83,7 @@ static void attention_trial(void) {
   }
   float *out = random_floats(s.batch * s.queries * s.value_depth);
   AttentionInputs stored = in;
-  if (attention_reads_in_place(&s) && coin()) {
+  if (s.k.column_stride == 1 && s.v.column_stride == 1 && coin()) {
     stored.format = FORMAT_BFLOAT16;
     stored.k = narrowed((float *)in.k, matrices_size(&s.k, s.keys, s.depth));
     stored.v = narrowed((float *)in.v, matrices_size(&s.v, s.keys, s.value_depth));
@@ -348,11 +348,13 @@ static void update_trial(void) {
   float *old = random_floats(size), *slices = random_floats(s.indices * s.outer * inner);
   narrowed(slices, s.indices * s.outer * inner);
   uint16_t *x = narrowed(old, size);
-  kernel_update(&s, indices, slices, x);
+  float *wide = memcpy(allocate(size * 4), old, (size_t)size * 4);
+  s.is_bfloat16 = coin();
+  kernel_update(&s, indices, slices, s.is_bfloat16 ? (void *)x : wide);
   for (int64_t at = 0; at < size; at++) {
     int64_t i = s.indices - 1;
     while (i >= 0 && indices[i] != at / inner % s.count) i--;
-    check(widened(x[at]),
+    check(s.is_bfloat16 ? widened(x[at]) : wide[at],
           i < 0 ? old[at] : slices[(i * s.outer + at / inner / s.count) * inner + at % inner], 0);
   }
 }

@@ -3,14 +3,16 @@
 #include "target/cpu/kernels/window.h"
 #include "trials.h"
 
-#define LEVEL_TRIALS(name, count)           \
-  static void name(void **state) {          \
-    (void)state;                            \
+#define LEVEL_TRIALS(name, count)                          \
+  static void name(void **state) {                         \
+    (void)state;                                           \
     if (integer_isa_detect()) repeat(count, name##_trial); \
   }
 
 // The ends of the range are common, as they are what would saturate.
-static int64_t any_level(int64_t low, int64_t high) { return between(0, 2) ? between(low, high) : coin() ? low : high; }
+static int64_t any_level(int64_t low, int64_t high) {
+  return between(0, 2) ? between(low, high) : coin() ? low : high;
+}
 
 static uint8_t *random_levels(int64_t count) {
   uint8_t *levels = allocate(count);
@@ -29,7 +31,9 @@ typedef struct {
 
 static const float *packed_table(const float *table, int64_t features, int64_t groups) {
   float *out = table ? allocate(round_up(features, PANEL) * groups * 4) : NULL;
-  if (table) pack_weights(machine.isa, &(PackSpec){{features, 1, 1, groups}, {groups, 0, 0, 1}, 0, 1}, table, out);
+  if (table)
+    pack_weights(machine.isa, &(PackSpec){{features, 1, 1, groups}, {groups, 0, 0, 1}, 0, 1}, table,
+                 out);
   return out;
 }
 
@@ -37,14 +41,17 @@ static Weights random_weights(Weights w, int64_t groups, int64_t bits, bool has_
   int64_t count = w.features * w.taps * w.channels, half = INT64_C(1) << (bits - 1);
   w.levels = allocate(count);
   for (int64_t i = 0; i < count; i++) w.levels[i] = (int8_t)any_level(-half, half - 1);
-  LevelPackSpec spec = {{w.features, w.taps, w.channels}, {w.taps * w.channels, w.channels, 1}, 0, groups, bits};
-  int64_t lines = groups * ceil_div(w.features / groups, PANEL) * w.taps * ceil_div(w.channels, word_depth(bits));
+  LevelPackSpec spec = {
+      {w.features, w.taps, w.channels}, {w.taps * w.channels, w.channels, 1}, 0, groups, bits};
+  int64_t lines = groups * ceil_div(w.features / groups, PANEL) * w.taps *
+                  ceil_div(w.channels, word_depth(bits));
   void *out = allocate(lines * CACHE_LINE);
   assert_true(kernel_pack_levels(&machine.pool, &spec, w.levels, out));
   int64_t parts = w.group ? w.channels / w.group : 0;
   w.scales = parts ? random_floats(w.features * parts) : NULL;
   w.offsets = has_offsets ? random_floats(w.features * parts) : NULL;
-  w.packed = (LevelWeights){out, packed_table(w.scales, w.features, parts), packed_table(w.offsets, w.features, parts)};
+  w.packed = (LevelWeights){out, packed_table(w.scales, w.features, parts),
+                            packed_table(w.offsets, w.features, parts)};
   return w;
 }
 
@@ -59,7 +66,8 @@ static double weight_at(const Weights *w, int64_t feature, int64_t k) {
 static Quantizer random_quantizer(float scale) {
   bool is_signed = coin();
   int64_t low = (is_signed ? -128 : 0) + between(0, 1), high = low + between(100, 254);
-  return (Quantizer){1 / scale, (double)between(low, high), (double)low, (double)high, scale, is_signed};
+  return (Quantizer){1 / scale, (double)between(low, high), (double)low, (double)high, scale,
+                     is_signed};
 }
 
 static float level_of(float x, const Quantizer *q) {
@@ -67,11 +75,16 @@ static float level_of(float x, const Quantizer *q) {
   return isnan(level) ? 0 : fminf(fmaxf(level, (float)q->low), (float)q->high);
 }
 
-static int byte_of(float x, const Quantizer *q) { return (int)level_of(x, q) + (q->is_signed ? 128 : 0); }
-static float step_of(float x, const Quantizer *q) { return (level_of(x, q) - (float)q->zero) * (float)q->scale; }
+static int byte_of(float x, const Quantizer *q) {
+  return (int)level_of(x, q) + (q->is_signed ? 128 : 0);
+}
+static float step_of(float x, const Quantizer *q) {
+  return (level_of(x, q) - (float)q->zero) * (float)q->scale;
+}
 
 static void fixed_trial(void) {
-  QuantizeSpec s = {any_size(50), any_size(300), RANGE_FIXED, .quantizer = random_quantizer(1.0F / 64)};
+  QuantizeSpec s = {any_size(50), any_size(300), RANGE_FIXED,
+                    .quantizer = random_quantizer(1.0F / 64)};
   int64_t count = s.rows * s.columns;
   float *x = random_floats(count);
   for (int64_t i = 0; i < count; i += 7) x[i] = (float)between(-600, 600) / 128;  // Ties.
@@ -82,7 +95,10 @@ static void fixed_trial(void) {
 }
 
 static void by_row_trial(void) {
-  QuantizeSpec s = {any_size(50), between(1, 300), coin() ? RANGE_SYMMETRIC : RANGE_ASYMMETRIC, 1e-3,
+  QuantizeSpec s = {any_size(50),
+                    between(1, 300),
+                    coin() ? RANGE_SYMMETRIC : RANGE_ASYMMETRIC,
+                    1e-3,
                     {.low = -128, .high = 127, .is_signed = true}};
   float *x = random_floats(s.rows * s.columns);
   if (s.rows && coin()) x[between(0, s.columns - 1)] = NAN;
@@ -91,11 +107,15 @@ static void by_row_trial(void) {
   const uint8_t *levels = (const uint8_t *)(parameters + s.rows);
   for (int64_t r = 0; r < s.rows; r++, x += s.columns, levels += s.columns) {
     float low = 0, high = 0, nan = 0;
-    for (int64_t i = 0; i < s.columns; i++) low = fminf(low, x[i]), high = fmaxf(high, x[i]), nan += 0 * x[i];
-    float scale = fmaxf(s.choice == RANGE_SYMMETRIC ? fmaxf(-low, high) / 127.5F : (high - low) / 255, 1e-3F);
+    for (int64_t i = 0; i < s.columns; i++)
+      low = fminf(low, x[i]), high = fmaxf(high, x[i]), nan += 0 * x[i];
+    float scale =
+        fmaxf(s.choice == RANGE_SYMMETRIC ? fmaxf(-low, high) / 127.5F : (high - low) / 255, 1e-3F);
     check(parameters[r].scale, scale + nan, 0);
     if (isnan(nan)) continue;
-    Quantizer q = {1 / scale, s.choice == RANGE_SYMMETRIC ? 0 : -128 - nearbyintf(low / scale), -128, 127, scale, true};
+    Quantizer q = {1 / scale, s.choice == RANGE_SYMMETRIC ? 0 : -128 - nearbyintf(low / scale),
+                   -128,      127,
+                   scale,     true};
     check(parameters[r].zero, q.zero + 128, 0);
     for (int64_t i = 0; i < s.columns; i++) assert_int_equal(levels[i], byte_of(x[i], &q));
   }
@@ -111,20 +131,26 @@ static WindowAxis random_axis(int64_t most) {
   return a;
 }
 
-static int64_t window_sum(const LevelWindowSpec *s, const uint8_t *x, const Weights *w, int64_t pixel, int64_t feature) {
+static int64_t window_sum(const LevelWindowSpec *s, const uint8_t *x, const Weights *w,
+                          int64_t pixel, int64_t feature) {
   const WindowSpec *v = &s->window;
-  int64_t first = (v->combination == COMBINE_DEPTHWISE ? feature : feature / (v->features / v->groups)) * w->channels, sum = 0;
+  int64_t first = (v->combination == COMBINE_DEPTHWISE ? feature
+                                                       : feature / (v->features / v->groups)) *
+                  w->channels,
+          sum = 0;
   for (int64_t tap = 0; tap < w->taps; tap++) {
     int64_t line = input_line(v, pixel / v->x.output, tap / v->x.taps);
     int64_t at = tap_position(&v->x, pixel % v->x.output, tap % v->x.taps);
     for (int64_t c = 0; line >= 0 && is_inside(&v->x, at) && c < w->channels; c++)
-      sum += (x[(line * v->x.input + at) * v->channels + first + c] - s->zero) * (int64_t)weight_at(w, feature, tap * w->channels + c);
+      sum += (x[(line * v->x.input + at) * v->channels + first + c] - s->zero) *
+             (int64_t)weight_at(w, feature, tap * w->channels + c);
   }
   return sum;
 }
 
 // Every step is one operation in float32, so the result is exact.
-static void check_output(const Requantizing *steps, const Epilogue *e, int64_t sum, const void *out, int64_t at, int64_t feature) {
+static void check_output(const Requantizing *steps, const Epilogue *e, int64_t sum, const void *out,
+                         int64_t at, int64_t feature) {
   if (steps->output == OUTPUT_SUMS) {
     assert_int_equal(((const int32_t *)out)[at], sum);
     return;
@@ -132,14 +158,16 @@ static void check_output(const Requantizing *steps, const Epilogue *e, int64_t s
   float y = (float)sum * e->scale[feature] + e->shift[feature];
   if (steps->early.scale != 0) y = step_of(y, &steps->early);
   if (steps->residual_scale != 0)
-    y += ((float)((const uint8_t *)e->residual)[at] - (float)steps->residual_zero) * (float)steps->residual_scale;
+    y += ((float)((const uint8_t *)e->residual)[at] - (float)steps->residual_zero) *
+         (float)steps->residual_scale;
   else if (e->residual)
     y += e->residual[at];
   y = (float)activated(y, e);
   if (steps->output == OUTPUT_LEVELS)
     assert_int_equal(((const uint8_t *)out)[at], byte_of(y, &steps->last));
   else
-    check(((const float *)out)[at], steps->output == OUTPUT_STEPS ? step_of(y, &steps->last) : y, 0);
+    check(((const float *)out)[at], steps->output == OUTPUT_STEPS ? step_of(y, &steps->last) : y,
+          0);
 }
 
 static Epilogue random_steps(Requantizing *steps, int64_t pixels, int64_t features) {
@@ -147,8 +175,12 @@ static Epilogue random_steps(Requantizing *steps, int64_t pixels, int64_t featur
   if (steps->output == OUTPUT_SUMS) return (Epilogue){0};
   float *scale = random_floats(features);
   for (int64_t i = 0; i < features; i++) scale[i] *= 2e-5F;
-  Epilogue e = {.scale = scale, random_floats(features), maybe_floats(pixels * features),
-                .activation = coin() ? ACTIVATION_CLAMP : ACTIVATION_NONE, 0, 2};
+  Epilogue e = {.scale = scale,
+                random_floats(features),
+                maybe_floats(pixels * features),
+                .activation = coin() ? ACTIVATION_CLAMP : ACTIVATION_NONE,
+                0,
+                2};
   if (coin()) steps->early = random_quantizer(0.02F);
   if (coin()) {
     e.residual = (const float *)(const void *)random_levels(pixels * features);
@@ -159,45 +191,66 @@ static Epilogue random_steps(Requantizing *steps, int64_t pixels, int64_t featur
 
 static void window_trial(void) {
   bool is_depthwise = !between(0, 3);
-  int64_t bits = is_depthwise || coin() ? 8 : 4, groups = is_depthwise || coin() ? 1 : between(2, 3);
-  Weights w = {groups * between(1, groups > 1 ? 40 : 150), 0, is_depthwise ? 1 : between(1, 6) * word_depth(bits)};
-  LevelWindowSpec s = {{is_depthwise ? COMBINE_DEPTHWISE : COMBINE_PRODUCT, between(1, 2),
-                        is_depthwise ? w.features : groups * w.channels, w.features, groups,
-                        {1, 1, 1, 1, 1}, random_axis(9), random_axis(14)},
-                       bits, .zero = any_level(0, 255)};
+  int64_t bits = is_depthwise || coin() ? 8 : 4,
+          groups = is_depthwise || coin() ? 1 : between(2, 3);
+  Weights w = {groups * between(1, groups > 1 ? 40 : 150), 0,
+               is_depthwise ? 1 : between(1, 6) * word_depth(bits)};
+  if (!is_depthwise && bits == 8 && !between(0, 2)) {
+    w = (Weights){PANEL * between(1, 6), 0, 4 << between(0, 2)};
+    groups = w.features / w.channels;
+  }
+  LevelWindowSpec s = {{is_depthwise ? COMBINE_DEPTHWISE : COMBINE_PRODUCT,
+                        between(1, 2),
+                        is_depthwise ? w.features : groups * w.channels,
+                        w.features,
+                        groups,
+                        {1, 1, 1, 1, 1},
+                        random_axis(9),
+                        random_axis(14)},
+                       bits,
+                       .zero = any_level(0, 255)};
   const WindowSpec *v = &s.window;
   w.taps = v->y.taps * v->x.taps;
-  w = random_weights(w, groups, bits, false);
+  w = random_weights(w, stays_in_panels(v) ? 1 : groups, bits, false);
   int64_t pixels = output_lines(v) * v->x.output;
   const uint8_t *x = random_levels(v->batch * v->y.input * v->x.input * v->channels);
   Epilogue e = random_steps(&s.steps, pixels, w.features);
   void *out = allocate(pixels * w.features * (s.steps.output == OUTPUT_LEVELS ? 1 : 4));
   assert_true(kernel_level_window(&machine, &s, x, NULL, w.packed, &e, out));
   for (int64_t at = 0; at < pixels * w.features; at++)
-    check_output(&s.steps, &e, window_sum(&s, x, &w, at / w.features, at % w.features), out, at, at % w.features);
+    check_output(&s.steps, &e, window_sum(&s, x, &w, at / w.features, at % w.features), out, at,
+                 at % w.features);
 }
 
 static LevelWindowSpec product_spec(int64_t rows, const Weights *w, int64_t bits) {
   WindowAxis unit = {1, 1, 1, 1, 1};
-  return (LevelWindowSpec){{COMBINE_PRODUCT, 1, w->channels, w->features, 1, unit, unit, {rows, rows, 1, 1, 1}}, bits, w->group};
+  return (LevelWindowSpec){
+      {COMBINE_PRODUCT, 1, w->channels, w->features, 1, unit, unit, {rows, rows, 1, 1, 1}},
+      bits,
+      w->group};
 }
 
 static void by_token_trial(void) {
   int64_t bits = coin() ? 8 : 4, rows = any_size(160), run = between(1, 8) * word_depth(bits);
-  Weights w = random_weights((Weights){between(1, 150), 1, run * between(1, 5), coin() ? run : 0}, 1, bits, false);
+  Weights w = random_weights((Weights){between(1, 150), 1, run * between(1, 5), coin() ? run : 0},
+                             1, bits, false);
   LevelWindowSpec s = product_spec(rows, &w, bits);
   s.has_preamble = coin();
-  RowParameters *p = (RowParameters *)(void *)random_levels(rows * (w.channels + (int64_t)sizeof *p));
-  for (int64_t r = 0; r < rows; r++) p[r] = (RowParameters){(float)between(1, 100) * 1e-6F, (float)any_level(0, 255)};
+  RowParameters *p =
+      (RowParameters *)(void *)random_levels(rows * (w.channels + (int64_t)sizeof *p));
+  for (int64_t r = 0; r < rows; r++)
+    p[r] = (RowParameters){(float)between(1, 100) * 1e-6F, (float)any_level(0, 255)};
   const uint8_t *x = (const uint8_t *)(p + rows);
   Epilogue e = random_epilogue(rows, w.features);
   float *out = allocate(rows * w.features * 4);
-  assert_true(kernel_level_window(&machine, &s, s.has_preamble ? (uint8_t *)p : x, s.has_preamble ? NULL : p, w.packed, &e, out));
+  assert_true(kernel_level_window(&machine, &s, s.has_preamble ? (uint8_t *)p : x,
+                                  s.has_preamble ? NULL : p, w.packed, &e, out));
   for (int64_t at = 0; at < rows * w.features; at++) {
     int64_t r = at / w.features;
     Sum sum = {0};
     for (int64_t k = 0; k < w.channels; k++)
-      add_term(&sum, ((double)x[r * w.channels + k] - p[r].zero) * p[r].scale * weight_at(&w, at % w.features, k));
+      add_term(&sum, ((double)x[r * w.channels + k] - p[r].zero) * p[r].scale *
+                         weight_at(&w, at % w.features, k));
     check_sum(out, at, at % w.features, sum, &e, 4e-6);
   }
 }
@@ -206,13 +259,14 @@ static void longest_trial(void) {
   int64_t k = LONGEST_LEVEL_SUM / 4 * 4;
   Weights w = {1, 1, k, .levels = memset(allocate(k), -128, (size_t)k)};
   void *lines = allocate(k / 4 * CACHE_LINE);
-  assert_true(kernel_pack_levels(&machine.pool, &(LevelPackSpec){{1, 1, k}, {k, k, 1}, 0, 1, 8}, w.levels, lines));
+  assert_true(kernel_pack_levels(&machine.pool, &(LevelPackSpec){{1, 1, k}, {k, k, 1}, 0, 1, 8},
+                                 w.levels, lines));
   LevelWindowSpec s = product_spec(1, &w, 8);
   s.steps.output = OUTPUT_SUMS;
   s.zero = coin() ? 0 : 255;
   int32_t sum;
-  assert_true(kernel_level_window(&machine, &s, memset(allocate(k), (int)(255 - s.zero), (size_t)k), NULL,
-                                  (LevelWeights){lines}, &(Epilogue){0}, &sum));
+  assert_true(kernel_level_window(&machine, &s, memset(allocate(k), (int)(255 - s.zero), (size_t)k),
+                                  NULL, (LevelWeights){lines}, &(Epilogue){0}, &sum));
   assert_int_equal(sum, (255 - 2 * s.zero) * -128 * k);
 }
 
@@ -220,8 +274,12 @@ static void longest_trial(void) {
 
 static void weights_only_trial(void) {
   int64_t bits = coin() ? 8 : 4, run = between(1, 12) * word_depth(bits);
-  Weights w = random_weights((Weights){between(1, 150), 1, run * between(1, 9), run}, 1, bits, coin());
-  LevelProductSpec s = {{1, coin() ? between(1, 4) : any_size(100), w.channels, w.features, .packed = true}, bits, run};
+  Weights w =
+      random_weights((Weights){between(1, 150), 1, run * between(1, 9), run}, 1, bits, coin());
+  LevelProductSpec s = {
+      {1, coin() ? between(1, 4) : any_size(100), w.channels, w.features, .packed = true},
+      bits,
+      run};
   float *x = random_matrices(1, s.product.m, w.channels, true, &s.product.left);
   Epilogue e = random_epilogue(s.product.m, w.features);
   float *out = allocate(s.product.m * w.features * 4);
@@ -229,7 +287,8 @@ static void weights_only_trial(void) {
   for (int64_t at = 0; at < s.product.m * w.features; at++) {
     Sum sum = {0};
     for (int64_t k = 0; k < w.channels; k++)
-      add_term(&sum, element(x, &s.product.left, 0, at / w.features, k) * weight_at(&w, at % w.features, k));
+      add_term(&sum, element(x, &s.product.left, 0, at / w.features, k) *
+                         weight_at(&w, at % w.features, k));
     check_sum(out, at, at % w.features, sum, &e, 4e-6);
   }
 }
@@ -241,7 +300,8 @@ static void grouped_trial(void) {
   float *right = random_matrices(g.cuts_rows ? s->batch : 1, s->k, s->n, true, &s->right);
   int32_t ends[6];
   int64_t length = g.cuts_rows ? s->m : s->k, count = (g.cuts_rows ? 1 : s->batch) * s->m * s->n;
-  for (int i = 0; i < s->batch; i++) ends[i] = (int32_t)((i ? ends[i - 1] : 0) + between(0, 1) * between(0, length / 2));
+  for (int i = 0; i < s->batch; i++)
+    ends[i] = (int32_t)((i ? ends[i - 1] : 0) + between(0, 1) * between(0, length / 2));
   float *out = allocate(count * 4);
   assert_true(kernel_grouped(&machine, &g, left, (Elements){right}, ends, out));
   for (int64_t at = 0; at < count; at++) {
@@ -251,7 +311,8 @@ static void grouped_trial(void) {
       int64_t group = 0;
       while (group < s->batch && ends[group] <= (g.cuts_rows ? row : k)) group++;
       if (g.cuts_rows ? group < s->batch : group == at / s->n / s->m)
-        add_term(&sum, element(left, &s->left, 0, row, k) * element(right, &s->right, g.cuts_rows ? group : 0, k, at % s->n));
+        add_term(&sum, element(left, &s->left, 0, row, k) *
+                           element(right, &s->right, g.cuts_rows ? group : 0, k, at % s->n));
     }
     check_sum(out, at, at % s->n, sum, &(Epilogue){0}, 2e-6);
   }
@@ -267,8 +328,9 @@ TRIALS(grouped, 200)
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(fixed),   cmocka_unit_test(by_row),       cmocka_unit_test(window), cmocka_unit_test(by_token),
-      cmocka_unit_test(longest), cmocka_unit_test(weights_only), cmocka_unit_test(grouped),
+      cmocka_unit_test(fixed),    cmocka_unit_test(by_row),  cmocka_unit_test(window),
+      cmocka_unit_test(by_token), cmocka_unit_test(longest), cmocka_unit_test(weights_only),
+      cmocka_unit_test(grouped),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,7 @@
 
 #include "target/cpu/isa.h"
 
-enum { BAND_COLUMNS = PANEL_GROUP * PANEL };
+enum { BAND_COLUMNS = PANEL_GROUP * PANEL, SPARE_ROWS = 3 };
 
 static inline int64_t word_depth(int64_t bits) { return 32 / bits; }
 
@@ -28,7 +28,7 @@ typedef struct {
   int64_t taps, depth;  // The depth is a whole number of words. With groups there is one tap.
   LevelPanels weights;
   const char *upcoming;  // As many panels again are prefetched from here.
-  // BAND_COLUMNS for each row, with room for one row more: int32, or floats if there are groups.
+  // BAND_COLUMNS for each row, with room for SPARE_ROWS more: int32, or floats if there are groups.
   void *sums;
 } LevelStrip;
 
@@ -74,9 +74,9 @@ typedef struct {
   int64_t tile_rows;
   uint8_t one;  // The input that multiplies by 1.
   void (*multiply)(const LevelStrip *strip);
-  // Column c takes byte c of each tap, times the first weight of that tap's word. `depth` is the
-  // number of columns.
-  void (*multiply_depthwise)(const LevelStrip *strip);
+  // Each column takes only the inputs of its own group of adjacent channels, which is 1, 4, 8 or 16
+  // wide. `depth` is not used.
+  void (*multiply_channels)(const LevelStrip *strip, int64_t group, int64_t columns);
   void (*finish)(const LevelSums *sums);
 
   // The least and the greatest of x and 0. Both are NaN if x holds one.

@@ -196,8 +196,9 @@ typedef struct {
 } CellStep;
 
 typedef struct {
-  const MatrixUnit *unit;  // May be NULL.
-  int64_t band;            // How many panels a product may take at once.
+  // Either may be NULL. The second is slower, and only for two sides that are both bfloat16.
+  const MatrixUnit *unit, *pairs;
+  int64_t band;  // How many panels a product may take at once.
   void (*combine)(const Strip *strip);
   void (*slide)(const Slide *slide);
   // Copies rows that lie `stride` apart to a destination of any width, through its epilogue.

@@ -92,7 +92,7 @@ INLINE void unit_store(UnitShape shape, TileRow sums[2][2 * PANEL]) {
 }
 
 const Isa *isa_detect(void) {
-  static const Isa wide = ISA_TABLE(&MATRIX_UNIT);
+  static const Isa wide = ISA_TABLE(&MATRIX_UNIT, NULL);
   return &wide;
 }
 

@@ -5,5 +5,5 @@ enum { LANES = 8, TILE_HEIGHT = 6, BAND = 1 };  // A tile takes twelve of the si
 #include "target/cpu/isa/avx2.h"
 #include "target/cpu/loops/loops.h"
 
-const Isa AVX2 = ISA_TABLE(NULL);
+const Isa AVX2 = ISA_TABLE(NULL, NULL);
 #endif

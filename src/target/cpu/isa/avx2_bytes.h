@@ -13,3 +13,14 @@ INLINE void store_bytes(void *to, Bits x) {
   _mm_storeu_si64(
       to, _mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1)));
 }
+
+INLINE Bits load_first_bytes(const void *from, int64_t count) {
+  return load_bytes_by_copy(from, count);
+}
+INLINE void store_first_bytes(void *to, Bits x, int64_t count) {
+  store_bytes_by_copy(to, x, count);
+}
+
+INLINE Bits choose_words(const void *from, Bits which) {
+  return (Bits)_mm256_permutevar_ps(_mm256_broadcast_ps(from), (__m256i)which);
+}

@@ -22,5 +22,17 @@ INLINE void store_bytes(void *to, Bits x) {
   _mm_storeu_si128(to, _mm512_cvtepi32_epi8((__m512i)x));
 }
 
+INLINE Bits load_first_bytes(const void *from, int64_t count) {
+  return (Bits)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_bits(count), from));
+}
+
+INLINE void store_first_bytes(void *to, Bits x, int64_t count) {
+  _mm_mask_storeu_epi8(to, first_bits(count), _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+INLINE Bits choose_words(const void *from, Bits which) {
+  return (Bits)_mm512_permutevar_ps(_mm512_broadcast_f32x4(_mm_loadu_ps(from)), (__m512i)which);
+}
+
 const IntegerIsa AVX512_VNNI = INTEGER_TABLE;
 #endif

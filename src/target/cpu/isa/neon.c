@@ -5,5 +5,5 @@ enum { LANES = 4, TILE_HEIGHT = 6, BAND = 1 };  // A tile takes 24 of the 32 reg
 #include "target/cpu/isa/neon.h"
 #include "target/cpu/loops/loops.h"
 
-const Isa NEON = ISA_TABLE(NULL);
+const Isa NEON = ISA_TABLE(NULL, NULL);
 #endif

@@ -34,5 +34,15 @@ INLINE void store_bytes(void *to, Bits x) {
   memcpy(to, &bytes, LANES);
 }
 
+INLINE Bits load_first_bytes(const void *from, int64_t count) {
+  return load_bytes_by_copy(from, count);
+}
+INLINE void store_first_bytes(void *to, Bits x, int64_t count) {
+  store_bytes_by_copy(to, x, count);
+}
+INLINE Bits choose_words(const void *from, Bits which) {
+  return splat_quad((const uint8_t *)from + 4L * which[0]);
+}
+
 const IntegerIsa NEON_DOT = INTEGER_TABLE;
 #endif

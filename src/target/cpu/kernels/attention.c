@@ -14,7 +14,7 @@ typedef struct {
   const AttentionInputs *in;
   float *out;
   int64_t block_queries, blocks, score_stride;
-  size_t keys, values, scores;  // Offsets in scratch memory.
+  size_t keys, values, scores, widened;  // Offsets in scratch memory.
 } Tiling;
 
 // One task's queries.
@@ -24,15 +24,35 @@ typedef struct {
   float *scores;
 } ScoreBlock;
 
+// One head's keys or values as floats, which may be in the scratch memory. `at` becomes their
+// layout.
+static const float *as_floats(const Tiling *plan, const void *data, int64_t offset, int64_t columns,
+                              Matrices *at, char *scratch) {
+  ElementFormat format = plan->in->format;
+  if (format == FORMAT_FLOAT32) return (const float *)data + offset;
+  float *wide = (float *)(scratch + plan->widened);
+  for (int64_t key = 0; key < plan->spec->keys; key++)
+    plan->isa->widen((Elements){element_at(data, format, offset + key * at->row_stride), format},
+                     columns, wide + key * columns);
+  at->row_stride = columns;
+  return wide;
+}
+
 static void pack_head(const Tiling *plan, int64_t head, Worker *worker) {
   const AttentionSpec *s = plan->spec;
   int64_t k = matrix_offset(&s->k, head), v = matrix_offset(&s->v, head);
-  if (worker->held[0] != k)
-    plan->isa->pack((const float *)plan->in->k + k, s->k.column_stride, s->k.row_stride, s->depth,
-                    s->keys, (float *)(worker->scratch + plan->keys));
-  if (worker->held[1] != v)
-    plan->isa->pack((const float *)plan->in->v + v, s->v.row_stride, s->v.column_stride, s->keys,
-                    s->value_depth, (float *)(worker->scratch + plan->values));
+  if (worker->held[0] != k) {
+    Matrices at = s->k;
+    const float *keys = as_floats(plan, plan->in->k, k, s->depth, &at, worker->scratch);
+    plan->isa->pack(keys, at.column_stride, at.row_stride, s->depth, s->keys,
+                    (float *)(worker->scratch + plan->keys));
+  }
+  if (worker->held[1] != v) {
+    Matrices at = s->v;
+    const float *values = as_floats(plan, plan->in->v, v, s->value_depth, &at, worker->scratch);
+    plan->isa->pack(values, at.row_stride, at.column_stride, s->keys, s->value_depth,
+                    (float *)(worker->scratch + plan->values));
+  }
   worker->held[0] = k;
   worker->held[1] = v;
 }
@@ -109,7 +129,7 @@ static void average_values(const Tiling *plan, const ScoreBlock *block, const fl
 
 // ---- A few queries, as in decoding. Packing would cost more than it saves.
 
-bool attention_reads_in_place(const AttentionSpec *s) {
+static bool attention_reads_in_place(const AttentionSpec *s) {
   return s->queries <= MAX_QUERIES_IN_PLACE && s->k.column_stride == 1 && s->v.column_stride == 1 &&
          s->value_depth % PANEL == 0;
 }
@@ -174,5 +194,8 @@ bool kernel_attention(const Machine *machine, const AttentionSpec *whole, const 
   plan.keys = job_reserve(&job, round_up(spec->keys, PANEL) * spec->depth, sizeof(float));
   plan.values = job_reserve(&job, spec->keys * round_up(spec->value_depth, PANEL), sizeof(float));
   plan.scores = job_reserve(&job, plan.block_queries * plan.score_stride, sizeof(float));
+  if (in->format != FORMAT_FLOAT32)
+    plan.widened =
+        job_reserve(&job, spec->keys * larger(spec->depth, spec->value_depth), sizeof(float));
   return parallel_run(&machine->pool, &job);
 }

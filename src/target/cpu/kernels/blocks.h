@@ -76,8 +76,9 @@ Blocked blocked_product(const ProductSpec *spec, const float *left, Elements rig
 
 // ---- split.c, for products alone
 
-bool suits_matrix_unit(const Isa *isa, const Blocked *blocked);
-bool run_split(const Machine *machine, const Blocked *blocked);
+const MatrixUnit *matrix_unit_for(const Isa *isa, const Blocked *blocked,
+                                  bool is_left_bfloat16);  // Or NULL.
+bool run_split(const Machine *machine, const MatrixUnit *unit, const Blocked *blocked);
 
 // ---- panels.c
 

@@ -142,10 +142,9 @@ typedef struct {
   const void *k, *v;
   const float *bias;  // May be NULL.
   float scale;
-  ElementFormat format;  // Of k and v. It can be narrow only if they are read in place.
+  ElementFormat format;  // Of k and v. It can be narrow only if their columns are adjacent.
 } AttentionInputs;
 
-bool attention_reads_in_place(const AttentionSpec *spec);
 bool kernel_attention(const Machine *machine, const AttentionSpec *spec, const AttentionInputs *in,
                       float *out);
 
@@ -261,14 +260,14 @@ bool kernel_concat(const Machine *machine, const ConcatSpec *spec, const float *
 
 // ---- Writing by index (update.c)
 
-// x is bfloat16 [outer, count, inner]. The slices are [indices, outer, inner], widened.
+// x is [outer, count, inner]. The slices are float32 [indices, outer, inner].
 typedef struct {
   int64_t outer, count, inner, indices;
+  int64_t is_bfloat16;
 } UpdateSpec;
 
 // An index that is out of range is dropped, and of equal ones the last wins.
-void kernel_update(const UpdateSpec *spec, const int64_t *indices, const float *slices,
-                   uint16_t *x);
+void kernel_update(const UpdateSpec *spec, const int64_t *indices, const float *slices, void *x);
 
 // ---- Rotary position embedding (rotary.c)
 

@@ -22,7 +22,8 @@ typedef struct {
   const Epilogue *epilogue;
   void *out;
 
-  bool is_depthwise;
+  bool by_channel;                           // It stays in its panels.
+  int64_t groups, joined;                    // The second is how many pixels along x make one tap.
   int64_t rows, taps, depth, columns;        // The last two are a group's.
   int64_t block_rows, blocks, width, bands;  // `bands` are those of all groups.
   bool by_bands;  // Consecutive tasks share their weights, and otherwise their rows.
@@ -35,7 +36,7 @@ static void find_line(const Tiling *plan, const uint8_t *padding, int64_t line, 
   const WindowSpec *w = &plan->spec->window;
   for (int64_t i = 0; i < window_lines(w); i++) {
     int64_t from = input_line(w, line, i);
-    for (int64_t j = 0; j < w->x.taps; j++, pointers += stride) {
+    for (int64_t j = 0; j < w->x.taps / plan->joined; j++, pointers += stride) {
       Span span = inside_span(&w->x, j, (Span){x, from < 0 ? x : x + count});
       int64_t at = (from * w->x.input + tap_position(&w->x, span.begin, j)) * w->channels, r = 0;
       for (; r < span.begin - x; r++) pointers[r] = padding;
@@ -50,6 +51,10 @@ static void find_rows(const Tiling *plan, int64_t first, int64_t rows, char *scr
   const uint8_t **pointers = (const uint8_t **)(scratch + plan->pointers);
   for (int64_t tap = 0; tap < plan->taps; tap++)
     pointers[tap * (rows + 1)] = (uint8_t *)scratch + plan->ones;
+  if (is_pointwise(&plan->spec->window)) {
+    for (int64_t r = 0; r < rows; r++) pointers[1 + r] = plan->input + (first + r) * plan->depth;
+    return;
+  }
   for (int64_t r = 0, count; r < rows; r += count) {
     int64_t at = (first + r) % x->output;
     count = smaller(x->output - at, rows - r);
@@ -60,7 +65,7 @@ static void find_rows(const Tiling *plan, int64_t first, int64_t rows, char *scr
 
 static LevelPanels panels_of(const Tiling *plan, int64_t band) {
   const LevelWindowSpec *s = plan->spec;
-  int64_t group_bands = plan->bands / s->window.groups, column = band % group_bands * plan->width;
+  int64_t group_bands = plan->bands / plan->groups, column = band % group_bands * plan->width;
   int64_t first = band / group_bands * ceil_div(plan->columns, PANEL) + column / PANEL;
   return level_panels(plan->weights, s->bits, s->group,
                       plan->taps * ceil_div(plan->depth, word_depth(s->bits)), first,
@@ -75,20 +80,27 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
   int64_t band = plan->by_bands ? task / plan->blocks : task % plan->bands;
   int64_t first = block * plan->block_rows, rows = smaller(plan->block_rows, plan->rows - first);
   if (worker->held[0] < 0) {
-    memset(scratch + plan->ones, plan->isa->one, (size_t)s->window.channels);
-    memset(scratch + plan->padding, (int)s->zero, (size_t)s->window.channels);
+    memset(scratch + plan->ones, plan->isa->one, (size_t)(plan->joined * s->window.channels));
+    memset(scratch + plan->padding, (int)s->zero, (size_t)(plan->joined * s->window.channels));
   }
   if (worker->held[0] != block) find_rows(plan, first, rows, scratch);
   worker->held[0] = block;
 
-  int64_t group_bands = plan->bands / s->window.groups, group = band / group_bands;
+  int64_t group_bands = plan->bands / plan->groups, group = band / group_bands;
   int64_t column = band % group_bands * plan->width,
           columns = smaller(plan->width, plan->columns - column);
-  LevelStrip strip = {(const uint8_t **)(scratch + plan->pointers),      rows + 1,
-                      plan->is_depthwise ? column : group * plan->depth, plan->taps,
-                      plan->is_depthwise ? columns : plan->depth,        panels_of(plan, band),
-                      panels_of(plan, (band + 1) % plan->bands).lines,   scratch + plan->sums};
-  (plan->is_depthwise ? plan->isa->multiply_depthwise : plan->isa->multiply)(&strip);
+  LevelStrip strip = {(const uint8_t **)(scratch + plan->pointers),
+                      rows + 1,
+                      plan->by_channel ? column : group * plan->depth,
+                      plan->taps,
+                      plan->depth,
+                      panels_of(plan, band),
+                      panels_of(plan, (band + 1) % plan->bands).lines,
+                      scratch + plan->sums};
+  if (plan->by_channel)
+    plan->isa->multiply_channels(&strip, plan->depth, columns);
+  else
+    plan->isa->multiply(&strip);
   column += group * plan->columns;
   RowParameters shared = {1, (float)s->zero};
   Destination out = {
@@ -103,18 +115,14 @@ bool kernel_level_window(const Machine *machine, const LevelWindowSpec *spec, co
                          const RowParameters *parameters, LevelWeights weights,
                          const Epilogue *epilogue, void *out) {
   const WindowSpec *w = &spec->window;
-  Tiling plan = {machine->integers,
-                 spec,
-                 input,
-                 parameters,
-                 weights,
-                 epilogue,
-                 out,
-                 w->combination == COMBINE_DEPTHWISE,
-                 output_lines(w) * w->x.output,
-                 window_lines(w) * w->x.taps};
-  plan.depth = plan.is_depthwise ? 1 : w->channels / w->groups;
-  plan.columns = w->features / w->groups;
+  Tiling plan = {machine->integers, spec,     input, parameters,
+                 weights,           epilogue, out,   stays_in_panels(w)};
+  plan.groups = plan.by_channel ? 1 : w->groups;
+  plan.joined = joined_taps(w);
+  plan.rows = output_lines(w) * w->x.output;
+  plan.taps = window_lines(w) * w->x.taps / plan.joined;
+  plan.depth = w->combination == COMBINE_DEPTHWISE ? 1 : plan.joined * w->channels / w->groups;
+  plan.columns = w->features / plan.groups;
   if (!plan.rows || !plan.columns) return true;
   if (spec->has_preamble) {
     plan.parameters = (const RowParameters *)input;
@@ -123,18 +131,18 @@ bool kernel_level_window(const Machine *machine, const LevelWindowSpec *spec, co
   int64_t even_rows = ceil_div(plan.rows, ceil_div(plan.rows, BLOCK_ROWS - 1));
   plan.block_rows = round_up(even_rows + 1, plan.isa->tile_rows) - 1;
   plan.blocks = ceil_div(plan.rows, plan.block_rows);
-  int64_t wide_tasks = plan.blocks * w->groups * ceil_div(plan.columns, BAND_COLUMNS);
+  int64_t wide_tasks = plan.blocks * plan.groups * ceil_div(plan.columns, BAND_COLUMNS);
   bool is_uneven = wide_tasks < (int64_t)machine->pool.threads * TASKS_PER_THREAD &&
                    wide_tasks % machine->pool.threads;
   plan.width = is_uneven ? BAND_COLUMNS / 2 : BAND_COLUMNS;
-  plan.bands = w->groups * ceil_div(plan.columns, plan.width);
+  plan.bands = plan.groups * ceil_div(plan.columns, plan.width);
   plan.by_bands = plan.taps == 1 && plan.rows < plan.columns;
 
   Job job = {plan.blocks * plan.bands, 0, run_task, &plan};
   plan.pointers = job_reserve(&job, (plan.block_rows + 1) * plan.taps, sizeof(uint8_t *));
-  plan.ones = job_reserve(&job, w->channels, 1);
-  plan.padding = job_reserve(&job, w->channels, 1);
-  plan.sums = job_reserve(&job, (plan.block_rows + 2) * BAND_COLUMNS, sizeof(int32_t));
+  plan.ones = job_reserve(&job, plan.joined * w->channels, 1);
+  plan.padding = job_reserve(&job, plan.joined * w->channels, 1);
+  plan.sums = job_reserve(&job, (plan.block_rows + 1 + SPARE_ROWS) * BAND_COLUMNS, sizeof(int32_t));
   bool is_small = plan.rows * plan.taps * plan.depth * w->features < MIN_SHARED_WORK;
   if (plan.rows < plan.isa->tile_rows) {
     LevelPanels last = panels_of(&plan, plan.bands - 1);

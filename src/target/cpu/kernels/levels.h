@@ -38,8 +38,8 @@ bool kernel_quantize(const Machine *machine, const QuantizeSpec *spec, const flo
 
 // ---- Levels times levels (level_window.c)
 
-// A convolution, or with a window of one pixel, a product. Unless it is depthwise, a group's
-// channels are a whole number of words.
+// A convolution, or with a window of one pixel, a product. Unless it is depthwise, a tap is a
+// whole number of words: a group's channels, or those of the pixels that joined_taps counts.
 typedef struct {
   WindowSpec window;
   int64_t bits, group;   // As in LevelPanels.
@@ -47,6 +47,15 @@ typedef struct {
   int64_t has_preamble;  // The input is as kernel_quantize leaves it, parameters first.
   Requantizing steps;
 } LevelWindowSpec;
+
+// Whether each feature mixes only the channels of its own place in a panel. The weights are then
+// packed as one group.
+static inline bool stays_in_panels(const WindowSpec *w) {
+  int64_t group = w->channels / w->groups;
+  return w->combination == COMBINE_DEPTHWISE ||
+         (w->groups > 1 && w->channels == w->features && w->channels % PANEL == 0 &&
+          group % 4 == 0 && PANEL % group == 0);
+}
 
 enum { LONGEST_LEVEL_SUM = INT32_MAX / (255 * 128) };  // Of terms that never overflow.
 

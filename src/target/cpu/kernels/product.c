@@ -119,12 +119,21 @@ static void run_panels(const void *context, int64_t item) {
   }
 }
 
+// By the first row's first elements. It is only a guess at what is faster.
+static bool looks_like_bfloat16(const ProductSpec *s, const float *left) {
+  uint32_t bits = 0, each;
+  for (int64_t k = 0; s->batch && s->m && k < smaller(s->k, STEP_DEPTH); k++, bits |= each)
+    memcpy(&each, left + s->left.offset + k * s->left.column_stride, sizeof each);
+  return !(bits & 0xFFFF);
+}
+
 bool kernel_product(const Machine *machine, const ProductSpec *s, const float *left, Elements right,
                     const Epilogue *epilogue, float *out) {
   Blocked blocked = blocked_product(s, left, right, epilogue, out);
-  if (suits_matrix_unit(machine->isa, &blocked)) {
+  const MatrixUnit *unit = matrix_unit_for(machine->isa, &blocked, looks_like_bfloat16(s, left));
+  if (unit) {
     blocked.copies_rows = s->left.column_stride != 1;  // Splitting copies the others.
-    return run_split(machine, &blocked);
+    return run_split(machine, unit, &blocked);
   }
   bool thin = s->m <= (is_ready(&blocked) ? MAX_THIN_ROWS_IF_READY : MAX_THIN_ROWS) &&
               s->k >= PANEL && s->left.column_stride == 1;

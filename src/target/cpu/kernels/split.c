@@ -13,6 +13,7 @@ enum {
 
 typedef struct {
   const Isa *isa;
+  const MatrixUnit *unit;
   const Blocked *blocked;
   int64_t k_block, first;  // `first` is this job's.
   int64_t block_rows, row_blocks, width, bands;
@@ -29,7 +30,7 @@ static Piece piece_at(const Tiling *plan, int64_t matrix, int64_t band) {
 static void multiply_band(const Tiling *plan, const Piece *piece, Parts left, Strip *strip,
                           char *scratch) {
   const Blocked *b = plan->blocked;
-  const MatrixUnit *unit = plan->isa->unit;
+  const MatrixUnit *unit = plan->unit;
   float *panels = (float *)(scratch + plan->panels);
   strip->panel = strip->upcoming = panels;
   strip->panel_stride = piece->count * PANEL;
@@ -64,20 +65,22 @@ static void run_task(const void *context, int64_t task, Worker *worker) {
   Parts *left = (Parts *)(worker->scratch + plan->left);
   if (worker->held[0] != index) {
     b->find_rows(plan->isa, b, &block);
-    *left = plan->isa->unit->split_rows(&strip, (uint32_t *)(worker->scratch + plan->left_words));
+    *left = plan->unit->split_rows(&strip, (uint32_t *)(worker->scratch + plan->left_words));
     worker->held[0] = index;
   }
   multiply_band(plan, &piece, *left, &strip, worker->scratch);
 }
 
-bool suits_matrix_unit(const Isa *isa, const Blocked *b) {
+const MatrixUnit *matrix_unit_for(const Isa *isa, const Blocked *b, bool is_left_bfloat16) {
   bool fits = b->right.format == FORMAT_BFLOAT16 || b->right.format == FORMAT_INT8;
-  return isa->unit && fits && b->batch && b->rows >= MIN_ROWS && b->depth >= STEP_DEPTH &&
-         b->columns >= CORNER && isa->unit->is_usable();
+  if (!fits || !b->batch || b->rows < MIN_ROWS || b->depth < STEP_DEPTH || b->columns < CORNER)
+    return NULL;
+  if (isa->unit && isa->unit->is_usable()) return isa->unit;
+  return is_left_bfloat16 && isa->pairs && isa->pairs->is_usable() ? isa->pairs : NULL;
 }
 
-bool run_split(const Machine *machine, const Blocked *b) {
-  Tiling plan = {machine->isa, b};
+bool run_split(const Machine *machine, const MatrixUnit *unit, const Blocked *b) {
+  Tiling plan = {machine->isa, unit, b};
   plan.k_block =
       even_piece(b->depth, b->right_strides ? DEPTH_BLOCK : PACKED_DEPTH_BLOCK, STEP_DEPTH);
   plan.block_rows = even_piece(b->rows, MAX_BLOCK_ROWS, PANEL);

@@ -118,32 +118,47 @@ TARGET static void multiply_levels(const LevelStrip *s) {
     (s->weights.bits == 8 ? multiply_bytes : multiply_nibbles)(s);
 }
 
-// ---- Depthwise
+// ---- Depthwise, and narrow groups
 
-INLINE void depthwise_tile(const LevelStrip *s, int64_t row, int64_t panels, int64_t columns) {
-  LevelRow tile[2 * PANEL_GROUP] = {0};
+enum { CHANNEL_ROWS = BAND > 1 ? 4 : 1 };  // Of a tile, which has PANEL_GROUP panels.
+
+// `group` is 1, 4, 8 or 16. Only with the first can a panel be partly filled.
+INLINE void multiply_channel_tile(int group, const LevelStrip *s, int64_t row, int64_t panels,
+                                  int64_t columns) {
+  static const int32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  LevelRow tile[PANEL_GROUP * CHANNEL_ROWS] = {0};
   const char *line = s->weights.lines;
-  for (int64_t tap = 0; tap < s->taps; tap++, line += CACHE_LINE) {
-    const uint8_t *const *rows = s->rows + tap * s->row_count;
-    const uint8_t *inputs[] = {rows[row] + s->row_offset,
-                               rows[smaller(row + 1, s->row_count - 1)] + s->row_offset};
-    FOR_TILE(PANEL_GROUP) {
-      if (r >= panels) continue;
-      int64_t column = r * PANEL + v * LANES;
-      Bits weights = load_words(line + r * s->weights.stride, v);
-      EACH(2)
-      tile[2 * r + i][v] = dot_bytes(
-          tile[2 * r + i][v], load_some_bytes(inputs[i] + column, columns - column), weights);
+  for (int64_t tap = 0; tap < s->taps; tap++) {
+    const uint8_t *inputs[CHANNEL_ROWS];
+    EACH(CHANNEL_ROWS)
+    inputs[i] = s->rows[tap * s->row_count + smaller(row + i, s->row_count - 1)] + s->row_offset;
+    for (int word = 0; word * 4 < group; word++, line += CACHE_LINE) {
+      FOR_TILE(PANEL_GROUP) {
+        if (r >= panels) continue;
+        int64_t column = r * PANEL + v * LANES;
+        Bits weights = load_words(line + r * s->weights.stride, v);
+        Bits which = (load_words((const char *)lanes, v) & -group) / 4 + word;
+        EACH(CHANNEL_ROWS) {
+          Bits quads = group > 1 ? choose_words(inputs[i] + r * PANEL, which)
+                                 : load_some_bytes(inputs[i] + column, columns - column);
+          tile[r * CHANNEL_ROWS + i][v] = dot_bytes(tile[r * CHANNEL_ROWS + i][v], quads, weights);
+        }
+      }
     }
   }
-  FOR_TILE(PANEL_GROUP) EACH(2) store(sums_at(s, row + i, r, v), (Vector)tile[2 * r + i][v]);
+  FOR_TILE(PANEL_GROUP)
+  EACH(CHANNEL_ROWS) store(sums_at(s, row + i, r, v), (Vector)tile[r * CHANNEL_ROWS + i][v]);
 }
 
-TARGET static void multiply_depthwise(const LevelStrip *s) {
-  for (int64_t row = 0; row < s->row_count; row += 2) {
-    if (s->depth == BAND_COLUMNS)
-      depthwise_tile(s, row, PANEL_GROUP, BAND_COLUMNS);
+TARGET static void multiply_channels(const LevelStrip *s, int64_t group, int64_t columns) {
+  for (int64_t row = 0; row < s->row_count; row += CHANNEL_ROWS) {
+    if (group > 1)
+      multiply_channel_tile((int)larger(group, 4), s, row, s->weights.count, columns);
+    else if (columns == BAND_COLUMNS)
+      multiply_channel_tile(1, s, row, PANEL_GROUP, BAND_COLUMNS);
+    else if (columns % PANEL == 0)
+      multiply_channel_tile(1, s, row, s->weights.count, BAND_COLUMNS);
     else
-      depthwise_tile(s, row, s->weights.count, s->depth);
+      multiply_channel_tile(1, s, row, s->weights.count, columns);
   }
 }

@@ -16,6 +16,11 @@ INLINE Bits nibbles(Bits word, bool high);
 INLINE Bits dot_nibbles(Bits sums, Bits inputs, Bits weights);
 INLINE Bits load_bytes(const void *from);   // Unsigned, one to a lane.
 INLINE void store_bytes(void *to, Bits x);  // The lowest of each lane.
+// `count` is from 1 to LANES - 1.
+INLINE Bits load_first_bytes(const void *from, int64_t count);
+INLINE void store_first_bytes(void *to, Bits x, int64_t count);
+// Of the four words at `from`, the one that each lane names. Four lanes in a row name the same one.
+INLINE Bits choose_words(const void *from, Bits which);
 
 // ---- What follows from those
 
@@ -28,18 +33,30 @@ INLINE Bits load_words(const char *line, int64_t v) {
   return (Bits)load((const float *)line + v * LANES);
 }
 
-// `count` may be outside 0 to LANES.
-INLINE Bits load_some_bytes(const uint8_t *from, int64_t count) {
-  if (count >= LANES) return load_bytes(from);
+// For an instruction set that has no masks.
+INLINE Bits load_bytes_by_copy(const void *from, int64_t count) {
   uint8_t copy[LANES] = {0};
-  if (count > 0) memcpy(copy, from, (size_t)count);
+  memcpy(copy, from, (size_t)count);
   return load_bytes(copy);
 }
 
-INLINE void store_some_bytes(uint8_t *to, Bits x, int64_t count) {
+INLINE void store_bytes_by_copy(void *to, Bits x, int64_t count) {
   uint8_t copy[LANES];
-  store_bytes(count >= LANES ? to : copy, x);
-  if (count > 0 && count < LANES) memcpy(to, copy, (size_t)count);
+  store_bytes(copy, x);
+  memcpy(to, copy, (size_t)count);
+}
+
+// In these two, `count` may be outside 0 to LANES.
+INLINE Bits load_some_bytes(const uint8_t *from, int64_t count) {
+  return count >= LANES ? load_bytes(from) : count > 0 ? load_first_bytes(from, count) : (Bits){0};
+}
+
+INLINE void store_some_bytes(uint8_t *to, Bits x, int64_t count) {
+  if (count >= LANES) {
+    store_bytes(to, x);
+  } else if (count > 0) {
+    store_first_bytes(to, x, count);
+  }
 }
 
 // A band that is narrower than a tile repeats its last panel.

@@ -13,9 +13,9 @@
 #include "target/cpu/loops/slide.h"
 #include "target/cpu/loops/winograd.h"
 
-#define ISA_TABLE(unit)                                                                            \
+#define ISA_TABLE(unit, pairs)                                                                     \
   {                                                                                                \
-    unit, BAND, combine, slide, finish, dots, row_times_panels, pack, transpose, widen,            \
+    unit, pairs, BAND, combine, slide, finish, dots, row_times_panels, pack, transpose, widen,     \
         exponentiate, scale_row, normalize, rotate, finish_rounding, blend, step_cell, reduce_row, \
         reduce_columns, keep_larger, winograd_input, winograd_output, winograd_weights,            \
         winograd_spread, winograd_taps                                                             \

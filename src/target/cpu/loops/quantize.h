@@ -22,15 +22,20 @@ INLINE Steps steps_of(const Quantizer *q) {
                  q->is_signed ? 0x80 : 0};
 }
 
-// The level less the zero point, plus TO_INTEGER. The level of NaN is 0, as in eager on x86.
+// The level less the zero point, plus TO_INTEGER.
 INLINE Vector nearest_step(Vector x, Steps s) {
-  x = at_most(at_least(x * splat(s.inverse), splat(s.least)), splat(s.most));
-  return choose(is_nan(x), splat((float)-s.zero), x) + splat(TO_INTEGER);
+  return at_most(at_least(x * splat(s.inverse), splat(s.least)), splat(s.most)) + splat(TO_INTEGER);
 }
 
-INLINE Bits level_of(Vector x, Steps s) { return ((Bits)nearest_step(x, s) + s.zero) ^ s.flip; }
+// In these two the level of NaN is 0, as in eager on x86.
+INLINE Bits level_of(Vector x, Steps s) {
+  x = nearest_step(x, s);
+  return (((Bits)x + s.zero) & ~is_nan(x)) ^ s.flip;
+}
+
 INLINE Vector on_step(Vector x, Steps s) {
-  return (nearest_step(x, s) - splat(TO_INTEGER)) * splat(s.scale);
+  x = nearest_step(x, s) - splat(TO_INTEGER);
+  return choose(is_nan(x), splat((float)-s.zero), x) * splat(s.scale);
 }
 
 TARGET static void quantize_row(const float *x, int64_t count, const Quantizer *how, uint8_t *out) {
@@ -116,13 +121,14 @@ TARGET static void finish_levels(const LevelSums *s) {
                            (OutputKind)steps->output};
   for (int64_t column = 0; column < s->out.columns; column += PANEL) {
     const Destination out = destination_panel(&s->out, column);
-    int64_t row = 0;
-    for (; row + TILE_ROWS <= s->rows; row += TILE_ROWS) {
+    for (int64_t row = 0; s->rows < TILE_ROWS && row < s->rows; row++)
+      finish_level_tile(1, s, &how, &out, row, column, out.columns);
+    for (int64_t next = 0; s->rows >= TILE_ROWS && next < s->rows; next += TILE_ROWS) {
+      int64_t row = smaller(next, s->rows - TILE_ROWS);  // The last tile overlaps the one before.
       if (out.columns == PANEL)
         finish_level_tile(TILE_ROWS, s, &how, &out, row, column, PANEL);
       else
         finish_level_tile(TILE_ROWS, s, &how, &out, row, column, out.columns);
     }
-    for (; row < s->rows; row++) finish_level_tile(1, s, &how, &out, row, column, out.columns);
   }
 }

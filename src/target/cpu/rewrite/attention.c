@@ -26,7 +26,7 @@ static void try_narrow_cache(const Matched *a, KernelCall *call) {
   narrow.parameters.format = format_of(ir_dtype(k));
   narrow.operands[SLOT_KEYS] = read_matrices(k, a->k.roles, ANY_STRIDES, &spec->k).base;
   narrow.operands[SLOT_VALUES] = read_matrices(v, a->v.roles, ANY_STRIDES, &spec->v).base;
-  if (attention_reads_in_place(spec)) *call = narrow;
+  if (spec->k.column_stride == 1 && spec->v.column_stride == 1) *call = narrow;
 }
 
 static Value emit(const Matched *a, Shape shape) {

@@ -42,6 +42,15 @@ WindowSpec convolution_spec(Value input, Value weights, Value output, const Conv
   return spec;
 }
 
+void pad_lines(WindowAxis *x, Size *before, Size *after) {
+  *before = size_in(x->padding);
+  Size length = size_add(*before, size_in(x->input));
+  Size reach = size_add(size_mul(size_sub(size_in(x->output), 1), x->stride), x->taps);
+  *after = size_max(size_sub(reach, length), 0);
+  x->input = word_of(size_add(length, *after));
+  x->padding = 0;
+}
+
 // A tap of an image's three channels is too short a loop. Once the lines are padded, the kernel
 // reads a whole line of the window as one tap.
 static Value channels_last_input(Value input, WindowSpec *spec) {
@@ -50,11 +59,8 @@ static Value channels_last_input(Value input, WindowSpec *spec) {
   if (spec->combination != COMBINE_PRODUCT || spec->groups > 1 || spec->channels >= PANEL ||
       x->dilation > 1 || x->padding < 0)
     return input;
-  Size before = size_in(x->padding), length = size_add(before, size_in(x->input));
-  Size reach = size_add(size_mul(size_sub(size_in(x->output), 1), x->stride), x->taps);
-  Size after = size_max(size_sub(reach, length), 0);
-  x->input = word_of(size_add(length, after));
-  x->padding = 0;
+  Size before, after;
+  pad_lines(x, &before, &after);
   return with_padded_lines(input, before, after);
 }
 

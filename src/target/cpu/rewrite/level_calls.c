@@ -162,6 +162,35 @@ Value call_integer_sums(Value x) {
 
 // ---- Convolutions
 
+// An image's few channels make no whole word, but a line of the window does once it has a few more
+// taps, whose weights are 0. So the image is padded along x before it is quantized. Absent for any
+// other input.
+static Value image_in_lines(Value levels, WindowSpec *w, Value *weights) {
+  if (!ir_is_composite(levels, &TO_LEVELS) || w->combination != COMBINE_PRODUCT || w->groups > 1 ||
+      w->channels >= word_depth(8) || w->x.padding < 0 || w->x.dilation > 1)
+    return ir_absent(levels.b);
+  Quantizer how = quantizer_of(levels);
+  if (how.zero < how.low || how.zero > how.high || !isfinite(how.inverse))
+    return ir_absent(levels.b);
+  int64_t extra = round_up(w->x.taps, word_depth(8)) - w->x.taps;
+  int rank = ir_rank(*weights);
+  *weights = ir_pad_dim(*weights, ir_like(*weights, 0), rank - 2, size_of(0), size_of(extra));
+  *weights = ir_reshape(*weights, SHAPE(size_of(w->features), size_of(window_lines(w)),
+                                        size_of((w->x.taps += extra) * w->channels)));
+  Size before, after;
+  pad_lines(&w->x, &before, &after);
+  Value lines = with_padded_lines(to_channels_last(ir_operand(levels, 0)), before, after);
+  return ir_elementwise_like(levels, &lines);
+}
+
+static Value with_whole_words(Value levels, LevelWindowSpec *spec) {
+  WindowSpec *w = &spec->window;
+  int64_t missing = round_up(w->channels, word_depth(8)) - w->channels;
+  if (!missing || w->combination == COMBINE_DEPTHWISE) return levels;
+  w->channels += missing;
+  return ir_pad_dim(levels, ir_like(levels, 0), ir_rank(levels) - 1, size_of(0), size_of(missing));
+}
+
 static Value call_convolution_on_levels(Value x) {
   if (!suits_convolution_kernels(x)) return x;
   Convolution c = ir_convolution_of(x);
@@ -179,17 +208,14 @@ static Value call_convolution_on_levels(Value x) {
     return x;
   spec->window = convolution_spec(input, weights, output, &c);
   spec->bits = 8;
-  Value levels = to_channels_last(call.operands[SLOT_INPUT]);
-  int64_t depth = ir_dim(weights, 1).value, missing = round_up(depth, word_depth(8)) - depth;
-  if (missing && spec->window.combination == COMBINE_PRODUCT) {
-    if (spec->window.groups > 1) return x;
-    levels =
-        ir_pad_dim(levels, ir_like(levels, 0), ir_rank(levels) - 1, size_of(0), size_of(missing));
-    spec->window.channels += missing;
-  }
-  call.operands[SLOT_INPUT] = levels;
-  call.operands[SLOT_WEIGHTS] =
-      packed_levels(to_channels_last(w.levels), spec->window.groups, 8, !ir_node(x)->frozen);
+  if (spec->window.groups > 1 && !is_whole_words(ir_dim(weights, 1).value, 8)) return x;
+  Value levels = to_channels_last(w.levels),
+        image = image_in_lines(call.operands[SLOT_INPUT], &spec->window, &levels);
+  call.operands[SLOT_INPUT] =
+      ir_present(image) ? image
+                        : with_whole_words(to_channels_last(call.operands[SLOT_INPUT]), spec);
+  int64_t groups = stays_in_panels(&spec->window) ? 1 : spec->window.groups;
+  call.operands[SLOT_WEIGHTS] = packed_levels(levels, groups, 8, !ir_node(x)->frozen);
   call.operands[SLOT_SCALE] = ir_scale(ir_flatten(w.scales), scale);
   Value out = call_emit(&call, ir_shape(to_channels_last(output)));
   return ir_transpose(to_channels_first(out), axes_inverse(c.output_layout));

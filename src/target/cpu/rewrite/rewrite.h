@@ -68,7 +68,9 @@ bool suits_convolution_kernels(Value x);                             // convolut
 // The tensors are in PyTorch's order.
 WindowSpec convolution_spec(Value input, Value weights, Value output,
                             const Convolution *c);  // convolution.c
-Value absorb_padding(Value convolution);            // convolution.c
+// Makes the axis that of an input which holds its padding, and tells how much that is.
+void pad_lines(WindowAxis *x, Size *before, Size *after);  // convolution.c
+Value absorb_padding(Value convolution);                   // convolution.c
 // `spare_bytes` is how much more memory transformed weights may take.
 Value call_convolution(Value x, int64_t *spare_bytes);  // convolution.c
 Value split_into_phases(Value x);                       // phases.c

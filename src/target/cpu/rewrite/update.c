@@ -1,5 +1,5 @@
-// Writes to a bfloat16 tensor by index, as to a cache of keys, to a call that works in place. XLA
-// would widen the whole tensor and narrow it again.
+// Writes by index, as to a cache of keys, to a call that works in place. XLA would widen the whole
+// of a bfloat16 tensor and narrow it again, and is slow along any dimension but the first.
 #include "target/cpu/rewrite/rewrite.h"
 
 enum { MIN_SLICE = 16 };
@@ -7,8 +7,9 @@ enum { MIN_SLICE = 16 };
 Value call_update(Value x) {
   const Region *body = ir_node(x)->regions[0];
   Axes dims = ir_attribute_axes(x, 0);
-  if (ir_dtype(x) != HLOW_BFLOAT16 || ir_has_formula(ir_node(x)) || dims.count != 1 ||
-      !ir_same(body->results.at[0], body->parameters.at[1]))
+  bool is_narrow = ir_dtype(x) == HLOW_BFLOAT16;
+  if (dims.count != 1 || !(is_narrow || (suits_kernels(x) && dims.at[0] > 0)) ||
+      ir_has_formula(ir_node(x)) || !ir_same(body->results.at[0], body->parameters.at[1]))
     return x;
   int64_t inner = extent(x, axes_range(dims.at[0] + 1, ir_rank(x)));
   if (inner < MIN_SLICE) return x;
@@ -19,6 +20,6 @@ Value call_update(Value x) {
       {[SLOT_INPUT] = ir_operand(x, 0), [SLOT_OTHER] = slices, [SLOT_INDICES] = indices}};
   call.parameters.update =
       (UpdateSpec){extent(x, axes_range(0, dims.at[0])), ir_dim(x, dims.at[0]).value, inner,
-                   ir_numel(indices).value};
+                   ir_numel(indices).value, is_narrow};
   return call_in_place(&call);
 }
