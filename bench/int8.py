@@ -1,8 +1,8 @@
 """Times int8 models against ONNX Runtime and OpenVINO, in turns.
 
-PyTorch's tools quantize the model for hlow and for eager, and ONNX Runtime's for both peers: statically
-if it is convolutional, and otherwise dynamically. Beside each time is the distance from the float32
-model's output, as a share of that output's norm.
+PyTorch's tools quantize the model for hlow and for eager, and ONNX Runtime's for both peers:
+statically if it is convolutional, and otherwise dynamically. Beside each time is the distance from
+the float32 model's output, as a share of that output's norm.
 """
 
 import argparse

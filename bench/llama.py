@@ -1,8 +1,8 @@
 """Times a language model in 16, 8 and 4 bits against llama.cpp, in turns.
 
-It needs `pip install gguf llama-cpp-python`, which builds llama.cpp for this processor. A prompt has
-128 tokens, and the cache has room for 2,048. Agreement is the share of a text's next tokens on which a
-side agrees with the float32 model. Memory is what loading and running add to the resident size.
+It needs `pip install gguf llama-cpp-python`, which builds llama.cpp for this processor. A prompt
+has 128 tokens, and the cache has room for 2,048. Agreement is the share of a text's next tokens on
+which a side agrees with the float32 model. Memory is what it adds to the resident size.
 """
 
 import argparse

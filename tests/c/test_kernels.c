@@ -406,8 +406,9 @@ static void copy_trial(void) {
   int64_t count = sizes[0] * sizes[1] * sizes[2], touched = 0;
   for (int64_t n = 0; n < count; n++) {
     int64_t i = n / sizes[2] / sizes[1], j = n / sizes[2] % sizes[1], k = n % sizes[2];
-    assert_memory_equal(out + (i * to[0] + j * to[1] + k * to[2]) * bytes,
-                        x + (offset + i * from[0] + j * from[1] + k * from[2]) * bytes, bytes);
+    assert_true(!memcmp(out + (i * to[0] + j * to[1] + k * to[2]) * bytes,
+                        x + (offset + i * from[0] + j * from[1] + k * from[2]) * bytes,
+                        (size_t)bytes));
   }
   for (int64_t i = 0; i < written * bytes; i++) touched += out[i] != 0;
   assert_int_equal(touched, count * bytes);
@@ -467,7 +468,8 @@ static void *run_member(void *member) {
 static void team_of_three(void (*run)(void *), void *data) {
   Member member = {run, data};
   pthread_t others[2];
-  for (int i = 0; i < 2; i++) assert_false(pthread_create(&others[i], NULL, run_member, &member));
+  for (int i = 0; i < 2; i++)
+    assert_int_equal(pthread_create(&others[i], NULL, run_member, &member), 0);
   run(data);
   for (int i = 0; i < 2; i++) pthread_join(others[i], NULL);
 }

@@ -3,10 +3,11 @@
 #include "target/cpu/kernels/window.h"
 #include "trials.h"
 
-#define LEVEL_TRIALS(name, count)                          \
-  static void name(void **state) {                         \
-    (void)state;                                           \
-    if (integer_isa_detect()) repeat(count, name##_trial); \
+#define LEVEL_TRIALS(name, count)      \
+  static void name(void **state) {     \
+    (void)state;                       \
+    if (!integer_isa_detect()) skip(); \
+    repeat(count, name##_trial);       \
   }
 
 // The ends of the range are common, as they are what would saturate.

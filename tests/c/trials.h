@@ -48,7 +48,8 @@ static inline void repeat(int count, void (*trial)(void)) {
   if (!isa_detect()) skip();
   int step = trial_step();
   for (int i = 0; i < count; i += step) {
-    machine = (Machine){isa_detect(), {(int[]){1, 2, 8}[i / step % 3], start_thread}, integer_isa_detect()};
+    machine = (Machine){
+        isa_detect(), {(int[]){1, 2, 8}[i / step % 3], start_thread}, integer_isa_detect()};
     seed = (uint64_t)i;
     trial();
     while (allocation_count) free(allocations[--allocation_count]);

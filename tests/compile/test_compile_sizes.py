@@ -1,4 +1,4 @@
-"""torch.compile with sizes that vary, caches that are written in place, and shared frozen weights."""
+"""torch.compile with sizes that vary, caches written in place, and shared frozen weights."""
 
 import pytest
 import torch
@@ -63,7 +63,7 @@ def test_a_cache_is_updated(make):
 
 def test_a_bad_position_leaves_the_cache_whole():
     run, cache = compiled(write_and_read), randn(2, 16, 32)
-    with pytest.raises(hlow.Error, match="out of (range|bounds)"):
+    with pytest.raises(hlow.Error, match=r"out of (range|bounds)"):
         run(cache, torch.tensor([3, 16]), randn(2, 2, 32, seed=1))
     assert_same(cache, randn(2, 16, 32))
 

@@ -145,7 +145,7 @@ def test_errors_are_those_of_the_true_size():
 
     program = load_saved(export(function, randn(8)))
     compilations_for(program, function, [(8,), (9,), (6,)])
-    with pytest.raises(hlow.Error, match="out of (range|bounds)"):
+    with pytest.raises(hlow.Error, match=r"out of (range|bounds)"):
         program(randn(5))
 
 

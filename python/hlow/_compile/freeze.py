@@ -53,7 +53,8 @@ _frozen: weakref.WeakValueDictionary[tuple[Any, ...], Frozen] = weakref.WeakValu
 def _freeze(weights: Sequence[torch.Tensor], checksums: Sequence[int]) -> list[Frozen]:
     owner = _core.new_graph()
     converter = _fx.Converter(owner, torch.float32)
-    found, new = [], {}
+    found: list[Frozen] = []
+    new: dict[tuple[Any, ...], Frozen] = {}
     for weight, contents in zip(weights, checksums, strict=True):
         key = (
             id(weight),

@@ -85,7 +85,7 @@ class _Splitter:
             self._give_hlow(node)
 
     def _writes_in_place(self, node: fx.Node) -> bool:
-        """Whether it stores an update of an input that nothing else reads, from the last segment."""
+        """Whether it stores the last segment's update of an input that nothing else reads."""
         if node.target is not aten.copy_.default or node.users or node.name in self._refused:
             return False
         target, update = node.all_input_nodes[0], node.all_input_nodes[-1]

@@ -58,7 +58,8 @@ def split(steps: Sequence[Step]) -> tuple[tuple[str, ...], list[int]]:
 
 def input_dimensions(steps: Sequence[Step]) -> list[int]:
     """Which of the integers are sizes of inputs."""
-    positions, start = [], 0
+    positions: list[int] = []
+    start = 0
     for step in steps:
         if isinstance(step, Input):
             positions += range(start, start + len(step.type[2]))
@@ -119,7 +120,7 @@ class Pattern:
 
     def __init__(self, samples: Sequence[Sequence[int]], dimensions: Sequence[int]) -> None:
         groups: dict[History, list[int]] = {}
-        fixed = []
+        fixed: list[int] = []
         for position, history in enumerate(zip(*samples, strict=True)):
             (groups.setdefault(history, []) if len(set(history)) > 1 else fixed).append(position)
         self._fixed = _picker(fixed)

@@ -24,7 +24,7 @@ neon_SOURCES := src/target/cpu/isa.c $(wildcard src/target/cpu/isa/neon*.c)
 
 .PHONY: all older_integers sanitized wide neon
 .SECONDARY:
-all: sanitized wide neon
+all: sanitized older_integers wide neon
 
 # The arguments are the variant, whose objects it shares, its step, and what runs its programs.
 define variant
@@ -41,11 +41,9 @@ $1: $(addprefix $(BUILD)/$1/,$(PROGRAMS))
 endef
 
 $(eval $(call variant,sanitized,sanitized,10))
-
-# The integer loops of older processors too.
-sanitized: older_integers
-older_integers: $(BUILD)/sanitized/test_level_kernels
-	@for switch in AVX512 VNNI; do env HLOW_CPU_$$switch=0 TRIAL_STEP=$(or $(STEP),10) $< || exit; done
-
 $(eval $(call variant,wide,sanitized,25))
 $(eval $(call variant,neon,neon,40,qemu-aarch64))
+
+# The integer loops of older processors too.
+older_integers: $(BUILD)/sanitized/test_level_kernels
+	@for switch in AVX512 VNNI; do env HLOW_CPU_$$switch=0 TRIAL_STEP=$(or $(STEP),10) $< || exit; done

@@ -1,4 +1,4 @@
-"""Exits straight after a collective, while Gloo's threads get the processor only when it is idle."""
+"""Exits straight after a collective, while Gloo's threads run only on an idle processor."""
 
 import os
 import pathlib

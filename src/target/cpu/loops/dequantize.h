@@ -16,16 +16,20 @@ INLINE Vector of_group(const float *table, const LevelPanels *w, int64_t panel, 
 }
 
 INLINE void row_times_levels_as(int bits, const float *x, const LevelPanels *w, TileRow *totals) {
+  const int depth = (int)word_depth(bits);
   const char *lines[PANEL_GROUP];
   EACH(PANEL_GROUP) lines[i] = w->lines + existing_panel(w, i) * w->stride;
   for (int64_t group = 0, at = 0; group < w->groups; group++) {
     TileRow sums[PANEL_GROUP] = {0};
     const float *start = x;
-    for (; x < start + w->group; x += word_depth(bits), at += CACHE_LINE) {
+    for (; x < start + w->group; x += depth, at += CACHE_LINE) {
       EACH(PANEL_GROUP) __builtin_prefetch(lines[i] + at + BYTES_AHEAD);
-      EACH(32 / bits)
-      FOR_TILE(PANEL_GROUP) sums[r][v] =
-          multiply_add(splat(x[i]), level_at(load_words(lines[r] + at, v), bits, i), sums[r][v]);
+      EACH(depth) {
+        FOR_TILE(PANEL_GROUP) {
+          Vector level = level_at(load_words(lines[r] + at, v), bits, i);
+          sums[r][v] = multiply_add(splat(x[i]), level, sums[r][v]);
+        }
+      }
     }
     FOR_TILE(PANEL_GROUP)
     totals[r][v] = multiply_add(sums[r][v], of_group(w->scales, w, r, group, v), totals[r][v]);
@@ -52,16 +56,17 @@ TARGET static void row_times_levels(const float *x, const LevelPanels *w, const 
 
 INLINE void dequantize_as(int bits, const LevelPanels *w, int64_t first, int64_t count,
                           float *out) {
-  const char *line = w->lines + first / word_depth(bits) * CACHE_LINE;
+  const int depth = (int)word_depth(bits);
+  const char *line = w->lines + first / depth * CACHE_LINE;
   for (int64_t k = first, group = first / w->group; k < first + count; group++) {
     TileRow scale, offset;
     EACH(TILE_VECTORS)
     scale[i] = of_group(w->scales, w, 0, group, i),
     offset[i] = of_group(w->offsets, w, 0, group, i);
     for (int64_t end = smaller((group + 1) * w->group, first + count); k < end;
-         k += word_depth(bits), line += CACHE_LINE) {
+         k += depth, line += CACHE_LINE) {
       __builtin_prefetch(line + PANEL_GROUP * w->stride, 0, 2);
-      FOR_TILE(32 / bits)
+      FOR_TILE(depth)
       store(out + (k - first + r) * PANEL + v * LANES,
             multiply_add(level_at(load_words(line, v), bits, r), scale[v], offset[v]));
     }

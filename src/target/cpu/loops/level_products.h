@@ -15,7 +15,8 @@ INLINE Bits splat_quad(const uint8_t *from) {
 INLINE void multiply_line(LevelRow *tile, int rows, int panels, int bits,
                           const uint8_t *const *inputs, int64_t k, const char *const *lines,
                           int64_t at) {
-  UNROLLED for (int half = 0; half < 8 / bits; half++) {
+  const int halves = 8 / bits;
+  UNROLLED for (int half = 0; half < halves; half++) {
     LevelRow weights[PANEL_GROUP];
     FOR_TILE(panels) {
       Bits word = load_words(lines[r] + at, v);
