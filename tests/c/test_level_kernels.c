@@ -26,7 +26,7 @@ static uint8_t *random_levels(int64_t count) {
 typedef struct {
   int64_t features, taps, channels, group;
   int8_t *levels;
-  float *scales, *offsets;  // [features, groups]
+  float *scales, *zeros, *offsets;  // [features, groups]
   LevelWeights packed;
 } Weights;
 
@@ -38,7 +38,7 @@ static const float *packed_table(const float *table, int64_t features, int64_t g
   return out;
 }
 
-static Weights random_weights(Weights w, int64_t groups, int64_t bits, bool has_offsets) {
+static Weights random_weights(Weights w, int64_t groups, int64_t bits, bool is_shifted) {
   int64_t count = w.features * w.taps * w.channels, half = INT64_C(1) << (bits - 1);
   w.levels = allocate(count);
   for (int64_t i = 0; i < count; i++) w.levels[i] = (int8_t)any_level(-half, half - 1);
@@ -50,8 +50,10 @@ static Weights random_weights(Weights w, int64_t groups, int64_t bits, bool has_
   assert_true(kernel_pack_levels(&machine.pool, &spec, w.levels, out));
   int64_t parts = w.group ? w.channels / w.group : 0;
   w.scales = parts ? random_floats(w.features * parts) : NULL;
-  w.offsets = has_offsets ? random_floats(w.features * parts) : NULL;
+  w.zeros = is_shifted ? maybe_floats(w.features * parts) : NULL;
+  w.offsets = is_shifted ? maybe_floats(w.features * parts) : NULL;
   w.packed = (LevelWeights){out, packed_table(w.scales, w.features, parts),
+                            packed_table(w.zeros, w.features, parts),
                             packed_table(w.offsets, w.features, parts)};
   return w;
 }
@@ -59,6 +61,7 @@ static Weights random_weights(Weights w, int64_t groups, int64_t bits, bool has_
 static double weight_at(const Weights *w, int64_t feature, int64_t k) {
   double level = w->levels[feature * w->taps * w->channels + k];
   int64_t at = w->group ? feature * (w->channels / w->group) + k / w->group : 0;
+  if (w->zeros) level -= w->zeros[at];
   return w->group ? level * w->scales[at] + (w->offsets ? w->offsets[at] : 0) : level;
 }
 

@@ -19,6 +19,7 @@ from command import succeeds
 from consumer import run_text
 from harness import Function, assert_same, randn
 
+affine = torch.ops.torchao
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -110,13 +111,52 @@ def test_rows_that_are_zero_or_not_finite(name):
     assert_same(hlow.export(model, (x,))(x), model(x), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("rows", [2, 9])
+def test_a_weight_at_its_zero_point_is_exactly_zero(rows):
+    levels, zeros = torch.randint(-8, 8, (48, 128)).char(), torch.randint(1, 8, (48, 4)).char()
+    levels[:, 5], scales = zeros[:, 0], randn(48, 4)
+
+    def function(x):
+        return F.linear(x, affine.dequantize_affine(levels, (1, 32), scales, zeros, torch.int8))
+
+    x = randn(rows, 128) / 16
+    x[0, 5], x[1, 40] = 1e30, torch.inf
+    assert_same(hlow.export(function, (x,))(x), function(x))
+
+
+@pytest.mark.parametrize("detour", [(torch.float8_e5m2, torch.int32), (torch.float32, torch.uint8)])
+def test_parameters_that_are_rounded_after_they_are_chosen(detour):
+    levels, scales = torch.randint(-8, 8, (48, 128)).char(), randn(48, 1) / 64
+
+    def function(x):
+        scale, zero = affine.choose_qparams_affine(x, "ASYMMETRIC", (1, 128), torch.int8)
+        how = (1, 128), scale.to(detour[0]).float(), zero.to(detour[1]).int(), torch.int8
+        weights = affine.dequantize_affine(levels, (1, 128), scales, None, torch.int8)
+        return F.linear(affine.dequantize_affine(affine.quantize_affine(x, *how), *how), weights)
+
+    x = randn(7, 128)
+    assert_same(hlow.export(function, (x,))(x), function(x))
+
+
+@pytest.mark.parametrize("zero", [3, 40])
+def test_the_padding_of_an_image_is_the_zero_that_is_read_back(zero):
+    q, levels = torch.ops.quantized_decomposed, torch.randint(-127, 128, (8, 3, 3, 3)).char()
+
+    def function(x):
+        x = q.quantize_per_tensor(x, 0.03, 3, -128, 127, torch.int8)
+        x = q.dequantize_per_tensor(x, 0.03, zero, -128, 127, torch.int8)
+        weights = q.dequantize_per_tensor(levels, 0.002, 0, -128, 127, torch.int8)
+        return F.conv2d(x, weights, padding=1)
+
+    x = randn(1, 3, 12, 12)
+    assert_same(hlow.export(function, (x,))(x), function(x))
+
+
 def test_levels_outside_the_range_that_is_claimed():
     levels, scales = torch.randint(-128, 128, (64, 128), dtype=torch.int8), randn(64, 4) / 100
 
     def function(x):
-        weights = torch.ops.torchao.dequantize_affine(
-            levels, (1, 32), scales, None, torch.int8, -8, 7
-        )
+        weights = affine.dequantize_affine(levels, (1, 32), scales, None, torch.int8, -8, 7)
         return F.linear(x, weights)
 
     x = randn(2, 128)

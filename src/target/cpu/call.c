@@ -20,7 +20,8 @@ static Prologue prologue_of(const KernelParameters *p, const void *const *in) {
 }
 
 static LevelWeights levels_of(const void *const *in) {
-  return (LevelWeights){in[SLOT_WEIGHTS], in[SLOT_GROUP_SCALES], in[SLOT_GROUP_OFFSETS]};
+  return (LevelWeights){in[SLOT_WEIGHTS], in[SLOT_GROUP_SCALES], in[SLOT_GROUP_ZEROS],
+                        in[SLOT_GROUP_OFFSETS]};
 }
 
 static bool read_clock(int64_t count, const int64_t *earlier, int64_t *out) {

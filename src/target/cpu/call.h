@@ -43,6 +43,7 @@ typedef enum {
   SLOT_TRANSFORMED,  // The weights for Winograd's algorithm.
   SLOT_ZERO_POINTS,  // Of int8 weights, padded to whole panels.
   SLOT_GROUP_SCALES,
+  SLOT_GROUP_ZEROS,
   SLOT_GROUP_OFFSETS,
   SLOT_ROW_PARAMETERS,
   SLOT_OTHER,  // The second factor of a sum of products, or the slices of an update.

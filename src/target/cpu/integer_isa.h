@@ -15,10 +15,10 @@ static inline int64_t word_depth(int64_t bits) { return 32 / bits; }
 typedef struct {
   const char *lines;
   int64_t bits, count, stride;  // The stride is in bytes.
-  // If `group` is not 0, so many k share a scale and, unless there are none, an offset. Each panel
-  // has `groups` lines of them. A group is a whole number of words.
+  // If `group` is not 0, so many k share their parameters, of which each panel has `groups` lines.
+  // A group is a whole number of words. Only float inputs can meet zero points or offsets.
   int64_t group, groups;
-  const float *scales, *offsets;
+  const float *scales, *zeros, *offsets;  // A weight is (level - zero) * scale + offset.
 } LevelPanels;
 
 // Rows of inputs against up to PANEL_GROUP panels.
@@ -43,6 +43,10 @@ typedef struct {
   double inverse, zero, low, high, scale;
   int64_t is_signed;
 } Quantizer;
+
+static inline double unsigned_zero(const Quantizer *how) {
+  return how->zero + (how->is_signed ? 128 : 0);
+}
 
 typedef enum {
   OUTPUT_FLOATS,

@@ -7,7 +7,7 @@
 # Each runs one trial in so many. STEP=1 runs them all.
 
 BUILD := build/variants
-PROGRAMS := test_kernels test_product_kernels test_window_kernels test_level_kernels
+PROGRAMS := test_kernels test_product_kernels test_window_kernels
 KERNELS := $(wildcard src/target/cpu/kernels/*.c)
 HEADERS := $(wildcard src/target/cpu/*.h src/target/cpu/kernels/*.h src/target/cpu/loops/*.h src/target/cpu/isa/*.h tests/c/*.h tests/c/variants/*.h)
 FLAGS := -O1 -ffp-contract=off -D_GNU_SOURCE -Isrc -Itests/c/variants -Wno-psabi -pthread
@@ -17,9 +17,11 @@ SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all -g1 \
 
 sanitized_CC := $(CC) $(SANITIZE)
 sanitized_SOURCES := src/target/cpu/isa.c $(wildcard src/target/cpu/isa/*.c)
+sanitized_PROGRAMS := test_level_kernels
 wide_CC := $(sanitized_CC)
 wide_SOURCES := tests/c/variants/wide.c
 neon_CC := aarch64-linux-gnu-gcc -static -fexpensive-optimizations
+neon_PROGRAMS := test_level_kernels
 neon_SOURCES := src/target/cpu/isa.c $(wildcard src/target/cpu/isa/neon*.c)
 
 .PHONY: all older_integers sanitized wide neon
@@ -36,7 +38,7 @@ $(BUILD)/$1/test_%: $(patsubst %.c,$(BUILD)/$2/%.o,tests/c/test_%.c $(KERNELS)) 
     $(patsubst %.c,$(BUILD)/$1/%.o,$($1_SOURCES))
 	@$($1_CC) $(FLAGS) $$^ -lm -o $$@
 
-$1: $(addprefix $(BUILD)/$1/,$(PROGRAMS))
+$1: $(addprefix $(BUILD)/$1/,$(PROGRAMS) $($1_PROGRAMS))
 	@for test in $$^; do printf '$1: ' >&2; TRIAL_STEP=$(or $(STEP),$3) $4 $$$$test || exit; done
 endef
 

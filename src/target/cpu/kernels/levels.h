@@ -15,10 +15,10 @@ typedef struct {
 bool kernel_pack_levels(const Pool *pool, const LevelPackSpec *spec, const int8_t *weights,
                         void *out);
 
-// Packed weights. The last two are packed as float weights are, and may be NULL.
+// Packed weights. The parameters are packed as float weights are, and may be NULL.
 typedef struct {
   const void *lines;
-  const float *scales, *offsets;
+  const float *scales, *zeros, *offsets;
 } LevelWeights;
 
 // ---- Quantizing (quantize.c)
@@ -86,5 +86,6 @@ static inline LevelPanels level_panels(LevelWeights w, int64_t bits, int64_t gro
                        group,
                        groups,
                        w.scales ? w.scales + at : NULL,
+                       w.zeros ? w.zeros + at : NULL,
                        w.offsets ? w.offsets + at : NULL};
 }

@@ -44,7 +44,7 @@ static void quantize_row(const void *context, int64_t row) {
   Quantizer how = {1 / scale,         zero,  s->quantizer.low,
                    s->quantizer.high, scale, s->quantizer.is_signed};
   RowParameters *parameters = plan->out;
-  parameters[row] = (RowParameters){scale, how.is_signed ? zero + 128 : zero};
+  parameters[row] = (RowParameters){scale, (float)unsigned_zero(&how)};
   plan->isa->quantize(x, s->columns, &how, (uint8_t *)(parameters + s->rows) + row * s->columns);
 }
 

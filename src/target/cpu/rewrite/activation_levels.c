@@ -87,10 +87,22 @@ Value with_unsigned_levels(Value x) {
 
 // ---- Parameters that are chosen for each row
 
-// Zero points pass through an integer dtype.
+static Value before_conversions(Value x) {
+  while (ir_is(x, IR_RESHAPE) || ir_is(x, IR_CONVERT)) x = ir_operand(x, 0);
+  return x;
+}
+
+static bool holds_all_of(DType dtype, Value chosen) {
+  if (dtype == HLOW_FLOAT32 || dtype == HLOW_FLOAT64) return true;
+  if (!ir_is_composite(chosen, &ROW_ZEROS) || !dtype_in(dtype, INTEGERS)) return false;
+  Range levels = ir_calibration_of(chosen).levels;
+  return dtype_int_min(dtype) <= levels.min && (double)levels.max <= (double)dtype_int_max(dtype);
+}
+
+// What x is made from by reshapes, and by conversions that change no value.
 static Value origin_of(Value x) {
-  while (ir_is(x, IR_RESHAPE) || (ir_is(x, IR_CONVERT) && dtype_bits(ir_dtype(x)) != 16))
-    x = ir_operand(x, 0);
+  Value origin = before_conversions(x);
+  while (!ir_same(x, origin) && holds_all_of(ir_dtype(x), origin)) x = ir_operand(x, 0);
   return x;
 }
 
@@ -175,7 +187,7 @@ static Value moved_levels(Value x, int depth, Quantizer *how) {
 
 // A zero point of another dtype might lie so far from the levels that a sum overflows.
 static bool is_near(Value zero, Value q) {
-  Value chosen = origin_of(zero);
+  Value chosen = before_conversions(zero);
   return ir_dtype(zero) == ir_dtype(q) || ir_is(chosen, IR_MIN) || ir_is(chosen, IR_ROUND_EVEN) ||
          ir_is_composite(chosen, &ROW_ZEROS);
 }

@@ -13,6 +13,10 @@ static int64_t bits_for(const WeightLevels *w, int64_t run) {
   return is_whole_words(run, w->bits) ? w->bits : is_whole_words(run, 8) ? 8 : 0;
 }
 
+static bool is_shifted(const WeightLevels *w) {
+  return ir_present(w->zeros) || ir_present(w->offsets);
+}
+
 static Value packed_groups_of(Value table, bool repeats) {
   return ir_present(table) ? packed_weights(table, 1, repeats && ir_node(table)->frozen) : table;
 }
@@ -50,7 +54,7 @@ static Value call_integer_product(Value x, const Linear *l, const WeightLevels *
   LevelWindowSpec *spec = &call.parameters.level_window;
   double scale;
   spec->bits = bits_for(w, w->group);
-  if (ir_present(w->offsets) || !spec->bits || w->group > LONGEST_LEVEL_SUM ||
+  if (is_shifted(w) || !spec->bits || w->group > LONGEST_LEVEL_SUM ||
       !read_input_levels(l->left, l->rows, l->k, &call, &scale))
     return x;
   Value scales = scale == 1 ? w->scales : ir_scale(w->scales, scale);
@@ -77,6 +81,7 @@ static Value call_float_product(Value x, const Linear *l, const WeightLevels *w)
       read_matrices(left, trailing_roles(2), ANY_STRIDES, &spec.product.left).base;
   call.operands[SLOT_WEIGHTS] = packed_levels(w->levels, 1, spec.bits, l->repeats);
   call.operands[SLOT_GROUP_SCALES] = packed_groups_of(w->scales, l->repeats);
+  call.operands[SLOT_GROUP_ZEROS] = packed_groups_of(w->zeros, l->repeats);
   call.operands[SLOT_GROUP_OFFSETS] = packed_groups_of(w->offsets, l->repeats);
   call.parameters.level_product = spec;
   return call_emit(&call, ir_shape(x));
@@ -165,12 +170,15 @@ Value call_integer_sums(Value x) {
 // An image's few channels make no whole word, but a line of the window does once it has a few more
 // taps, whose weights are 0. So the image is padded along x before it is quantized. Absent for any
 // other input.
-static Value image_in_lines(Value levels, WindowSpec *w, Value *weights) {
+static Value image_in_lines(Value levels, LevelWindowSpec *spec, Value *weights) {
+  WindowSpec *w = &spec->window;
   if (!ir_is_composite(levels, &TO_LEVELS) || w->combination != COMBINE_PRODUCT || w->groups > 1 ||
       w->channels >= word_depth(8) || w->x.padding < 0 || w->x.dilation > 1)
     return ir_absent(levels.b);
   Quantizer how = quantizer_of(levels);
-  if (how.zero < how.low || how.zero > how.high || !isfinite(how.inverse))
+  // A float's 0 has to become the level that the kernel takes for 0.
+  if (how.zero < how.low || how.zero > how.high || !isfinite(how.inverse) ||
+      unsigned_zero(&how) != (double)spec->zero)
     return ir_absent(levels.b);
   int64_t extra = round_up(w->x.taps, word_depth(8)) - w->x.taps;
   int rank = ir_rank(*weights);
@@ -202,15 +210,15 @@ static Value call_convolution_on_levels(Value x) {
   WeightLevels w;
   double scale;
   if (shape_numel(c.input_dilations).value > 1 || c.batch_groups > 1 ||
-      !match_weight_levels(weights, &w) || ir_present(w.offsets) ||
-      !size_is(ir_dim(w.scales, 1), 1) || w.group > LONGEST_LEVEL_SUM ||
+      !match_weight_levels(weights, &w) || is_shifted(&w) || !size_is(ir_dim(w.scales, 1), 1) ||
+      w.group > LONGEST_LEVEL_SUM ||
       !read_input_levels(input, size_of(0), size_of(0), &call, &scale))
     return x;
   spec->window = convolution_spec(input, weights, output, &c);
   spec->bits = 8;
   if (spec->window.groups > 1 && !is_whole_words(ir_dim(weights, 1).value, 8)) return x;
   Value levels = to_channels_last(w.levels),
-        image = image_in_lines(call.operands[SLOT_INPUT], &spec->window, &levels);
+        image = image_in_lines(call.operands[SLOT_INPUT], spec, &levels);
   call.operands[SLOT_INPUT] =
       ir_present(image) ? image
                         : with_whole_words(to_channels_last(call.operands[SLOT_INPUT]), spec);

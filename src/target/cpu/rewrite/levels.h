@@ -27,8 +27,9 @@ void read_integer_input(Value q, Value scales, Size rows, Size k, KernelCall *ca
 
 typedef struct {
   Value levels;  // int8, in the shape of the weights.
-  // [features, groups]. The weights are levels * scales + offsets, which may be absent.
-  Value scales, offsets;
+  // [features, groups]. The weights are (levels - zeros) * scales + offsets. The last two may be
+  // absent.
+  Value scales, zeros, offsets;
   int64_t bits, group;  // The group is in elements of a feature.
 } WeightLevels;
 

@@ -19,9 +19,7 @@ bool absorb_levels(KernelCall *call, Value x) {
     steps->last = how;
     return true;
   }
-  if (steps->output != OUTPUT_LEVELS ||
-      how.zero != steps->last.zero + (steps->last.is_signed ? 128 : 0))
-    return false;
+  if (steps->output != OUTPUT_LEVELS || how.zero != unsigned_zero(&steps->last)) return false;
   steps->last.scale = how.scale;
   steps->output = OUTPUT_STEPS;
   bool is_early = steps->early.scale == 0 && !call_has(call, SLOT_RESIDUAL) &&

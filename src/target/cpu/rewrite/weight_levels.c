@@ -63,9 +63,7 @@ bool match_weight_levels(Value weights, WeightLevels *out) {
   out->scales = by_group(m.at[SCALE], matrix, out->group);
   out->offsets =
       ir_present(m.at[OFFSET]) ? by_group(m.at[OFFSET], matrix, out->group) : m.at[OFFSET];
-  if (!ir_present(m.at[ZERO])) return true;
-  Value shift = ir_mul(by_group(m.at[ZERO], matrix, out->group), out->scales);
-  out->offsets = ir_present(out->offsets) ? ir_sub(out->offsets, shift) : ir_neg(shift);
+  out->zeros = ir_present(m.at[ZERO]) ? by_group(m.at[ZERO], matrix, out->group) : m.at[ZERO];
   return true;
 }
 
