@@ -776,3 +776,10 @@ def test_torch_compile_on_the_device():
         compiled(x.T.to(DEVICE).T).square().sum().backward()
         expected(x).square().sum().backward()
     assert_same(model[3].bias.grad.cpu(), expected[3].bias.grad)
+
+
+@pytest.mark.filterwarnings("ignore:hlow cannot lower")
+def test_a_write_to_a_view_that_overlaps_itself_is_refused(monkeypatch):
+    monkeypatch.delenv("HLOW_STRICT")
+    with pytest.raises(hlow.Error, match="elements may share memory"):
+        torch.ones(8, device=DEVICE).as_strided((2, 3), (2, 1)).add_(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from hlow._error import Error
 
 _GENERIC = DispatchKey.CompositeExplicitAutograd
 _BY_OUT = DispatchKey.CompositeExplicitAutogradNonFunctional
+_is_writing_back = ContextVar("is_writing_back", default=False)
 
 
 def is_composite(op: OpOverload) -> bool:
@@ -65,9 +67,15 @@ def run(
             return result
     if not refusal and op.namespace == "aten" and op.has_kernel_for_dispatch_key(_GENERIC):
         return generic(op, args, kwargs)
-    if op.is_view:  # On the CPU it would view a copy.
+    # On the CPU it would view a copy, or its result would have to be written back again.
+    if op.is_view or _is_writing_back.get():
         raise refusal or Error(f"hlow cannot lower the operator {op}", "unsupported", str(op))
     return on_the_cpu(op, args, kwargs)
+
+
+def _write_back(tensor: Tensor, result: Tensor) -> Tensor:
+    _is_writing_back.set(True)
+    return tensor.copy_(result)
 
 
 def on_the_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -105,7 +113,7 @@ def on_the_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> A
                         if original.shape == copy.shape or copy.is_sparse
                         else original.resize_(copy.shape)
                     )
-                    written[id(copy)] = resized.copy_(copy)
+                    written[id(copy)] = copy_context().run(_write_back, resized, copy)
     return _pytree.tree_map_only(
         torch.Tensor,
         lambda each: written[id(each)] if id(each) in written else to_device(each),
