@@ -89,6 +89,7 @@ def test_an_archive_of_torchaos(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.ci
 def test_the_other_routes(name):
     model, x = layer(name), randn(1, 128)
     program = hlow.export(model, (x,))

@@ -42,6 +42,7 @@ def assert_both_ranks_follow_eager(lines):
     ]
 
 
+@pytest.mark.ci
 def test_exiting_straight_after_a_collective():
     run = start([*TORCHRUN, "--standalone", "--nproc-per-node=2", SCRIPTS / "exiting.py"])
     assert lines_of(run) == ["[4.0, 4.0, 4.0]"] * 2

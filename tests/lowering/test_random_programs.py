@@ -8,7 +8,13 @@ from programs.networks import Network
 from random_programs import KINDS, trial
 
 
-@pytest.mark.parametrize("seed", range(3 * len(KINDS)))
+SEEDS = [
+    pytest.param(seed, marks=() if seed < 2 * len(KINDS) else pytest.mark.ci)
+    for seed in range(3 * len(KINDS))
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program(seed, no_fallbacks):
     verdict, why, source = trial(seed)
     assert verdict == "right", f"{why}\n{source}"

@@ -95,6 +95,7 @@ def test_specialised_compiles_for_each_shape():
 
 
 @needs_kernels
+@pytest.mark.ci
 def test_a_shape_that_keeps_coming_gets_its_own_executable():
     program = load_saved(export(torch.sin, randn(5)))
     compilations_for(program, torch.sin, [(5,), (6,)])
@@ -150,6 +151,7 @@ def test_errors_are_those_of_the_true_size():
 
 
 @needs_kernels
+@pytest.mark.ci
 def test_memory_stays_flat_over_many_shapes():
     model = nn.Sequential(nn.Linear(16, 16), nn.Softmax(1))
     program, x = load_saved(export(model, randn(3, 9, 16), 0, 1)), randn(100, 100, 16)
@@ -290,6 +292,7 @@ def test_a_size_that_shrinks_as_another_grows(name):
         assert_same(run(randn(24), k), SHRINKING[name](randn(24), k))
 
 
+@pytest.mark.ci
 def test_a_large_call_is_not_padded_past_the_memory():
     model = nn.Sequential(nn.Linear(4, 4096), nn.ReLU(), nn.Linear(4096, 4))
     program, x = load_saved(export(model, randn(10, 4), 0)), randn(66_000, 4)

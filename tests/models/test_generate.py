@@ -55,7 +55,7 @@ OPTIONS = {
 }
 QUICK = [(llama, "greedy"), (llama, "static"), (t5, "greedy")]
 CASES = [
-    pytest.param(build, name, marks=() if (build, name) in QUICK else pytest.mark.slow)
+    pytest.param(build, name, marks=pytest.mark.ci if (build, name) in QUICK else pytest.mark.slow)
     for build in (llama, t5)
     for name in OPTIONS
 ]
