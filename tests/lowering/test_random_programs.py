@@ -7,7 +7,6 @@ from programs.exact import Exact
 from programs.networks import Network
 from random_programs import KINDS, trial
 
-
 SEEDS = [
     pytest.param(seed, marks=() if seed < 2 * len(KINDS) else pytest.mark.ci)
     for seed in range(3 * len(KINDS))

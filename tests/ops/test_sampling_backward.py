@@ -4,11 +4,13 @@ import pytest
 import torch
 from scipy import special
 
-from harness import assert_same, lowered
+from harness import assert_same, lowered, on_accelerator
 
 QUANTILES = torch.tensor([1e-4, 0.02, 0.3, 0.5, 0.8, 0.999], dtype=torch.float64)
 PARAMETERS = torch.tensor([0.2, 0.9, 1, 2.5, 9, 80, 3000], dtype=torch.float64)
-DTYPES = [(torch.float64, 1e-6), (torch.float32, 1e-5)]
+# An accelerator sums in float32: at a = 3000, some 400 terms that each carry as many roundings of
+# 6e-8. Eager is good to 2e-3.
+DTYPES = [(torch.float64, 1e-6), (torch.float32, 5e-5 if on_accelerator() else 1e-5)]
 
 
 def slope(function, a):
