@@ -96,6 +96,15 @@ static Value on_operands_of(Value product, DType operands, DType result) {
   return ir_emit_typed(product.b, node, result, ir_shape(product));
 }
 
+// XLA's CPU compiler makes one function of a loop that touches under 1 KB, and there it cannot
+// multiply 16-bit floats. Such a product has nothing to gain anyway.
+static bool is_tiny_in_a_loop(Value x) {
+  enum { SMALL_LOOP_BYTES = 1024 };
+  Size operands = size_add(ir_numel(ir_operand(x, 0)), ir_numel(ir_operand(x, 1)));
+  Size bytes = size_add(size_mul(operands, 2), size_mul(ir_numel(x), 4));
+  return ir_node(x)->scope->initial && size_lt(bytes, SMALL_LOOP_BYTES) == YES;
+}
+
 static Value narrow_product(Value x, void *context) {
   (void)context;
   Value source = ir_operand(x, 0);
@@ -107,7 +116,9 @@ static Value narrow_product(Value x, void *context) {
   if (!ir_is(x, IR_DOT) && !ir_is(x, IR_CONVOLUTION)) return x;
   if (ir_dtype(x) == HLOW_INT32 && common_holders(x) & ONLY(HLOW_INT8))
     return on_operands_of(x, HLOW_INT8, HLOW_INT32);
-  Holders holders = ir_is(x, IR_DOT) && ir_dtype(x) == HLOW_FLOAT32 ? common_holders(x) : 0;
+  Holders holders = ir_is(x, IR_DOT) && ir_dtype(x) == HLOW_FLOAT32 && !is_tiny_in_a_loop(x)
+                        ? common_holders(x)
+                        : 0;
   for (int i = 1; i < COUNT_OF(NARROW); i++)
     if (holders & ONLY(NARROW[i])) return on_operands_of(x, NARROW[i], HLOW_FLOAT32);
   return x;

@@ -36,5 +36,7 @@ def test_dirichlet(dtype, tolerance):
     u = special.betainc(a, total - a, x)
     expected = slope(lambda moved: special.betaincinv(moved, total - a, u), a) / (1 - x)
     ours = lowered(torch._dirichlet_grad, *args)(*args)
+    # In float32, digammas of about 8 cancel to 3e-4 at a = 3000, which leaves 2e-3 of rounding.
+    tolerance = 5e-3 if dtype is torch.float32 and on_accelerator() else tolerance
     assert_same(ours, expected.to(dtype), rtol=tolerance, atol=0)
     assert (ours / torch._dirichlet_grad(*args) - 1).abs().median() < 1e-3

@@ -199,8 +199,14 @@ class Trace(_core.Trace):
                     value.changed = -1
 
     def run_for_another(self) -> None:
+        # An error that comes late goes to the thread that launched, so this one waits for it.
+        waits = bool(self.steps) and _engine.facts(programs.engine()).runs_ahead
+        if waits:
+            programs.engine().wait()  # Those from before are its own.
         try:
             self.run()
+            if waits:
+                programs.engine().wait()
         except Error as error:
             self._unheard = error
 
