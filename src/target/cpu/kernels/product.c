@@ -130,7 +130,8 @@ static bool looks_like_bfloat16(const ProductSpec *s, const float *left) {
 bool kernel_product(const Machine *machine, const ProductSpec *s, const float *left, Elements right,
                     const Epilogue *epilogue, float *out) {
   Blocked blocked = blocked_product(s, left, right, epilogue, out);
-  const MatrixUnit *unit = matrix_unit_for(machine->isa, &blocked, looks_like_bfloat16(s, left));
+  bool is_left_bfloat16 = right.format != FORMAT_FLOAT32 && looks_like_bfloat16(s, left);
+  const MatrixUnit *unit = matrix_unit_for(machine->isa, &blocked, is_left_bfloat16);
   if (unit) {
     blocked.copies_rows = s->left.column_stride != 1;  // Splitting copies the others.
     return run_split(machine, unit, &blocked);

@@ -50,7 +50,7 @@ static Value elementwise(const Composite *composite, Value x, Quantizer how, DTy
                              .types = &type, .type_count = 1});
 }
 
-Value unsigned_levels(Value q) {
+static Value unsigned_levels(Value q) {  // Of int8 or uint8.
   if (ir_dtype(q) == HLOW_UINT8) return q;
   Value source = without_reshapes(q);
   return ir_is_composite(source, &FLIP) ? ir_reshape(ir_operand(source, 0), ir_shape(q))

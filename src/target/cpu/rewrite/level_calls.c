@@ -8,9 +8,9 @@ enum { MIN_WORK = 4096 };  // Below so many multiply-adds, XLA beats a call.
 
 static bool is_whole_words(int64_t depth, int64_t bits) { return depth % word_depth(bits) == 0; }
 
-// The narrowest form in which runs of that length are whole words. 0 if there is none.
-static int64_t bits_for(const WeightLevels *w, int64_t run) {
-  return is_whole_words(run, w->bits) ? w->bits : is_whole_words(run, 8) ? 8 : 0;
+// The narrowest form in which the groups are whole words. 0 if there is none.
+static int64_t bits_for(const WeightLevels *w) {
+  return is_whole_words(w->group, w->bits) ? w->bits : is_whole_words(w->group, 8) ? 8 : 0;
 }
 
 static bool is_shifted(const WeightLevels *w) {
@@ -53,7 +53,7 @@ static Value call_integer_product(Value x, const Linear *l, const WeightLevels *
   KernelCall call = linear_on_levels(l);
   LevelWindowSpec *spec = &call.parameters.level_window;
   double scale;
-  spec->bits = bits_for(w, w->group);
+  spec->bits = bits_for(w);
   if (is_shifted(w) || !spec->bits || w->group > LONGEST_LEVEL_SUM ||
       !read_input_levels(l->left, l->rows, l->k, &call, &scale))
     return x;
@@ -72,7 +72,7 @@ static Value call_integer_product(Value x, const Linear *l, const WeightLevels *
 static Value call_float_product(Value x, const Linear *l, const WeightLevels *w) {
   LevelProductSpec spec = {
       {1, word_of(l->rows), l->k.value, ir_dim(l->weights, 0).value, .packed = true},
-      bits_for(w, w->group),
+      bits_for(w),
       w->group};
   if (!spec.bits || (spec.bits == 8 && w->group == l->k.value)) return x;
   KernelCall call = {{KERNEL_LEVEL_PRODUCT}};

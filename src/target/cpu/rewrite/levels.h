@@ -12,8 +12,7 @@ extern const Composite TO_LEVELS, FROM_LEVELS;
 Quantizer quantizer_of(Value to_or_from_levels);  // For the second, only `scale` and `zero`.
 // Gives QUANTIZE and DEQUANTIZE those forms, if their parameters are constants.
 Value with_unsigned_levels(Value x);
-Value unsigned_levels(Value q);  // Of int8 or uint8.
-Value call_quantize(Value x);    // For TO_LEVELS of a kernel's result.
+Value call_quantize(Value x);  // For TO_LEVELS of a kernel's result.
 
 // Makes the call read the levels behind x, as [rows, k]. False if there are none. `scale` is then
 // what the call still has to apply. With a `k` of 0, it takes only constant parameters, and keeps
