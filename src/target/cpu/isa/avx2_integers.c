@@ -1,5 +1,6 @@
 // Integer loops for x86-64 with AVX2 alone. loops/levels.h says what these do.
 #ifdef __x86_64__
+#define OWN_NIBBLES
 #define TARGET __attribute__((target("avx2,fma,f16c")))
 enum { LANES = 8, TILE_HEIGHT = 4, BAND = 1, THIN_BAND = 2, NIBBLE_FACTOR = 1, INPUT_OFFSET = 0 };
 #include "target/cpu/isa/avx2_bytes.h"

@@ -11,10 +11,6 @@ INLINE Bits dot_bytes(Bits sums, Bits inputs, Bits weights) {
   return sums;
 }
 
-INLINE Bits dot_nibbles(Bits sums, Bits inputs, Bits weights) {
-  return dot_bytes(sums, inputs, weights);
-}
-INLINE Bits nibbles(Bits word, bool high) { return nibbles_times_16(word, high); }
 INLINE Bits load_bytes(const void *from) {
   return (Bits)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
 }

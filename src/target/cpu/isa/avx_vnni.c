@@ -10,10 +10,5 @@ INLINE Bits dot_bytes(Bits sums, Bits inputs, Bits weights) {
   return sums;
 }
 
-INLINE Bits dot_nibbles(Bits sums, Bits inputs, Bits weights) {
-  return dot_bytes(sums, inputs, weights);
-}
-INLINE Bits nibbles(Bits word, bool high) { return nibbles_times_16(word, high); }
-
 const IntegerIsa AVX_VNNI = INTEGER_TABLE;
 #endif

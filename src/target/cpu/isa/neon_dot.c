@@ -17,11 +17,6 @@ INLINE Bits dot_bytes(Bits sums, Bits inputs, Bits weights) {
   return vdotq_s32(sums, (int8x16_t)((Words)inputs ^ 0x80808080), (int8x16_t)weights);
 }
 
-INLINE Bits dot_nibbles(Bits sums, Bits inputs, Bits weights) {
-  return dot_bytes(sums, inputs, weights);
-}
-INLINE Bits nibbles(Bits word, bool high) { return nibbles_times_16(word, high); }
-
 INLINE Bits load_bytes(const void *from) {
   uint32_t bytes;
   memcpy(&bytes, from, sizeof bytes);

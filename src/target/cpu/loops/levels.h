@@ -12,6 +12,7 @@ typedef Bits LevelRow[TILE_VECTORS];
 // INPUT_OFFSET, exactly.
 INLINE Bits dot_bytes(Bits sums, Bits inputs, Bits weights);
 // The low or the high nibbles as signed bytes, times NIBBLE_FACTOR, and the same sum for those.
+// Only one that defines OWN_NIBBLES supplies these two.
 INLINE Bits nibbles(Bits word, bool high);
 INLINE Bits dot_nibbles(Bits sums, Bits inputs, Bits weights);
 INLINE Bits load_bytes(const void *from);   // Unsigned, one to a lane.
@@ -24,9 +25,15 @@ INLINE Bits choose_words(const void *from, Bits which);
 
 // ---- What follows from those
 
-INLINE Bits nibbles_times_16(Bits word, bool high) {
+#ifndef OWN_NIBBLES
+_Static_assert(NIBBLE_FACTOR == 16, "a nibble is left in the high half of its byte");
+INLINE Bits nibbles(Bits word, bool high) {
   return (Bits)((high ? (Words)word : (Words)word << 4) & 0xF0F0F0F0);
 }
+INLINE Bits dot_nibbles(Bits sums, Bits inputs, Bits weights) {
+  return dot_bytes(sums, inputs, weights);
+}
+#endif
 
 INLINE Vector to_floats(Bits x) { return __builtin_convertvector(x, Vector); }
 INLINE Bits load_words(const char *line, int64_t v) {

@@ -39,6 +39,13 @@ Value single_matrix(Value right, Roles roles) {
   return ir_absent(view.base.b);
 }
 
+// Narrow elements have to be adjacent along one of the two dimensions.
+static View read_right_side(const KernelCall *call, Value x, Roles roles, Matrices *out) {
+  View view = read_matrices(x, roles, ANY_STRIDES, out);
+  if (call->parameters.format == FORMAT_FLOAT32 || out->row_stride == 1) return view;
+  return read_matrices(x, roles, ADJACENT_COLUMNS, out);
+}
+
 // A product that is frozen as a whole runs only once, so packing ahead would gain nothing.
 static void add_right_side(KernelCall *call, Product *p, bool repeats) {
   ProductSpec *spec = &call->parameters.product;
@@ -60,9 +67,7 @@ static void add_right_side(KernelCall *call, Product *p, bool repeats) {
     *call = plain;
     p->right = wide;
   }
-  View right = read_matrices(p->right, p->right_roles, ANY_STRIDES, &spec->right);
-  if (call->parameters.format != FORMAT_FLOAT32 && spec->right.row_stride != 1)
-    right = read_matrices(p->right, p->right_roles, ADJACENT_COLUMNS, &spec->right);
+  View right = read_right_side(call, p->right, p->right_roles, &spec->right);
   call->operands[SLOT_WEIGHTS] = right.base;
 }
 
@@ -100,10 +105,8 @@ static void add_matrices(KernelCall *call, Value matrices, bool repeats) {
         packed_weights(ir_reshape(ir_swap_dims(matrices, 1, 2), stacked), spec->batch, true);
     return;
   }
-  View view = read_matrices(matrices, trailing_roles(3), ANY_STRIDES, &spec->right);
-  if (ir_present(narrow) && spec->right.row_stride != 1)
-    view = read_matrices(matrices, trailing_roles(3), ADJACENT_COLUMNS, &spec->right);
-  call->operands[SLOT_WEIGHTS] = view.base;
+  call->operands[SLOT_WEIGHTS] =
+      read_right_side(call, matrices, trailing_roles(3), &spec->right).base;
 }
 
 Value call_grouped(Value x) {
