@@ -111,6 +111,24 @@ def test_autocast(torch_xla):
         assert (x @ x.t()).dtype == torch.float16
 
 
+def test_the_settings_of_autocast(torch_xla):
+    def scaled(x):
+        return x * (2 if torch.is_autocast_enabled("xla") else 3)
+
+    x = X.to("xla")
+    for function in scaled, torch.compile(scaled, backend="openxla", fullgraph=True):
+        assert torch.equal(function(x).cpu(), X * 3)
+        with torch.autocast("xla"):
+            assert torch.equal(function(x).cpu(), X * 2)
+    with torch.autocast("xla", enabled=False):  # It restores the settings.
+        torch.set_autocast_enabled("xla", True)
+        torch.set_autocast_dtype("xla", torch.float16)
+        assert (x @ x.t()).dtype == torch.get_autocast_xla_dtype() == torch.float16
+        torch.set_autocast_xla_enabled(False)
+        assert not torch.is_autocast_enabled(device_type="xla")
+        assert (x @ x.t()).dtype == torch.float32
+
+
 def test_a_missing_name_says_so(torch_xla, xm):
     with pytest.raises(hlow.Error, match=r"torch_xla.core.xla_model.nonesuch is not part of hlow"):
         xm.nonesuch()

@@ -17,6 +17,12 @@ __all__ = ["PARSE_TO", "TorchDispatchMode", "enter_for_good", "is_factory", "pat
 
 # Module.to hands its arguments to this, which is all that a function mode sees of the call.
 PARSE_TO = torch._C._nn._parse_to
+_AUTOCAST_SETTINGS = (
+    "is_autocast_enabled",
+    "set_autocast_enabled",
+    "get_autocast_dtype",
+    "set_autocast_dtype",
+)
 
 
 def is_factory(function: Any) -> bool:
@@ -31,13 +37,13 @@ def enter_for_good(mode: TorchFunctionMode) -> None:
 
 
 def _translating(
-    function: Callable[..., Any], name: str, translate: Callable[[Any], Any]
+    function: Callable[..., Any], name: str, translate: Callable[[Any], Any], position: int = 1
 ) -> Callable[..., Any]:
-    """Translates the second argument, whose keyword is `name`."""
+    """Translates the argument at `position`, whose keyword is `name`."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        args = tuple(translate(arg) if i == 1 else arg for i, arg in enumerate(args))
+        args = tuple(translate(arg) if i == position else arg for i, arg in enumerate(args))
         if name in kwargs:
             kwargs[name] = translate(kwargs[name])
         return function(*args, **kwargs)
@@ -45,8 +51,19 @@ def _translating(
     return call
 
 
+def _script_alike(wrapper: Callable[..., Any], builtin: Callable[..., Any]) -> None:
+    """Releases that have TorchScript know a builtin by its identity, and cannot compile this."""
+    if hasattr(torch.jit, "script") and (operator := torch.jit._builtins._find_builtin(builtin)):
+        torch.jit._builtins._register_builtin(wrapper, operator)
+
+
 def patch_amp_devices(translate: Callable[[Any], Any]) -> None:
-    """These take a device's name in plain Python, where no mode sees it."""
+    """These take a device's name where no mode sees it."""
+    for name in _AUTOCAST_SETTINGS:
+        general = _translating(builtin := getattr(torch, name), "device_type", translate, 0)
+        _script_alike(general, builtin)
+        setattr(torch, name, general)
+        setattr(torch, name.replace("autocast", "autocast_xla"), functools.partial(general, "xla"))
     for name in ("custom_fwd", "custom_bwd"):
         setattr(torch.amp, name, _translating(getattr(torch.amp, name), "device_type", translate))
     for owner, name in ((torch.autocast, "device_type"), (torch.amp.GradScaler, "device")):
