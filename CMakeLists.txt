@@ -36,17 +36,22 @@ list(REMOVE_ITEM sources ${cli_sources})
 set_source_files_properties(${kernel_sources} PROPERTIES
   COMPILE_OPTIONS "-O3;$<$<CONFIG:RelWithDebInfo>:-g1>")
 
+# Defines `name` in one source file, as a digest of those that match the pattern.
+function(define_digest source name pattern)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${pattern})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(digest "")
+  foreach(file ${files})
+    file(SHA256 ${file} file_digest)
+    string(SHA256 digest "${digest}${file_digest}")
+  endforeach()
+  string(SUBSTRING ${digest} 0 16 digest)
+  set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS ${name}="${digest}")
+endfunction()
 # Any change to the kernels gives their handler a new name. See src/target/cpu/call.h.
-file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS src/target/cpu/*.[ch])
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
-set(digest "")
-foreach(file ${kernel_files})
-  file(SHA256 ${file} file_digest)
-  string(SHA256 digest "${digest}${file_digest}")
-endforeach()
-string(SUBSTRING ${digest} 0 16 digest)
-set_source_files_properties(src/target/cpu/handler.c PROPERTIES
-  COMPILE_DEFINITIONS KERNELS_DIGEST="${digest}")
+define_digest(src/target/cpu/handler.c KERNELS_DIGEST src/target/cpu/*.[ch])
+# A plan that was stored serves only the source that made it.
+define_digest(src/program/stored.c SOURCE_DIGEST src/*.[chi]*)
 
 add_library(hlow_objects OBJECT ${sources})
 target_include_directories(hlow_objects PUBLIC include src)

@@ -1,7 +1,8 @@
 """Measures what a server needs: a quick first result, many callers, and many conversations.
 
-The first result is timed for hlow as a whole `hlow run` of a compiled program. A peer runs in a new
-Python process, whose start and imports are left out. It needs what llama.py needs.
+The first result is timed for hlow from the start of `hlow run` on a compiled program, until it
+prints. A peer runs in a new Python process, whose start and imports are left out. It needs what
+llama.py needs.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from models import Model, add_exports_option, print_row
 from peers import load_onnxruntime
 from timing import THREADS, Run, resident_megabytes, wait_until_idle
 
-TURN_SECONDS, ROUNDS, CONVERSATIONS = 2.0, 4, 16
+TURN_SECONDS, ROUNDS, CONVERSATIONS, STARTS = 2.0, 4, 16, 11
 PEER = """
 import pathlib, time, numpy as np, {library}, {helper}
 start = time.perf_counter()
@@ -40,18 +41,29 @@ def _compiled(archive: Path) -> Path:
     return folder
 
 
+def _seconds_to_print(*command: str | Path) -> float:
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        printed = process.stdout and process.stdout.readline()
+        seconds = time.perf_counter() - start
+        process.communicate()
+    if process.returncode or not printed:
+        sys.exit(f"{command} failed")
+    return seconds
+
+
 def _first_result(name: str, folder: Path, peer: str, **parts: str) -> None:
-    ours, theirs = [], []
-    for _ in range(5):
-        start = time.perf_counter()
-        subprocess.run(
-            ["hlow", "run", folder, "--no-compile", "--mmap"], check=True, capture_output=True
+    script = [sys.executable, "-c", PEER.format(**parts)]
+    rounds = [
+        (
+            _seconds_to_print("hlow", "run", folder, "--no-compile", "--mmap"),
+            _seconds_to_print("hlow", "run", folder, "--no-compile"),
+            float(subprocess.check_output(script, cwd=Path(__file__).parent)),
         )
-        ours.append(time.perf_counter() - start)
-        script = [sys.executable, "-c", PEER.format(**parts)]
-        theirs.append(float(subprocess.check_output(script, cwd=Path(__file__).parent)))
-    times = [1000 * statistics.median(each) for each in (ours, theirs)]
-    print_row(name, f"{times[0]:.0f}", f"{times[1]:.0f}, {peer}", f"{times[0] / times[1]:.2f}")
+        for _ in range(STARTS)
+    ]
+    *ours, theirs = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
+    print_row(name, *(f"{ms:.0f} ({ms / theirs:.2f})" for ms in ours), f"{theirs:.0f}, {peer}")
 
 
 def _latencies(run: Run, end: float, _caller: int) -> list[float]:
@@ -122,7 +134,7 @@ def _measure(folder: Path) -> None:
     np.savez(inputs := folder / "minilm_inputs.npz", *arrays)
     decoder = _compiled(llama.archive(smollm2, 4, stem))
 
-    print_row("first result", "hlow, ms", "peer, ms", "ratio", header=True)
+    print_row("first result", "hlow with `--mmap`, ms", "without", "peer, ms", header=True)
     work = f"peers.load_onnxruntime({str(minilm.onnx())!r})(*np.load({str(inputs)!r}).values())"
     _first_result(
         "MiniLM",

@@ -18,7 +18,7 @@ static Status *write_signature(Text *text, const void *context) {
   Export export;
   json_t *json;
   TRY(export_new(text->arena, job->graph, job->options, NULL, &export));
-  TRY(signature_new(text->arena, job->graph, &export, NULL, &json));
+  TRY(signature_new(text->arena, export.graph, &export, NULL, &json));
   return text_json(text, json_incref(json));
 }
 

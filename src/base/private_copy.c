@@ -334,6 +334,28 @@ static const Part *part_with(const PrivateCopy *copy, Bytes span) {
   return NULL;
 }
 
+static Status *read_part(const Checksum *sum, void **out) {
+  size_t size = sum->range.size;
+  if (posix_memalign(out, TENSOR_ALIGNMENT, size)) return status_out_of_memory();
+  os_prefer_large_pages(*out, size);
+  TRY(range_copy(sum->range, *out));
+  return status_prefix(checksum_compare(sum, crc32_add(0, (Bytes){*out, size})), "%s",
+                       sum->range.file->path);
+}
+
+Status *private_copy_read_part(PrivateCopy *copy, Bytes span, void **out) {
+  *out = NULL;
+  pthread_mutex_lock(&copy->lock);
+  const Part *part = copy->loaded || copy->maps_files ? NULL : part_with(copy, span);
+  bool is_part = part && part->checksum.damage && span_of(part).size == span.size;
+  Status *status = is_part ? read_part(&part->checksum, out) : NULL;
+  pthread_mutex_unlock(&copy->lock);
+  if (!status) return NULL;
+  free(*out);
+  *out = NULL;
+  return status;
+}
+
 static ByteRange source_of(const Part *part, Bytes span) {
   return part ? (ByteRange){part->checksum.range.file, NULL, span.data - part->original->pages.data,
                             span.size}

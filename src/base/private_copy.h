@@ -36,6 +36,9 @@ Status *private_copy_load_span(PrivateCopy *copy, Bytes span);
 
 // ---- Before loading
 
+// Reads and verifies one part into memory that the caller frees, and that suits any tensor. It
+// gives NULL if the span is no part with a checksum, or if the files have been copied or mapped.
+Status *private_copy_read_part(PrivateCopy *copy, Bytes span, void **out);
 // Whether two spans, in the copy or in memory, have the same bytes. False if it cannot read them.
 bool private_copy_same(PrivateCopy *copy, Arena *scratch, Bytes a, Bytes b);
 // Drops the parts that none of these spans needs.

@@ -120,6 +120,9 @@ bool folder_is_named(const char *path, const char *input);
 
 // Reads the model, and places it in the world that the options describe.
 hlow_graph *read_model(const Options *options);
+// Its two halves, of which any thread may do the first. The second takes over the graph.
+hlow_status *read_archive(const Options *options, hlow_graph **out);
+hlow_graph *place_model(hlow_graph *read, const Options *options);
 // One replica's share of the operands that follow the model.
 Inputs replica_inputs(const hlow_graph *graph, const Options *options, int replica, int replicas);
 // The results of several replicas, `stride` apart, as one tensor with a row for each. Free its

@@ -5,15 +5,24 @@
 
 #include "cli/cli.h"
 
-hlow_graph *read_model(const Options *options) {
-  hlow_graph *read, *placed;
+hlow_status *read_archive(const Options *options, hlow_graph **out) {
+  return hlow_graph_read_program(path_of(options->operands[0]), options->program_name, out);
+}
+
+hlow_graph *place_model(hlow_graph *read, const Options *options) {
+  hlow_graph *placed;
   hlow_world world = options->world;
   world.struct_size = HLOW_WORLD_SIZE;
-  must(hlow_graph_read_program(path_of(options->operands[0]), options->program_name, &read));
   declare_custom_calls(read, options);
   must(hlow_graph_place(read, &world, &placed));
   hlow_graph_free(read);
   return placed;
+}
+
+hlow_graph *read_model(const Options *options) {
+  hlow_graph *read;
+  must(read_archive(options, &read));
+  return place_model(read, options);
 }
 
 // ---- Inputs

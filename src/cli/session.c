@@ -1,16 +1,50 @@
 // Loading a model with its inputs and calling it, as `run` and `bench` both do.
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "cli/cli.h"
 
+static hlow_status *try_engine(const Options *options, hlow_engine **out) {
+  return hlow_engine_open(&(hlow_engine_options){HLOW_ENGINE_OPTIONS_SIZE, options->plugin,
+                                                 .device = options->device, options->threads},
+                          out);
+}
+
 hlow_engine *open_engine(const Options *options) {
   hlow_engine *engine;
-  must(hlow_engine_open(&(hlow_engine_options){HLOW_ENGINE_OPTIONS_SIZE, options->plugin,
-                                               .device = options->device, options->threads},
-                        &engine));
+  must(try_engine(options, &engine));
   return engine;
+}
+
+typedef struct {
+  const Options *options;
+  hlow_graph *graph;
+  hlow_status *status;
+} Reading;
+
+static void *read_aside(void *reading) {
+  Reading *r = reading;
+  r->status = read_archive(r->options, &r->graph);
+  return NULL;
+}
+
+// For a compiled program, reading it and opening the engine are half of the time to the first
+// result. Otherwise a mistake in the model or its inputs should not have to wait for the plugin.
+static void read_while_opening(Session *s, const Options *options) {
+  Reading reading = {options};
+  pthread_t thread;
+  bool is_served = options->program.never_compiles || options->program.trusts_executables;
+  if (!is_served || options->threads == 1 || pthread_create(&thread, NULL, read_aside, &reading)) {
+    s->graph = read_model(options);
+    return;
+  }
+  hlow_status *status = try_engine(options, &s->engine);
+  pthread_join(thread, NULL);
+  must(reading.status);
+  must(status);
+  s->graph = place_model(reading.graph, options);
 }
 
 static void show_step(void *context, const char *step) {
@@ -46,11 +80,11 @@ Session session_open(const Options *options) {
   Session s = {0};
   if (options->profile || options->world.size > 1) refuse_pipes(options);
   progress("reading");
-  s.graph = read_model(options);
+  read_while_opening(&s, options);
   s.replicas = options->world.size ? options->world.size : 1;
   gather_inputs(&s, options);
   progress("loading the plugin");
-  s.engine = open_engine(options);
+  if (!s.engine) s.engine = open_engine(options);
   hlow_program_options how = options->program;
   how.struct_size = HLOW_PROGRAM_OPTIONS_SIZE;
   how.progress = show_step;

@@ -169,7 +169,9 @@ static Status *finish_program(const Graph *graph, const PlanRequest *request, co
     return status_new(HLOW_UNSUPPORTED, "only programs on the CPU plugin can be profiled");
   if (request->profile) plan->steps = target->profile(module);
   TRY(ir_take_status(module->b));
-  return donate_written(graph, request, target, module);
+  TRY(donate_written(graph, request, target, module));
+  if (target->join_calls && !request->profile && !module->meshes.count) target->join_calls(module);
+  return ir_take_status(module->b);
 }
 
 // ---- Text

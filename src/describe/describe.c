@@ -157,7 +157,7 @@ static void add_problem(void *context, const Status *problem) {
 
 static Status *describe(Text *text, const void *context) {
   const Graph *graph = context;
-  TRY(graph_require_finished(graph));
+  TRY(graph_require_nodes(text->arena, &graph));
   json_t *json = json_keep(text->arena, json_pack("{s:s?}", "torch_version", graph->torch_version));
   TRY(describe_interface(text->arena, graph, json));
   TRY(describe_modules(text->arena, graph, json));

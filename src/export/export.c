@@ -44,6 +44,7 @@ static Status *read_options(const Graph *graph, const hlow_lower_options *given,
 
 Status *export_new(Arena *arena, const Graph *graph, const hlow_lower_options *options,
                    const bool *packed, Export *out) {
+  TRY(graph_require_nodes(arena, &graph));
   out->graph = graph;
   out->packed = packed;
   TRY(read_options(graph, options, &out->options));

@@ -22,6 +22,7 @@ static Status *write_program(Arena *arena, const Graph *graph, const hlow_save_o
   if (graph->foreign)
     return status_new(HLOW_UNSUPPORTED,
                       "a program from torch_xla's directory can be saved only in that format");
+  TRY(graph_require_nodes(arena, &graph));
   Export export;
   Text text = {arena};
   SavedParts parts = {.with_weights = !options->without_weights};

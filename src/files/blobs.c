@@ -1,9 +1,11 @@
 // Reads and writes the file that blobs.h describes.
 #include "files/blobs.h"
 
+#include <stdatomic.h>
 #include <sys/mman.h>
 
 #include "base/limits.h"
+#include "base/os/threads.h"
 #include "base/text.h"
 
 typedef struct {
@@ -69,6 +71,38 @@ Status *blobs_read(const Blobs *blobs, const char *name, void *room, Bytes *out)
   *out = (Bytes){blobs->mapping.data ? blobs->mapping.data + offset : room, size};
   if (!blobs->mapping.data) TRY(range_copy(range_part(blobs->file, offset, size), room));
   return crc32_add(0, *out) == number_of(blobs, name, CRC) ? NULL : damaged(blobs);
+}
+
+typedef struct {
+  const Blobs *blobs;
+  BlobRead *reads;
+  int count;
+  atomic_int next;
+} Readers;
+
+static void *read_some(void *readers) {
+  Readers *r = readers;
+  for (int i; (i = r->next++) < r->count;) {
+    BlobRead *read = &r->reads[i];
+    Status *status = blobs_read(r->blobs, read->name, read->room, &read->bytes);
+    if (status) read->bytes = (Bytes){0};
+    hlow_status_free(status);
+  }
+  return NULL;
+}
+
+void blobs_read_all(const Blobs *blobs, BlobRead *reads, int count, int threads) {
+  enum { MOST_HELPERS = 15, BYTES_EACH = 8 << 20 };
+  int64_t bytes = 0;
+  for (int i = 0; i < count; i++) bytes += blobs_size(blobs, reads[i].name);
+  Readers readers = {blobs, reads, count};
+  pthread_t helpers[MOST_HELPERS];
+  int started = 0;
+  while (started < MOST_HELPERS && started + 1 < threads && started + 1 < bytes / BYTES_EACH &&
+         os_start_worker(&helpers[started], read_some, &readers))
+    started++;
+  read_some(&readers);
+  while (started) pthread_join(helpers[--started], NULL);
 }
 
 // ---- Writing

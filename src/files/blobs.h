@@ -24,6 +24,14 @@ int64_t blobs_size(const Blobs *blobs, const char *name);  // -1 if there is non
 // Refuses a damaged one. Unless the file is mapped it is read into `room`, which has its size.
 Status *blobs_read(const Blobs *blobs, const char *name, void *room, Bytes *out);
 
+typedef struct {
+  const char *name;
+  void *room;
+  Bytes bytes;  // With no data unless it could be read.
+} BlobRead;
+// The same for many, on at most so many threads.
+void blobs_read_all(const Blobs *blobs, BlobRead *reads, int count, int threads);
+
 // ---- Writing
 
 typedef struct {

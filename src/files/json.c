@@ -20,6 +20,15 @@ const char *json_string_end(const char *at, const char *end) {
   return end;
 }
 
+const char *json_nest_end(const char *at, const char *end) {
+  ptrdiff_t depth = 0;
+  do {
+    depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+    at = *at == '"' ? json_string_end(at, end) : at + 1;
+  } while (depth && at < end);
+  return at;
+}
+
 // Whoever walks a document recurses, and Jansson takes hundreds of bytes for each value.
 static Status *check_limits(Bytes text, const char *what, size_t *count) {
   if (text.size > MOST_DOCUMENT_BYTES)
@@ -72,6 +81,26 @@ Bytes json_quote_wide_integers(Arena *arena, Bytes text) {
     text_append(&out, copied, start - copied);
     text_printf(&out, "\"%.*s\"", (int)(at - start), start);
     copied = at;
+  }
+  text_append(&out, copied, end - copied);
+  return (Bytes){out.data, out.size};
+}
+
+Bytes json_without(Arena *arena, Bytes text, const char *const *keys) {
+  Text out = {arena};
+  const char *copied = text.data, *end = text.data + text.size;
+  bool is_unwanted = false;
+  for (const char *at = text.data + (text.size > 0), *next; at < end; at = next) {
+    bool opens = *at == '{' || *at == '[';
+    next = opens ? json_nest_end(at, end) : *at == '"' ? json_string_end(at, end) : at + 1;
+    if (*at == '"') is_unwanted = false;
+    for (const char *const *key = keys; *at == '"' && *key; key++)
+      is_unwanted |=
+          next - at == (ptrdiff_t)strlen(*key) + 2 && !memcmp(at + 1, *key, strlen(*key));
+    if (!opens || !is_unwanted) continue;
+    text_append(&out, copied, at - copied);
+    text_add(&out, "null");
+    copied = next;
   }
   text_append(&out, copied, end - copied);
   return (Bytes){out.data, out.size};

@@ -10,10 +10,14 @@
 Status *json_parse(Arena *arena, Bytes text, const char *what, json_t **out);
 // The text with each integer that is no int64 turned into a string of its digits.
 Bytes json_quote_wide_integers(Arena *arena, Bytes text);
+// The text of an object, in which the members with these keys are null if they were arrays or
+// objects. That spares the time to parse them. The keys end with NULL.
+Bytes json_without(Arena *arena, Bytes text, const char *const *keys);
 // json_parse for a string within a document. NULL if it is no string or holds no JSON.
 json_t *json_parse_string(Arena *arena, const json_t *string);
 // Just past the string whose opening quote is at `at`, in text that is yet to be parsed.
 const char *json_string_end(const char *at, const char *end);
+const char *json_nest_end(const char *at, const char *end);  // The same for an array or an object.
 // Whether json_unpack could read it. If that is for lack of memory, it takes the arena's jump.
 bool json_extract(Arena *arena, json_t *json, const char *format, ...);
 

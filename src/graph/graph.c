@@ -410,10 +410,31 @@ Status *graph_require_finished(const Graph *graph) {
   return graph->finished ? NULL : status_new(HLOW_INVALID, "the graph has not been finished");
 }
 
+Status *graph_require_nodes(Arena *arena, const Graph **graph) {
+  TRY(graph_require_finished(*graph));
+  if (!(*graph)->unread) return NULL;
+  const Graph *whole;
+  TRY((*graph)->unread->read((*graph)->unread, &whole));
+  Graph *copy = COPY_ARRAY(arena, Graph, *graph, 1);
+  copy->unread = NULL;
+  copy->values = whole->values;
+  copy->blocks = whole->blocks;
+  copy->node_count = whole->node_count;
+  *graph = copy;
+  return NULL;
+}
+
 Status *graph_load_data(const Graph *graph) { return private_copy_load(graph->stored); }
 
 Status *graph_load_weight(const Graph *graph, int index) {
   return private_copy_load_span(graph->stored, graph->weights.at[index].mapped);
+}
+
+Status *graph_read_weight(const Graph *graph, int index, hlow_tensor *out, void **owned) {
+  *out = graph->weights.at[index].port.sample->tensor;
+  TRY(private_copy_read_part(graph->stored, graph->weights.at[index].mapped, owned));
+  if (*owned) out->data = *owned;
+  return *owned ? NULL : graph_load_weight(graph, index);
 }
 
 Status *graph_require_data(const Graph *graph) {

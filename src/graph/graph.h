@@ -20,6 +20,7 @@ typedef struct {
   Size offset, number;
   bool defined, used;
 } GraphValue;
+typedef VEC(GraphValue) GraphValues;
 
 typedef struct {
   Origin origin;  // Its `op` is the operator.
@@ -97,6 +98,12 @@ typedef struct {
 } Serials;
 uint64_t serials_new(uint64_t count);  // The first of so many.
 
+// What reads the nodes of a graph that has put that off. Any thread may call it. What it gives has
+// the graph's values and blocks, and lasts as long as the graph.
+typedef struct NodeSource {
+  Status *(*read)(struct NodeSource *source, const struct hlow_graph **out);
+} NodeSource;
+
 typedef struct hlow_graph {
   Arena *arena;
   atomic_int *references;  // Apart, as other threads change it while the rest is copied.
@@ -105,7 +112,7 @@ typedef struct hlow_graph {
   int packing;  // As it was saved, or else 0. See graph_packing.
 
   SizePool *sizes;
-  VEC(GraphValue) values;
+  GraphValues values;
   VEC(Block) blocks;  // Block 0 is the program, and its results are the outputs.
   VEC(GraphInput) inputs;
   VEC(Weight) weights;
@@ -120,6 +127,8 @@ typedef struct hlow_graph {
   Entries entries;
   Serials *serials;
   ByteRange compiled;      // What hlow_program_save added to its directory, unread. May be empty.
+  uint64_t checksum;       // Of the file that it was read from, plus 1. Otherwise 0.
+  NodeSource *unread;      // If not NULL, it has no blocks. See graph_require_nodes.
   const Foreign *foreign;  // NULL in a graph of PyTorch's operators.
 
   hlow_world world;                   // Zeroed, unless hlow_graph_place made the graph.
@@ -133,6 +142,10 @@ typedef struct hlow_graph {
 // of the x86 vectors that the graph's were packed for, or PACKED_ELSEWHERE.
 enum { PACKED_ELSEWHERE = 1 };
 int graph_packing(const Graph *graph);
+
+static inline DType graph_default_dtype(const Graph *graph) {
+  return graph->default_dtype ? graph->default_dtype : HLOW_FLOAT32;
+}
 
 enum { MOST_RANKS = 1 << 16 };
 // The number of ranks that the world has, or else that its groups and the nodes imply.
@@ -160,11 +173,16 @@ hlow_block graph_end_block(Graph *graph, const hlow_arg *results, size_t count);
 Status *graph_finish(Graph *graph);
 Status *graph_check_node_count(int64_t count);
 Status *graph_require_finished(const Graph *graph);
+// The same, for code that needs the graph's blocks. If it has none yet, `*graph` becomes a copy in
+// the arena that does.
+Status *graph_require_nodes(Arena *arena, const Graph **graph);
 // Makes the weights' elements readable. The second also refuses weights that have only a shape.
 Status *graph_load_data(const Graph *graph);
 Status *graph_require_data(const Graph *graph);
 Status *graph_require_values(const Graph *graph);  // The refusal alone.
 Status *graph_load_weight(const Graph *graph, int index);
+// The same without loading the others, as the elements may then be in a copy. Free `*owned`.
+Status *graph_read_weight(const Graph *graph, int index, hlow_tensor *out, void **owned);
 
 // How the elements of a tensor given to the graph stay alive. Shapes and strides are always copied.
 typedef enum {

@@ -53,6 +53,16 @@ static void add_layout(Text *form, int position, Axes layout, int rank) {
   text_printf(form, "]> : tensor<%dxindex>", rank);
 }
 
+void ir_form_layouts(Text *form, Values operands, const Type *const *types, const Axes *layouts,
+                     int count) {
+  text_add(form, "operand_layouts = [");
+  for (int i = 0; i < operands.count; i++) add_layout(form, i, (Axes){0}, ir_rank(operands.at[i]));
+  text_add(form, "], result_layouts = [");
+  for (int i = 0; i < count; i++)
+    add_layout(form, i, layouts ? layouts[i] : (Axes){0}, types[i]->shape.rank);
+  text_add(form, "]");
+}
+
 Value ir_configured_call(const char *target, const char *configuration, Values operands,
                          const Type *const *types, const Axes *layouts, int count) {
   Builder *b = operands.at[0].b;
@@ -61,11 +71,9 @@ Value ir_configured_call(const char *target, const char *configuration, Values o
   ir_form_name(&form, target);
   text_add(&form, "($*) {api_version = 2 : i32, backend_config = ");
   ir_form_string(&form, configuration);
-  text_add(&form, ", operand_layouts = [");
-  for (int i = 0; i < operands.count; i++) add_layout(&form, i, (Axes){0}, ir_rank(operands.at[i]));
-  text_add(&form, "], result_layouts = [");
-  for (int i = 0; i < count; i++) add_layout(&form, i, layouts[i], types[i]->shape.rank);
-  text_add(&form, "]} : $T");
+  text_add(&form, ", ");
+  ir_form_layouts(&form, operands, types, layouts, count);
+  text_add(&form, "} : $T");
   return ir_call(b, text_string(&form), operands, types, count);
 }
 

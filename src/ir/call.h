@@ -46,5 +46,8 @@ Value ir_configured_call(const char *target, const char *configuration, Values o
 
 void ir_form_string(Text *form, const char *string);
 void ir_form_name(Text *form, const char *name);  // In quotes only if it needs them.
+// A custom call's two attributes, as in ir_configured_call. `layouts` may be NULL.
+void ir_form_layouts(Text *form, Values operands, const Type *const *types, const Axes *layouts,
+                     int count);
 // What goes inside dense<...>, or before the colon of a number. `count` is -1 for a scalar.
 void ir_form_numbers(Text *form, DType dtype, const void *data, int64_t count);

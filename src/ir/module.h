@@ -87,6 +87,8 @@ void ir_rewrite(Module *module, Rewrite rewrite, void *context);
 // copy with the new operands and regions, and makes what replaces it.
 typedef Value (*Translate)(Value old, Node updated, void *context);
 void ir_translate(Module *module, Translate translate, void *context);
+// It begins with these top-level nodes, of which each follows all that it uses.
+void ir_translate_in_order(Module *module, Values first, Translate translate, void *context);
 // The same for the body of a reduction, a scatter or a sort, which those two leave alone.
 Region *ir_translate_isolated(const Region *region, Translate translate, void *context);
 

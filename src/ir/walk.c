@@ -127,11 +127,16 @@ static Values translate_nodes(const Translator *t, const Region *region, Values 
 }
 
 void ir_translate(Module *module, Translate translate, void *context) {
+  ir_translate_in_order(module, (Values){0}, translate, context);
+}
+
+void ir_translate_in_order(Module *module, Values first, Translate translate, void *context) {
   Builder *b = module->b;
   if (b->status) return;
   Translator t = {b, NEW_ARRAY(b->arena, Value, b->nodes.count), translate, context};
   int argument_count = module->arguments.count;
   for (int i = 0; i < argument_count; i++) translate_node(&t, module->arguments.at[i].value);
+  for (int i = 0; i < first.count && !b->status; i++) translate_node(&t, first.at[i]);
   Values results = translate_nodes(&t, b->top, ir_results(module));
   for (int i = 0; i < results.count; i++) module->results.at[i].value = results.at[i];
   for (int i = 0; i < argument_count; i++)

@@ -66,7 +66,9 @@ static const Graph *ask_for_body(Call *c, const CustomOp *op, Operands *operands
   if (body) arena_defer(c->b->arena, graph_release, body);
   if (error) unsupported(c, "the decomposition of %s failed: %s", op->name, error);
   if (!body || !body->finished) invalid(c, "the decomposition of %s is not finished", op->name);
-  return failed(c) ? NULL : body;
+  const Graph *whole = body;
+  if (!failed(c)) c->b->status = graph_require_nodes(c->b->arena, &whole);
+  return failed(c) ? NULL : whole;
 }
 
 // ---- Lowering the body, while it is the lowering's graph

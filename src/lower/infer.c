@@ -28,7 +28,7 @@ static InferredResult inferred_result(const Lowering *l, const Arg *arg) {
 
 Status *lower_infer(Arena *arena, const Graph *graph, Inferred *out) {
   *out = (Inferred){0};
-  TRY(graph_require_finished(graph));
+  TRY(graph_require_nodes(arena, &graph));
   Request request = {.to_run = true, .data_symbols = true};
   Lowered lowered;
   Lowering *l = lowering_start(arena, graph, &request, &lowered);

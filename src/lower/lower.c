@@ -198,10 +198,6 @@ static void add_early_writes(Lowering *l) {
 
 // ---- The whole
 
-static DType assumed_default_dtype(const Graph *graph) {
-  return graph->default_dtype ? graph->default_dtype : HLOW_FLOAT32;
-}
-
 Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
   Builder *b = ir_builder_new(arena);
   *out = (Lowered){.module = {b},
@@ -213,7 +209,7 @@ Lowering *lowering_start(Arena *arena, const Graph *graph, const Request *reques
                   out,
                   NEW_ARRAY(arena, Arg, graph->values.count),
                   size_pool_new(arena),
-                  .default_dtype = assumed_default_dtype(graph)};
+                  .default_dtype = graph_default_dtype(graph)};
   b->assumes_freely = request->has_conditions;
   l->symbols = l->defined = l->operators = l->checked = l->sizes_read = l->reported = (Map){arena};
   l->marks = l->allowed = (Map){arena};
@@ -278,11 +274,12 @@ Status *lowering_run(Lowering *l) {
 }
 
 Status *lower(Arena *arena, const Graph *graph, const Request *request, Lowered *out) {
+  Status *unreadable = graph_require_nodes(arena, &graph);
   Lowering *l = lowering_start(arena, graph, request, out);
-  TRY(graph_require_finished(graph));
+  TRY(unreadable);
   Status *status = lowering_run(l);
   DType shown = l->first_default_seen;
-  if (!l->default_assumed || !shown || shown == assumed_default_dtype(graph)) return status;
+  if (!l->default_assumed || !shown || shown == graph_default_dtype(graph)) return status;
   hlow_status_free(status);
   l = lowering_start(arena, graph, request, out);
   l->default_dtype = shown;

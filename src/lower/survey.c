@@ -1,8 +1,9 @@
 // Lowers a graph only to learn about it: what is unsupported, and what it writes and draws.
 #include "lower/lowering.h"
 
-static void survey_in(Arena *arena, const Graph *graph, Report report, void *context,
-                      Effects *effects) {
+static Status *survey_in(Arena *arena, const Graph *graph, Report report, void *context,
+                         Effects *effects) {
+  TRY(graph_require_nodes(arena, &graph));
   // The samples choose sizes only if they fit: archives can hold ones that do not.
   Request request = {lower_samples(arena, graph)};
   Lowered lowered;
@@ -20,25 +21,25 @@ static void survey_in(Arena *arena, const Graph *graph, Report report, void *con
   } else {
     hlow_status_free(status);
   }
-  if (!effects) return;
+  if (!effects) return NULL;
   for (int i = 0; i < graph->inputs.count; i++)
     effects->written_inputs[i] = lowering_written(l, graph->inputs.at[i].value);
   for (int i = 0; i < graph->weights.count; i++)
     effects->written_weights[i] = lowering_written(l, graph->weights.at[i].value);
   effects->random = ir_present(l->seed);
+  return NULL;
 }
 
 static Status *survey(const Graph *graph, Report report, void *context, Effects *effects) {
-  TRY(graph_require_finished(graph));
   Arena *arena = arena_new();
   if (!arena) return status_out_of_memory();
   if (ARENA_EXHAUSTED(arena)) {
     arena_free(arena);
     return status_out_of_memory();
   }
-  survey_in(arena, graph, report, context, effects);
+  Status *status = survey_in(arena, graph, report, context, effects);
   arena_free(arena);
-  return NULL;
+  return status;
 }
 
 Status *lower_survey(const Graph *graph, Report report, void *context) {

@@ -105,6 +105,7 @@ typedef struct {
 typedef struct {
   Module once;  // Takes weights. It has no results if nothing needs computing.
   VEC(Preparation) items;
+  bool cannot_be_made;  // They were read back, and have only their types and identities.
 } Preparations;
 
 // Moves work on frozen weights alone out of the module. All sizes are constants.

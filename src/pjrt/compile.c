@@ -93,7 +93,7 @@ static Compilation *start(Executable *executable, Bytes text) {
   if (!c) return NULL;
   *c = (Compilation){.executable = executable, .size = text.size};
   memcpy(c->text, text.data, text.size);
-  if (worker_start(&c->thread, work, c)) return c;
+  if (os_start_worker(&c->thread, work, c)) return c;
   free(c);
   return NULL;
 }

@@ -139,6 +139,7 @@ const Platform *engine_platform(const Engine *engine) { return engine->platform;
 const char *engine_client_name(const Engine *engine) { return engine->client_name; }
 
 const DeviceModel *engine_device_model(const Engine *engine) { return &engine->model; }
+int engine_threads(const Engine *engine) { return engine->root->threads; }
 int engine_device_number(const Engine *engine) { return engine->root->first_device; }
 bool engine_has_patch(const Engine *engine, const Patch *patch) {
   return plugin_has_patch(engine->plugin, patch);

@@ -1,6 +1,7 @@
 // Launches an executable, and waits for it.
 #include <stdlib.h>
 
+#include "base/os/threads.h"
 #include "pjrt/executable.h"
 #include "pjrt/interrupt.h"
 #include "pjrt/memory.h"
@@ -56,7 +57,7 @@ static void *run_whole(void *execution) {
 // for one another.
 static Status *start(Execution *e) {
   bool is_watched = e->stop && engine_of(e)->grid.partitions == 1;
-  e->has_thread = is_watched && worker_start(&e->thread, run_whole, e);
+  e->has_thread = is_watched && os_start_worker(&e->thread, run_whole, e);
   return e->has_thread ? NULL : call_plugin(e);
 }
 

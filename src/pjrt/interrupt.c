@@ -3,13 +3,11 @@
 #include "pjrt/interrupt.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <time.h>
 
 #include "base/os/threads.h"
 
 enum { ASKING_NANOSECONDS = 20 * 1000 * 1000, SECOND = 1000 * 1000 * 1000 };
-enum { STACK_BYTES = 8 << 20 };  // As the main thread has. The compiler recurses deeply.
 
 bool engine_is_interruptible(const Engine *engine) { return engine->root->interrupted; }
 
@@ -41,22 +39,6 @@ Status *engine_lock(const Engine *engine, pthread_mutex_t *lock) {
     error = pthread_mutex_timedlock(lock, &until);
   }
   return NULL;
-}
-
-bool worker_start(pthread_t *thread, void *(*work)(void *), void *context) {
-  pthread_attr_t attributes;
-  if (pthread_attr_init(&attributes)) return false;
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  sigset_t blocked, before;
-  sigfillset(&blocked);
-  // A crash must still reach the process's own handlers.
-  static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
-  for (int i = 0; i < COUNT_OF(crashes); i++) sigdelset(&blocked, crashes[i]);
-  pthread_sigmask(SIG_BLOCK, &blocked, &before);
-  int error = pthread_create(thread, &attributes, work, context);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  pthread_attr_destroy(&attributes);
-  return !error;
 }
 
 bool worker_await(const Engine *engine, pthread_t thread) {

@@ -28,6 +28,7 @@ const Platform *engine_platform(const Engine *engine);
 const char *engine_client_name(const Engine *engine);  // What the plugin calls its platform.
 
 const DeviceModel *engine_device_model(const Engine *engine);  // Its `memory_bytes` may be 0.
+int engine_threads(const Engine *engine);                      // That it computes with.
 int engine_device_number(const Engine *engine);
 bool engine_has_patch(const Engine *engine, const Patch *patch);
 bool engine_only_compiles(const Engine *engine);      // Its device is a model, and is not there.

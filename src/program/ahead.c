@@ -1,9 +1,8 @@
 // Compiles calls without making them: to say how much of the device's memory they would need, and
 // to save their executables.
-#include "base/denormals.h"
 #include "base/tensor.h"
 #include "program/ladder.h"
-#include "program/program.h"
+#include "program/state.h"
 
 typedef struct {
   Arena *arena;  // It holds the variants, and so their prepared weights.
@@ -44,14 +43,15 @@ static json_t *describe_shapes(Arena *arena, const Graph *graph, SymbolLimits li
   return shapes;
 }
 
-static Status *report_call(const Compiling *c, const Executable *executable, SymbolLimits limits) {
+static Status *report_sizes(const Compiling *c, json_t *call, SymbolLimits limits) {
   const Graph *graph = c->program->graph;
   json_t *shapes = limits.count ? describe_shapes(c->arena, graph, limits) : NULL;
-  json_t *call = describe("call", executable);
+  json_incref(call);
   if (limits.count) call = json_put(call, "largest_shapes", shapes);
   if (graph->entries.count > 1)
     call = json_put(call, "program", json_string(graph->entries.at[graph->entries.own].name));
-  return json_array_append_new(c->executables, call) ? status_out_of_memory() : NULL;
+  json_decref(call);
+  return call ? NULL : status_out_of_memory();
 }
 
 // Finding the executable also records it.
@@ -86,44 +86,37 @@ static Status *note_limits(const Compiling *c, SymbolLimits limits) {
   return json_array_append_new(c->limits, list) ? status_out_of_memory() : NULL;
 }
 
-static Status *compile_guarded(const Compiling *c, Arena *scratch, const CallKind *kind,
-                               SymbolLimits limits, Variant *v) {
-  Program *program = c->program;
+static Status *compile_variant(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
+                               void *executables) {
   Model *model = program->model;
-  if (ARENA_EXHAUSTED(model->arena)) return status_out_of_memory();
-  if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
-  if (ARENA_EXHAUSTED(v->arena)) return status_out_of_memory();
   Plan plan;
   TRY(program_compile_variant(program, kind, scratch, v, &plan));
   if (v->wants_size)
     return status_at(plan.lowered.size_origin, HLOW_UNSUPPORTED,
                      "what follows cannot be compiled ahead, as it needs a size that depends on "
                      "data; bound it with torch._check");
-  Compiling here = {scratch, program, c->executables};
-  if (v->executable) TRY(report_call(&here, v->executable, limits));
-  if (v->executable && model->executables.recording && !engine_only_compiles(program->engine))
+  Compiling here = {scratch, program, executables};
+  if (v->executable && json_array_append_new(executables, describe("call", v->executable)))
+    return status_out_of_memory();
+  if (v->executable && model->executables.recording && !engine_only_compiles(program->engine)) {
     TRY(variant_bind_constants(v, &model->weights, program->graph, program->effects.written_weights,
                                &plan));
-  TRY(report_weights(&here, &plan.preparations));
-  return note_limits(c, limits);
+    TRY(stored_plan_add(scratch, program, kind, v, &plan));
+  }
+  return report_weights(&here, &plan.preparations);
 }
 
 // `inputs` is needed only if the limits leave no size to vary.
 static Status *compile_for(const Compiling *c, const hlow_datum *inputs, SymbolLimits limits,
-                           const Variant **out) {
-  const Program *program = c->program;
+                           Variant **out) {
+  Program *program = c->program;
   CallKind kind = {{.numerics = numerics_for(program->target, program->options.numerics)}, inputs};
   if (limits_pad(limits)) kind.limits = limits;
-  Variant *v = variant_new();
-  if (!v) return status_out_of_memory();
-  variant_release_with(c->arena, v);
-  Arena *scratch = arena_new();
-  uint64_t control = denormals_flush(false);
-  Status *status = scratch ? compile_guarded(c, scratch, &kind, limits, v) : status_out_of_memory();
-  set_float_control(control);
-  arena_free(scratch);
-  *out = v;
-  return status;
+  size_t reported = json_array_size(c->executables);
+  TRY(program_make_variant(program, &kind, compile_variant, c->executables, out));
+  variant_release_with(c->arena, *out);
+  if ((*out)->executable) TRY(report_sizes(c, json_array_get(c->executables, reported), limits));
+  return note_limits(c, limits);
 }
 
 // ---- Ranges of sizes
@@ -170,7 +163,7 @@ static Status *compile_step(const Compiling *c, const hlow_datum *samples, Symbo
                             int first_to_pin) {
   const Graph *graph = c->program->graph;
   SymbolSizes sizes = limits_largest(c->arena, graph, limits);
-  const Variant *v;
+  Variant *v;
   TRY(compile_for(c, inputs_at(c->arena, graph, samples, sizes), limits, &v));
   for (int s = first_to_pin; v->formulas && s < limits.count; s++) {
     for (int64_t size = 0; size < 2; size++) {
@@ -199,7 +192,7 @@ static Status *compile_for_inputs(const Compiling *c, const hlow_datum *inputs) 
   }
   if (program->model->executables.recording && limits_pad(limits))
     return compile_step(c, inputs, limits, 0);
-  return compile_for(c, inputs, limits, &(const Variant *){NULL});
+  return compile_for(c, inputs, limits, &(Variant *){NULL});
 }
 
 // If no padded step compiles, the samples' own sizes remain.
@@ -257,6 +250,7 @@ static Status *record(Arena *arena, Model *model, const hlow_datum *inputs, cons
     Status *status = inputs && !e ? compile_for_inputs(&c, inputs) : compile_for_all_sizes(&c);
     TRY(e ? status_prefix(status, "program %s", model->graph->entries.at[e].name) : status);
   }
+  TRY(state_note_zeros(model));
   blobs.names.arena = arena;
   TRY(blobs_save(&blobs, json_keep(arena, stored_facts(model, limits)), path));
   return out ? text_produce(write_report, &c, out) : NULL;

@@ -26,9 +26,12 @@ void executables_keep(Executables *all, KnownExecutable known) {
   VEC_PUSH(all->arena, all->known, known);
 }
 
-static Status *load_stored(const Blobs *stored, Engine *engine, int flags, Found *out) {
-  int64_t size = blobs_size(stored, out->digest.text);
-  if (size < 0) return NULL;
+Status *executables_load(Executables *all, Engine *engine, int flags, Found *out) {
+  const Blobs *stored = all->stored;
+  int64_t size = stored ? blobs_size(stored, out->digest.text) : -1;
+  Executable *known = find_known(all, &out->digest);
+  if (known) *out = (Found){executable_retain(known), out->digest, size >= 0};
+  if (known || size < 0) return NULL;
   void *room = malloc(size + 1);
   if (!room) return status_out_of_memory();
   Bytes code;
@@ -55,15 +58,9 @@ static Status *record(Executables *all, Engine *engine, Bytes code, int flags, F
 
 Status *executables_find(Executables *all, Engine *engine, Bytes code, int flags, Found *out) {
   *out = (Found){NULL, digest_of(code, flags & COMPILE_DETERMINISTIC)};
-  Executable *known = find_known(all, &out->digest);
-  if (known) {
-    out->executable = executable_retain(known);
-    out->is_stored = all->stored && blobs_size(all->stored, out->digest.text) >= 0;
-    return NULL;
-  }
-  if (all->recording) return record(all, engine, code, flags, out);
-  Status *miss = all->stored ? load_stored(all->stored, engine, flags, out) : NULL;
+  Status *miss = executables_load(all, engine, flags, out);
   if (out->executable || hlow_status_code(miss) == HLOW_OUT_OF_MEMORY) return miss;
+  if (all->recording) return record(all, engine, code, flags, out);
   // A call goes on to try other variants, so the reason has to last. Each is kept once.
   if (miss && strcmp(status_reason(miss), all->why_not_stored) != 0) {
     status_keep(all->arena, miss);

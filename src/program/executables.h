@@ -34,6 +34,8 @@ typedef struct {
 
 // `flags` are as for executable_compile.
 Status *executables_find(Executables *all, Engine *engine, Bytes code, int flags, Found *out);
+// The same by `out->digest`, and with no compiler or cache. It may find none.
+Status *executables_load(Executables *all, Engine *engine, int flags, Found *out);
 Status *executables_for_module(Executables *all, Engine *engine, const Module *module, int flags,
                                Found *out);
 void executables_keep(Executables *all, KnownExecutable known);

@@ -3,7 +3,7 @@
 
 #include "program/run.h"
 
-#define KEY_ADD(run, field) text_append(&(run)->key, (const char *)&(field), sizeof(field))
+#define KEY_ADD(key, field) text_append(key, (const char *)&(field), sizeof(field))
 
 static const char *input_name(const Run *run, int index) {
   return run->program->graph->inputs.at[index].port.name;
@@ -46,28 +46,33 @@ static Status *convert_input(Run *run, int index) {
   return hlow_tensor_convert_exactly(&to, &from);
 }
 
-// Adds what lowering may depend on. Types and sizes are checked there, once for each key.
-static Status *add_to_key(Run *run, int index) {
-  if (run->inputs[index].kind == HLOW_KIND_BUFFER) TRY(take_buffer(run, index));
-  const hlow_datum *input = &run->inputs[index];
-  const hlow_tensor *t = &input->tensor;
-  KEY_ADD(run, input->kind);
+void input_add_to_key(Text *key, const Graph *graph, int index, const hlow_datum *input) {
+  KEY_ADD(key, input->kind);
   if (input->kind == HLOW_KIND_TENSOR) {
+    const hlow_tensor *t = &input->tensor;
+    KEY_ADD(key, t->dtype);
+    KEY_ADD(key, t->rank);
+    for (int d = 0; d < t->rank; d++) KEY_ADD(key, t->shape[d]);
+  }
+  if (input->kind == HLOW_KIND_INT || input->kind == HLOW_KIND_BOOL) KEY_ADD(key, input->integer);
+  if (input->kind == HLOW_KIND_UINT) KEY_ADD(key, input->integer);
+  if (input->kind == HLOW_KIND_FLOAT && graph->inputs.at[index].port.fixed)
+    KEY_ADD(key, input->real);
+  if (input->kind == HLOW_KIND_STRING) text_append(key, input->string, strlen(input->string) + 1);
+}
+
+// Lowering checks types and sizes, once for each key.
+static Status *take_input(Run *run, int index) {
+  const Graph *graph = run->program->graph;
+  if (run->inputs[index].kind == HLOW_KIND_BUFFER) TRY(take_buffer(run, index));
+  if (run->inputs[index].kind == HLOW_KIND_TENSOR) {
+    const hlow_tensor *t = &run->inputs[index].tensor;
     TRY(host_validate(t));
     if (!t->data && host_numel(t) && !input_buffer(run, index))
       return status_new(HLOW_INVALID, "the tensor has no data");
-    if (t->dtype != run->program->graph->inputs.at[index].port.dtype)
-      TRY(convert_input(run, index));
-    KEY_ADD(run, run->inputs[index].tensor.dtype);
-    KEY_ADD(run, t->rank);
-    for (int d = 0; d < t->rank; d++) KEY_ADD(run, t->shape[d]);
+    if (t->dtype != graph->inputs.at[index].port.dtype) TRY(convert_input(run, index));
   }
-  if (input->kind == HLOW_KIND_INT || input->kind == HLOW_KIND_BOOL) KEY_ADD(run, input->integer);
-  if (input->kind == HLOW_KIND_UINT) KEY_ADD(run, input->integer);
-  if (input->kind == HLOW_KIND_FLOAT && run->program->graph->inputs.at[index].port.fixed)
-    KEY_ADD(run, input->real);
-  if (input->kind == HLOW_KIND_STRING)
-    text_append(&run->key, input->string, strlen(input->string) + 1);
+  input_add_to_key(&run->key, graph, index, &run->inputs[index]);
   return NULL;
 }
 
@@ -84,7 +89,7 @@ static void add_place_to_key(Run *run, const hlow_buffer *buffer) {
 Status *run_take_inputs(Run *run) {
   const Graph *graph = run->program->graph;
   for (int i = 0; i < graph->inputs.count; i++)
-    TRY(status_prefix(add_to_key(run, i), "input '%s'", input_name(run, i)));
+    TRY(status_prefix(take_input(run, i), "input '%s'", input_name(run, i)));
   // Ranks would each pad in their own way, and a profile should show the sizes that it was given.
   run->pads_by_itself = !program_is_in_lockstep(run->program) && !run->program->options.profile &&
                         !run->program->options.specialised;

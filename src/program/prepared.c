@@ -81,10 +81,13 @@ static Module module_for(const Preparations *work, Buffer *const *done) {
 // It may leave NULL in `results` for the items that `done` has already.
 static Status *compute(Weights *weights, Order order, Buffer *const *done, Buffer **results) {
   Arena *scratch = order.work->once.b->arena;
-  Module once = module_for(order.work, done);
-  if (!once.results.count) return NULL;
+  bool needs_any = false;
+  for (int i = 0; i < order.work->items.count; i++)
+    needs_any |= !done[i] && order.work->items.at[i].weight < 0;
+  if (!needs_any) return NULL;
   // Only the whole was compiled ahead.
-  if (order.is_stored || weights->executables->never_compiles) once = module_for(order.work, NULL);
+  bool does_all = order.is_stored || weights->executables->never_compiles;
+  Module once = module_for(order.work, does_all ? NULL : done);
 
   const Port *ports = once.arguments.at;
   Buffer **arguments = buffers_new(scratch, once.arguments.count);
@@ -124,7 +127,6 @@ typedef struct {
   Arena *owner;
   size_t bytes;
   char *next;
-  const Blobs *mapped;  // If not NULL, stored forms stay in this mapping instead.
 } Shelf;
 
 static void *shelf_take(Shelf *shelf, size_t bytes) {
@@ -188,24 +190,49 @@ Status *weights_record(Weights *weights, Order order, Buffer *const *forms) {
   return NULL;
 }
 
-static bool is_stored(const Weights *weights, Order order, const Preparation *item) {
-  return order.is_stored && weights->has_stored_forms && item->identity.size &&
-         blobs_size(weights->executables->stored, stored_name(order, item).text) ==
-             (int64_t)exact_bytes(item);
+// Empty unless the form is there.
+static Digest find_stored(const Weights *weights, Order order, const Preparation *item) {
+  if (!item->identity.size) return (Digest){{0}};
+  Digest name = stored_name(order, item);
+  bool is_there = blobs_size(weights->executables->stored, name.text) == (int64_t)exact_bytes(item);
+  return is_there ? name : (Digest){{0}};
 }
 
-// One that is damaged is left to be made again.
-static Status *read_stored(Weights *weights, Order order, const Preparation *item, Shelf *shelf,
-                           Buffer **out) {
-  const Blobs *blobs = shelf->mapped ? shelf->mapped : weights->executables->stored;
-  void *room = shelf->mapped ? NULL : shelf_take(shelf, packed_bytes(item));
-  Bytes form;
-  Status *status = blobs_read(blobs, stored_name(order, item).text, room, &form);
-  status_ignore(shelf->owner, status);
-  return status ? NULL : lend(weights->engine, item, form.data, out);
+static void remember(PreparedGroup *group, const Preparation *item, Buffer *buffer) {
+  if (item->identity.size)
+    *map_slot(&group->buffers, item->identity.data, item->identity.size) = buffer;
 }
 
-// ---- Any
+// Fills in those items of `out` that are NULL and stored. One that is damaged is left.
+static Status *read_stored(Weights *weights, Order order, PreparedGroup *group, Buffer **out) {
+  const Preparations *work = order.work;
+  Arena *scratch = work->once.b->arena;
+  Digest *names = NEW_ARRAY(scratch, Digest, work->items.count);
+  Shelf shelf = {group->arena};
+  for (int i = 0; i < work->items.count; i++) {
+    if (!out[i]) names[i] = find_stored(weights, order, &work->items.at[i]);
+    if (*names[i].text) shelf.bytes += packed_bytes(&work->items.at[i]);
+  }
+  const Blobs *blobs = weights->executables->stored;
+  if (shelf.bytes && weights->maps) TRY(blobs_map(group->arena, blobs, &blobs));
+  VEC(BlobRead) reads = {0};
+  for (int i = 0; i < work->items.count; i++) {
+    if (!*names[i].text) continue;
+    void *room = blobs->mapping.data ? NULL : shelf_take(&shelf, packed_bytes(&work->items.at[i]));
+    VEC_PUSH(scratch, reads, (BlobRead){names[i].text, room});
+  }
+  blobs_read_all(blobs, reads.at, reads.count, engine_threads(weights->engine));
+  Buffer **made = buffers_new(group->arena, work->items.count);
+  for (int i = 0, next = 0; i < work->items.count; i++) {
+    void *data = *names[i].text ? reads.at[next++].bytes.data : NULL;
+    if (!data) continue;
+    TRY(lend(weights->engine, &work->items.at[i], data, &made[i]));
+    remember(group, &work->items.at[i], out[i] = made[i]);
+  }
+  return NULL;
+}
+
+// ---- Making the others
 
 // Takes `computed[item->result]`, if the item has one.
 static Status *make(Weights *weights, Order order, const Preparation *item, Buffer **computed,
@@ -230,37 +257,30 @@ static Status *make(Weights *weights, Order order, const Preparation *item, Buff
   return NULL;
 }
 
-// Fills in the items of `out` that are NULL. Without `computed`, only those that are stored.
+// Fills in the items of `out` that are NULL.
 static Status *fill(Weights *weights, Order order, PreparedGroup *group, Buffer **computed,
                     Buffer **out) {
   const Preparations *work = order.work;
   Shelf shelf = {group->arena};
-  bool *is_wanted = NEW_ARRAY(work->once.b->arena, bool, work->items.count);
-  for (int i = 0; i < work->items.count; i++) {
-    const Preparation *item = &work->items.at[i];
-    is_wanted[i] = !out[i] && (computed || is_stored(weights, order, item));
-    if (is_wanted[i] && (item->preparer || !computed)) shelf.bytes += packed_bytes(item);
-  }
-  if (!computed && shelf.bytes && weights->maps)
-    TRY(blobs_map(group->arena, weights->executables->stored, &shelf.mapped));
+  for (int i = 0; i < work->items.count; i++)
+    if (!out[i] && work->items.at[i].preparer) shelf.bytes += packed_bytes(&work->items.at[i]);
   Buffer **made = buffers_new(group->arena, work->items.count);
   for (int i = 0; i < work->items.count; i++) {
     const Preparation *item = &work->items.at[i];
-    Bytes identity = item->identity;
-    if (is_wanted[i] && identity.size)
-      out[i] = map_get(&group->buffers, identity.data, identity.size);
-    if (!is_wanted[i] || out[i]) continue;
-    TRY(computed ? make(weights, order, item, computed, &shelf, &made[i])
-                 : read_stored(weights, order, item, &shelf, &made[i]));
-    out[i] = made[i];
-    if (identity.size) *map_slot(&group->buffers, identity.data, identity.size) = made[i];
+    if (!out[i] && item->identity.size)
+      out[i] = map_get(&group->buffers, item->identity.data, item->identity.size);
+    if (out[i]) continue;
+    TRY(make(weights, order, item, computed, &shelf, &made[i]));
+    remember(group, item, out[i] = made[i]);
   }
   return NULL;
 }
 
 static Status *make_missing(Weights *weights, Order order, PreparedGroup *group, Buffer **out) {
   if (ARENA_EXHAUSTED(group->arena)) return status_out_of_memory();
-  if (order.is_stored) TRY(fill(weights, order, group, NULL, out));
+  if (order.is_stored && weights->has_stored_forms) TRY(read_stored(weights, order, group, out));
+  for (int i = 0; order.work->cannot_be_made && i < order.work->items.count; i++)
+    if (!out[i]) return status_new(HLOW_INVALID, "a prepared weight is missing or damaged");
   Buffer **computed = buffers_new(order.work->once.b->arena, order.work->once.results.count + 1);
   TRY(compute(weights, order, out, computed));
   return fill(weights, order, group, computed, out);

@@ -10,7 +10,6 @@
 static Status *join_world(Program *program) {
   const hlow_world *world = &program->graph->world;
   program->replicas = world->size && !world->communicate ? world->size : 1;
-  program->implied_ranks = world->size ? 0 : graph_world_size(program->graph);
   if (program->replicas > 1 && program->graph->foreign)
     return status_new(HLOW_UNSUPPORTED,
                       "a program from torch_xla's directory cannot have replicas");
@@ -38,6 +37,13 @@ static int most_symbols(const Graph *graph) {
   return count;
 }
 
+static Status *survey(Program *program) {
+  const Graph *graph = program->graph;
+  TRY(graph_require_nodes(program->model->arena, &graph));
+  program->implied_ranks = graph->world.size ? 0 : graph_world_size(graph);
+  return lower_effects(graph, &program->effects);
+}
+
 static Status *start_program(Program *program) {
   Arena *arena = program->model->arena;
   const Graph *graph = program->graph;
@@ -48,7 +54,7 @@ static Status *start_program(Program *program) {
                                NEW_ARRAY(arena, bool, graph->weights.count)};
   program->slots = NEW_ARRAY(arena, int, graph->weights.count);
   TRY(join_world(program));
-  TRY(lower_effects(graph, &program->effects));
+  if (!stored_survey(program)) TRY(survey(program));
   return engine_only_compiles(program->engine) ? NULL : graph_require_values(graph);
 }
 
@@ -202,15 +208,19 @@ static Status *start_model(Arena *arena, Engine *engine, const Graph *graph,
                          entry_graph(model->graph, e),
                          .options = options,
                          .lock = PTHREAD_MUTEX_INITIALIZER};
+  }
+  stored_open(model, &options);
+  for (int e = 0; e < entry_count(graph); e++) {
+    Program *program = &model->programs[e];
     if (!program->graph) continue;
     if (program->graph != model->graph) keep_own_buckets(arena, program->graph, &program->options);
     TRY(note_failure(program, start_program(program)));
   }
   TRY(find_slots(model));
-  stored_open(model, &options);
   if (options.maps_weights) TRY(private_copy_map(graph->stored));
   // Weights whose prepared forms are stored may never be read.
-  bool may_wait = options.maps_weights && model->weights.has_stored_forms;
+  bool may_wait = model->weights.has_stored_forms &&
+                  (options.maps_weights || engine_platform(engine)->shares_memory);
   if (!engine_only_compiles(engine) && !may_wait) TRY(graph_load_data(graph));
   if (target->register_handlers) TRY(target->register_handlers(engine));
   if (engine_calls_host(engine)) TRY(stop_register(engine));

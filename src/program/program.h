@@ -81,6 +81,10 @@ Status *model_inherit(Model *model, Model *earlier);
 
 // Opens what was compiled ahead, if the options trust it. If it does not fit, it notes why.
 void stored_open(Model *model, const hlow_program_options *options);
+// Stands for this build's lowering of the graph. Empty if more than its file bears on that.
+Digest stored_graph_name(const Graph *graph);
+// Fills in the program's effects and implied ranks, if it can. They take all of its nodes to find.
+bool stored_survey(Program *program);
 // What a file of the model's recording has to say for that. `limits` has a list for each entry.
 json_t *stored_facts(const Model *model, json_t *limits);
 
@@ -111,9 +115,29 @@ Status *program_draft(const Program *program, const CallKind *kind, Arena *owner
 // own.
 Status *program_variant(Program *program, const CallKind *kind, Variant **out);
 
+// Has `make` fill in a new variant. It may take the jump of `scratch`, the variant's arena or the
+// model's.
+typedef Status *VariantMaker(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
+                             void *context);
+Status *program_make_variant(Program *program, const CallKind *kind, VariantMaker *make,
+                             void *context, Variant **out);
 // Plans and compiles, but prepares no weights. It may take the jump of either arena.
 Status *program_compile_variant(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
                                 Plan *plan);
+
+// ---- stored_plans.c. These may take the jump of any of their arenas.
+
+// Adds the variant's plan to the model's recording, if another process could use it.
+Status *stored_plan_add(Arena *arena, const Program *program, const CallKind *kind,
+                        const Variant *v, const Plan *plan);
+bool stored_plans_apply(const Program *program);
+// Makes the whole variant. It fails if any part of it is not stored, or is damaged.
+Status *stored_plan_load(Program *program, const CallKind *kind, Arena *scratch, Variant *v);
+
+// ---- inputs.c
+
+// Adds what lowering may depend on in an input that has been checked and converted.
+void input_add_to_key(Text *key, const Graph *graph, int index, const hlow_datum *input);
 
 // ---- ahead.c
 

@@ -75,7 +75,7 @@ Status *program_draft(const Program *program, const CallKind *kind, Arena *owner
   arena_defer(owner, release_draft, draft);
   if (!(draft->arena = arena_new())) arena_give_up(owner);
   int64_t start = clock_nanoseconds();
-  uint64_t control = denormals_flush(false);  // As in build_new.
+  uint64_t control = denormals_flush(false);  // As in program_make_variant.
   Status *status = plan_guarded(program, kind, draft);
   set_float_control(control);
   draft->nanoseconds = clock_nanoseconds() - start;
@@ -111,8 +111,7 @@ static Status *plan_and_compile(Program *program, const PlanRequest *request, co
   return NULL;
 }
 
-Status *program_compile_variant(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
-                                Plan *plan) {
+static void keep_key(Variant *v, const CallKind *kind) {
   v->key = kind->key;
   v->key.inputs = copy_bytes(v->arena, kind->key.inputs);
   v->key.limits = copy_bytes(v->arena, kind->key.limits);
@@ -120,6 +119,11 @@ Status *program_compile_variant(Program *program, const CallKind *kind, Arena *s
   v->limits = (SymbolLimits){COPY_ARRAY(v->arena, SymbolLimit, kind->limits.at, kind->limits.count),
                              kind->limits.count};
   v->key.sizes = copy_bytes(v->arena, kind->key.sizes);
+}
+
+Status *program_compile_variant(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
+                                Plan *plan) {
+  keep_key(v, kind);
   PlanRequest request = request_for(scratch, program, kind);
   const char *fault = NULL;
   TRY(plan_and_compile(program, &request, kind->draft, scratch, v, plan, &fault));
@@ -133,7 +137,9 @@ Status *program_compile_variant(Program *program, const CallKind *kind, Arena *s
   return plan_and_compile(program, &request, NULL, scratch, v, plan, &fault);
 }
 
-static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
+static Status *build(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
+                     void *context) {
+  (void)context;
   if (engine_only_compiles(program->engine)) return engine_require_device(program->engine);
   v->key = kind->key;
   explain_variant(program, kind, v);
@@ -146,26 +152,48 @@ static Status *build(Program *program, const CallKind *kind, Arena *scratch, Var
                                 program->effects.written_weights, &plan);
 }
 
-static Status *build_guarded(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {
+static Status *load(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
+                    void *context) {
+  (void)context;
+  keep_key(v, kind);
+  TRY(stored_plan_load(program, kind, scratch, v));
+  explain_variant(program, kind, v);
+  return NULL;
+}
+
+static Status *make_guarded(Program *program, const CallKind *kind, Arena *scratch, Variant *v,
+                            VariantMaker *make, void *context) {
   if (ARENA_EXHAUSTED(program->model->arena)) return status_out_of_memory();
   if (ARENA_EXHAUSTED(scratch)) return status_out_of_memory();
   if (ARENA_EXHAUSTED(v->arena)) return status_out_of_memory();
-  return build(program, kind, scratch, v);
+  return make(program, kind, scratch, v, context);
 }
 
-static Status *build_new(Program *program, const CallKind *kind, Variant **out) {
+Status *program_make_variant(Program *program, const CallKind *kind, VariantMaker *make,
+                             void *context, Variant **out) {
   Arena *scratch = kind->draft ? kind->draft->arena : arena_new();
   if (kind->draft) kind->draft->arena = NULL;
   Variant *v = variant_new();
   // Packed weights and the cache's entries outlive this call, and so must not depend on its mode.
   uint64_t control = denormals_flush(false);
-  Status *status = v && scratch ? build_guarded(program, kind, scratch, v) : status_out_of_memory();
+  Status *status = v && scratch ? make_guarded(program, kind, scratch, v, make, context)
+                                : status_out_of_memory();
   set_float_control(control);
   arena_free(scratch);
   if (status && v) variant_release(v);
   if (status) weights_free_unused();
   *out = status ? NULL : v;
   return status;
+}
+
+// Whatever is wrong with a stored plan, lowering mends it or finds it again.
+static Status *load_or_build(Program *program, const CallKind *kind, Variant **out) {
+  if (!kind->draft && stored_plans_apply(program)) {
+    Status *status = program_make_variant(program, kind, load, NULL, out);
+    if (!status || hlow_status_code(status) == HLOW_OUT_OF_MEMORY) return status;
+    hlow_status_free(status);
+  }
+  return program_make_variant(program, kind, build, NULL, out);
 }
 
 Variant *program_find(Program *program, const VariantKey *key) {
@@ -177,7 +205,7 @@ Variant *program_find(Program *program, const VariantKey *key) {
 
 static Status *find_or_build(Program *program, const CallKind *kind, Variant **out) {
   if ((*out = program_find(program, &kind->key))) return NULL;
-  TRY(build_new(program, kind, out));
+  TRY(load_or_build(program, kind, out));
   pthread_mutex_lock(&program->lock);
   Variant *oldest = recent_add(&program->variants, *out);
   pthread_mutex_unlock(&program->lock);

@@ -2,8 +2,11 @@
 #include "program/state.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/os/memory.h"
 #include "base/os/threads.h"
+#include "pjrt/memory.h"
 #include "program/result.h"
 
 Status *state_new(Model *model, State **out) {
@@ -23,6 +26,7 @@ void state_release(State *state) {
     outcomes_finish_all(&model->programs[e], model->engine);
   provenance_set(&state->provenance, NULL, 0);
   for (int slot = 0; slot < model->slots.count; slot++) buffer_free(state->buffers[slot]);
+  arena_free(state->pages);
   model_release(model);
   pthread_mutex_destroy(&state->turn);
   pthread_mutex_destroy(&state->lock);
@@ -86,6 +90,48 @@ Status *state_require(Held held) {
                     "the program lost its buffers when the plugin failed; load it again");
 }
 
+// ---- Slots that start as zeros, as a key-value cache does
+
+static const Weight *first_value(const Model *model, int slot) {
+  return &model->slots.at[slot].graph->weights.at[model->slots.at[slot].weight];
+}
+
+Status *state_note_zeros(Model *model) {
+  for (int slot = 0; slot < model->slots.count; slot++) {
+    const Weight *weight = first_value(model, slot);
+    if (!weight->port.sample->tensor.data) continue;
+    TRY(graph_load_weight(model->slots.at[slot].graph, model->slots.at[slot].weight));
+    Bytes span = host_span(&weight->port.sample->tensor);
+    if (span.size && !*span.data && !memcmp(span.data, span.data + 1, span.size - 1))
+      weight->range->is_known = true;
+  }
+  return NULL;
+}
+
+static bool starts_as_zeros(const Model *model, int slot) {
+  const WeightRange *range = first_value(model, slot)->range;
+  return range->is_known && !range->min && !range->max;
+}
+
+// Fresh pages take neither time nor memory until they are written. The state keeps them, as they
+// pass from each call's argument to its result.
+static Status *map_zeros(Held held, int slot, Engine *engine, Buffer **out) {
+  State *state = held.state;
+  hlow_tensor tensor = first_value(held.program->model, slot)->port.sample->tensor;
+  size_t size = host_dense_bytes(&tensor);
+  TRY(memory_require(engine_platform(engine), (int64_t)size, "a buffer"));
+  if (!state->pages && !(state->pages = arena_new())) return status_out_of_memory();
+  if (ARENA_EXHAUSTED(state->pages)) return status_out_of_memory();
+  Bytes *pages = NEW(state->pages, Bytes);
+  arena_defer(state->pages, file_unmap, pages);
+  if (!(tensor.data = os_grow_pages(NULL, 0, size))) return status_out_of_memory();
+  *pages = (Bytes){tensor.data, size};
+  tensor.strides = NULL;
+  TRY(buffer_upload(engine, &tensor, BUFFER_IN_PLACE, out));
+  state->buffers[slot] = *out;
+  return NULL;
+}
+
 // ---- One slot
 
 // Its value now, for one replica. The caller frees `*owned`.
@@ -95,7 +141,7 @@ static Status *read_slot(Held held, int slot, int replica, hlow_tensor *out, voi
   *out = first.graph->weights.at[first.weight].port.sample->tensor;
   *owned = NULL;
   if (!buffer && engine_only_compiles(held.program->engine)) TRY(graph_require_values(first.graph));
-  if (!buffer) return graph_load_weight(first.graph, first.weight);
+  if (!buffer) return graph_read_weight(first.graph, first.weight, out, owned);
   HostView view;
   Buffer *own = NULL;  // The state keeps its parts alive.
   if (held.program->replicas > 1 && buffer_sharding(buffer))
@@ -114,6 +160,9 @@ Status *state_weight(Held held, int index, Engine *engine, const Sharding *shard
   int slot = held.program->slots[index];
   Buffer *old = *out = held.state->buffers[slot];
   if (old && buffer_lies_on(old, engine, 0, sharding)) return NULL;
+  if (!old && !sharding && engine_platform(engine)->shares_memory &&
+      starts_as_zeros(held.program->model, slot))
+    return map_zeros(held, slot, engine, out);
   hlow_tensor tensor;
   void *owned;
   TRY(read_slot(held, slot, 0, &tensor, &owned));

@@ -10,6 +10,7 @@ typedef struct {
   // model's. It guards these.
   pthread_mutex_t turn;
   Provenance provenance;
+  Arena *pages;  // Behind the buffers that started as zeros. May be NULL.
   bool is_lost;  // The plugin failed after taking the buffers.
 
   pthread_mutex_t lock;  // Held for a moment, for these. Changing the model takes the turn too.
@@ -49,6 +50,8 @@ void state_end_turn(Held *held);  // Only its program stays held.
 void state_let_go(Held held);
 Status *state_require(Held held);  // Refuses one that is lost.
 
+// Gives the range [0, 0] to the weights that calls write to and that start with all bits clear.
+Status *state_note_zeros(Model *model);
 // A weight that calls write to, as `sharding` wants it on an engine for some grid.
 Status *state_weight(Held held, int index, Engine *engine, const Sharding *sharding, Buffer **out);
 // Takes over `written`, which is what a run made of the weight, or NULL if the run failed.

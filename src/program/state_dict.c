@@ -57,9 +57,10 @@ static bool has_value(Arena *arena, const hlow_tensor *stored, const hlow_tensor
 }
 
 // In PyTorch, a view would change with the weight.
-static Status *require_views_given(const Loading *l, int index) {
+static Status *require_views_given(const Loading *l, Arena *scratch, int index) {
   const Graph *graph =
       entry_graph(l->held.program->model->given, l->held.program->graph->entries.own);
+  TRY(graph_require_nodes(scratch, &graph));  // They tell which weights are used.
   const Weight *weight = &graph->weights.at[index];
   for (const Weight *w = graph->weights.at; w < graph->weights.at + graph->weights.count; w++)
     if (!l->given[w->tied_to] && graph->values.at[w->value].used &&
@@ -86,7 +87,7 @@ static Status *take_value(Loading *l, Arena *scratch, int index) {
   bool is_same = old->data && has_value(scratch, old, &value);
   weight_release_pages(program->graph, index);
   if (is_same) return NULL;
-  TRY(require_views_given(l, index));
+  TRY(require_views_given(l, scratch, index));
   // The graph would tie it to an earlier one, whose memory this may have again.
   l->donor->weight_identities = (Map){l->donor->arena};
   hlow_graph_weight(l->donor, weight->port.name, weight->port.role,

@@ -4,7 +4,8 @@
 //   device, architecture   for what
 //   weights                private_copy_digest of those that its prepared forms were made from
 //   limits                 for each entry, each executable's [least, most] for each symbol
-//   ranges                 for each entry, [weight, least, greatest] of those that lowering scanned
+//   ranges                 for each entry, [weight, least, greatest] of those that were scanned
+//   surveys                by stored_graph_name, the inputs and weights that are written, and more
 #include <inttypes.h>
 
 #include "program/program.h"
@@ -12,8 +13,33 @@
 // ---- Writing
 
 static Digest weights_digest(const Model *model) {
-  uint64_t digest = private_copy_digest(model->given->stored);
-  return digest ? digest_of((Bytes){(char *)&digest, sizeof digest}, 0) : (Digest){{0}};
+  Digest digest = {{0}};
+  uint64_t number = private_copy_digest(model->given->stored);
+  if (number) snprintf(digest.text, sizeof digest.text, "%" PRIx64, number);
+  return digest;
+}
+
+Digest stored_graph_name(const Graph *graph) {
+  Digest name = {{0}};
+  if (graph->checksum && !graph->custom_ops && !graph->world.size && !graph->world.group_count)
+    snprintf(name.text, sizeof name.text, SOURCE_DIGEST "-%" PRIx64 "-%d", graph->checksum,
+             graph_default_dtype(graph));
+  return name;
+}
+
+static json_t *positions_of(const bool *flags, int count) {
+  json_t *list = json_array();
+  for (int i = 0; i < count; i++)
+    if (flags[i]) list = json_push(list, json_integer(i));
+  return list;
+}
+
+static json_t *survey_of(const Program *program) {
+  const Effects *effects = &program->effects;
+  return json_pack("{s:o, s:o, s:b, s:i}", "inputs",
+                   positions_of(effects->written_inputs, program->graph->inputs.count), "weights",
+                   positions_of(effects->written_weights, program->graph->weights.count), "random",
+                   effects->random, "ranks", program->implied_ranks);
 }
 
 static json_t *known_ranges(const Graph *graph) {
@@ -28,14 +54,18 @@ static json_t *known_ranges(const Graph *graph) {
 }
 
 json_t *stored_facts(const Model *model, json_t *limits) {
-  json_t *ranges = json_array();
-  for (int e = 0; e < entry_count(model->graph); e++)
-    ranges = json_push(ranges, known_ranges(model->programs[e].graph));
-  return json_pack("{s:s, s:o, s:s, s:s, s:s, s:O, s:o}", "hlow", HLOW_VERSION, "plugin",
+  json_t *ranges = json_array(), *surveys = json_object();
+  for (int e = 0; e < entry_count(model->graph); e++) {
+    const Program *program = &model->programs[e];
+    ranges = json_push(ranges, known_ranges(program->graph));
+    Digest name = program->graph ? stored_graph_name(program->graph) : (Digest){{0}};
+    if (*name.text) surveys = json_put(surveys, name.text, survey_of(program));
+  }
+  return json_pack("{s:s, s:o, s:s, s:s, s:s, s:O, s:o, s:o}", "hlow", HLOW_VERSION, "plugin",
                    json_text_or_null(engine_plugin_identity(model->engine)), "device",
                    engine_device_model(model->engine)->kind, "architecture",
                    engine_architecture(model->engine), "weights", weights_digest(model).text,
-                   "limits", limits, "ranges", ranges);
+                   "limits", limits, "ranges", ranges, "surveys", surveys);
 }
 
 // ---- Reading
@@ -115,4 +145,26 @@ void stored_open(Model *model, const hlow_program_options *options) {
     if (model->weights.has_stored_forms)
       read_ranges(program->graph, json_array_get(json_object_get(blobs->facts, "ranges"), e));
   }
+}
+
+static void read_positions(const json_t *list, bool *flags, int count) {
+  for (size_t i = 0; i < json_array_size(list); i++)
+    if (integer_at(list, i) >= 0 && integer_at(list, i) < count) flags[integer_at(list, i)] = true;
+}
+
+bool stored_survey(Program *program) {
+  const Graph *graph = program->graph;
+  const Blobs *blobs = program->model->executables.stored;
+  Digest name = stored_graph_name(graph);
+  const json_t *survey = program->model->weights.has_stored_forms && *name.text
+                             ? json_object_get(json_object_get(blobs->facts, "surveys"), name.text)
+                             : NULL;
+  if (!survey) return false;
+  Effects *effects = &program->effects;
+  read_positions(json_object_get(survey, "inputs"), effects->written_inputs, graph->inputs.count);
+  read_positions(json_object_get(survey, "weights"), effects->written_weights,
+                 graph->weights.count);
+  effects->random = json_is_true(json_object_get(survey, "random"));
+  program->implied_ranks = (int)json_integer_value(json_object_get(survey, "ranks"));
+  return true;
 }

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "base/os/threads.h"
+
 static Variant *variant_in(Arena *arena) {
   if (ARENA_EXHAUSTED(arena)) {
     arena_free(arena);
@@ -235,6 +237,53 @@ Status *variant_bind_constants(Variant *v, Weights *weights, const Graph *graph,
   TRY(weights_prepare(weights, order, v->arena, b.prepared));
   if (weights->executables->recording) TRY(weights_record(weights, order, b.prepared));
   for (int i = 0; i < v->arguments.count; i++) TRY(bind(&b, &v->arguments.at[i]));
+  return NULL;
+}
+
+// ---- Both at once, for a stored plan
+
+typedef struct {
+  const Variant *v;
+  Executables *all;
+  pthread_t thread;
+  bool is_running;
+  Found found;
+  Status *status;
+} Loader;
+
+static void *load_executable(void *loader) {
+  Loader *l = loader;
+  l->status = executables_load(l->all, l->v->engine, COMPILE_COUNTED | flags_of(l->v), &l->found);
+  return NULL;
+}
+
+static void await_loader(Loader *l) {
+  if (l->is_running) pthread_join(l->thread, NULL);
+  l->is_running = false;
+}
+
+static void release_loader(void *loader) {
+  Loader *l = loader;
+  await_loader(l);
+  executable_free(l->found.executable);
+  hlow_status_free(l->status);
+}
+
+// Verifying the weights takes about as long as loading the executable.
+Status *variant_load(Variant *v, Weights *weights, const Graph *graph, const bool *written,
+                     const Plan *plan) {
+  Arena *scratch = plan->lowered.module.b->arena;
+  Loader *l = NEW(scratch, Loader);
+  *l = (Loader){v, weights->executables, .found.digest = v->digest};
+  arena_defer(scratch, release_loader, l);
+  l->is_running = engine_threads(v->engine) > 1 && os_start_worker(&l->thread, load_executable, l);
+  if (!l->is_running) load_executable(l);
+  v->is_stored = true;
+  TRY(variant_bind_constants(v, weights, graph, written, plan));
+  await_loader(l);
+  if (l->status) return status_copy(l->status);
+  if (!l->found.executable) return status_new(HLOW_INVALID, "the executable is not stored");
+  v->executable = executable_retain(l->found.executable);
   return NULL;
 }
 

@@ -75,6 +75,9 @@ Status *variant_compile(Variant *v, Executables *all, const Graph *graph, const 
 // `written` tells the weights that are not frozen.
 Status *variant_bind_constants(Variant *v, Weights *weights, const Graph *graph,
                                const bool *written, const Plan *plan);
+// Takes the place of those two for a plan that was stored, and whose digest it has.
+Status *variant_load(Variant *v, Weights *weights, const Graph *graph, const bool *written,
+                     const Plan *plan);
 // Whether the libraries that the plan calls work on the device. Only an interruption is an error.
 Status *variant_try_libraries(Variant *v, Executables *all, const Plan *plan, const char **fault);
 // The error that a PORT_FAILURE result stands for, if any.

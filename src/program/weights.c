@@ -1,6 +1,8 @@
 // Brings frozen weights to the engine as they are stored.
 #include "program/weights.h"
 
+#include <stdlib.h>
+
 #include "base/os/memory.h"
 
 // Pages that we have read would otherwise count as ours for as long as the graph lives.
@@ -33,11 +35,13 @@ Status *weights_frozen(Weights *weights, const Graph *graph, int index, Engine *
   Place place = {weight->serial};
   if (sharding) memcpy(&place.sharding, sharding, sizeof *sharding);
   if ((*out = map_get(&weights->uploaded, &place, size_of_place(sharding)))) return NULL;
+  hlow_tensor stored;
+  void *owned;
+  TRY(graph_read_weight(graph, index, &stored, &owned));
+  if (owned) arena_defer(weights->arena, free, owned);
   Buffer **holder = buffers_new(weights->arena, 1);
-  TRY(graph_load_weight(graph, index));
-  const hlow_tensor *stored = &weight->port.sample->tensor;
-  TRY(sharding ? buffer_spread(engine, 0, sharding, stored, BUFFER_BORROW, holder)
-               : buffer_upload(weights->engine, stored, BUFFER_BORROW, holder));
+  TRY(sharding ? buffer_spread(engine, 0, sharding, &stored, BUFFER_BORROW, holder)
+               : buffer_upload(weights->engine, &stored, BUFFER_BORROW, holder));
   weight_release_pages(graph, index);
   *out = *map_slot(&weights->uploaded, &place, size_of_place(sharding)) = *holder;
   return NULL;

@@ -20,20 +20,6 @@ typedef struct {
 #define LOOKING_AT(c, at, literal) \
   ((c)->end - (at) >= (ptrdiff_t)sizeof(literal) && !memcmp(at, literal, sizeof(literal) - 1))
 
-// Just past the object whose opening brace is at `at`.
-static const char *object_end(const char *at, const char *end) {
-  for (ptrdiff_t depth = 0; at < end;) {
-    if (*at == '"') {
-      at = json_string_end(at, end);
-      continue;
-    }
-    depth += (*at == '{') - (*at == '}');
-    at++;
-    if (!depth) break;
-  }
-  return at;
-}
-
 // Leaves the text from `start` to `stop` out.
 static void skip(Condenser *c, const char *start, const char *stop) {
   text_append(&c->out, c->copied, start - c->copied);
@@ -84,7 +70,7 @@ static const char *step(Condenser *c, const char *at) {
     return share(c, value, json_string_end(value, c->end));
   // The digit tells a type from a table of values whose first is named dtype.
   if (LOOKING_AT(c, value, "{\"dtype\": ") && value[10] >= '0' && value[10] <= '9')
-    return share(c, value, object_end(value, c->end));
+    return share(c, value, json_nest_end(value, c->end));
   return is_unused_key(c, at) ? drop(c, at, value) : value;
 }
 

@@ -27,8 +27,13 @@ static const char *record(void *context, const hlow_arg *args, size_t arg_count,
   const char *error = how->decompose(how->context, args, arg_count, operands, operand_count, body);
   if (error || !*body || !(*body)->finished) return error;
   arena_defer(bodies->arena, graph_release, *body);
+  const Graph *whole = *body;
+  Status *unreadable = graph_require_nodes(bodies->arena, &whole);
+  status_ignore(bodies->arena, unreadable);
+  if (unreadable) *body = NULL;
+  if (unreadable) return "its graph is damaged";
   Body added = {json_keep(bodies->arena, args_to_json(args, arg_count)),
-                custom_recording(bodies->arena, *body)};
+                custom_recording(bodies->arena, whole)};
   int fit = closeness(&added, added.args, operands, operand_count), i = 0;
   while (i < bodies->all.count &&
          closeness(&bodies->all.at[i], added.args, operands, operand_count) != fit)

@@ -14,30 +14,27 @@
 #define GRAPH "graph.json"
 #define SAMPLES "samples.safetensors"
 
-// Before parsing, which for too many would take gigabytes. Only a key can hold these quotes.
-static int64_t count_nodes(Bytes graph) {
-  int64_t count = 0;
-  const char *end = graph.data + graph.size;
-  for (const char *at = graph.data; (at = memmem(at, end - at, "\"op\":", 5)); at++) count++;
-  return count;
+static Status *read_document(const Folder *folder, const char *name, ByteRange file, Arena *arena,
+                             Bytes *out) {
+  if (file.size <= MOST_DOCUMENT_BYTES) return range_read(arena, file, out);
+  return status_new(HLOW_UNSUPPORTED, "%s/%s is past the limit of 2 GiB", folder->path, name);
 }
 
-static Status *read_json(const Folder *folder, const char *name, ByteRange file, json_t **out) {
-  const char *path = path_join(folder->scratch, folder->path, name);
-  if (file.size > MOST_DOCUMENT_BYTES)
-    return status_new(HLOW_UNSUPPORTED, "%s is past the limit of 2 GiB", path);
-  Bytes bytes;
-  TRY(range_read(folder->scratch, file, &bytes));
-  if (!strcmp(name, GRAPH))
-    TRY(status_prefix(graph_check_node_count(count_nodes(bytes)), "%s", folder->path));
-  return json_parse(folder->scratch, bytes, path, out);
-}
-
-static Status *read_signature(Arena *arena, const char *directory, Folder *folder, json_t **out) {
-  TRY(folder_open(arena, directory, SAVED_SIGNATURE, folder));
+// Most of it is for other consumers.
+static Status *read_signature(const Folder *folder, json_t **out) {
+  Arena *scratch = folder->scratch;
   ByteRange file;
+  Bytes text;
   TRY(folder_open_file(folder, SAVED_SIGNATURE, &file));
-  return read_json(folder, SAVED_SIGNATURE, file, out);
+  TRY(read_document(folder, SAVED_SIGNATURE, file, scratch, &text));
+  return json_parse(scratch, json_without(scratch, text, (const char *[]){"main", "weights", NULL}),
+                    path_join(scratch, folder->path, SAVED_SIGNATURE), out);
+}
+
+static Status *open_directory(Arena *arena, const char *directory, Folder *folder,
+                              json_t **signature) {
+  TRY(folder_open(arena, directory, SAVED_SIGNATURE, folder));
+  return read_signature(folder, signature);
 }
 
 static bool is_signature(const json_t *json) {
@@ -47,7 +44,7 @@ static bool is_signature(const json_t *json) {
 
 static bool recognises(Arena *arena, const char *directory) {
   json_t *signature = NULL;
-  status_ignore(arena, read_signature(arena, directory, &(Folder){0}, &signature));
+  status_ignore(arena, open_directory(arena, directory, &(Folder){0}, &signature));
   return is_signature(signature);
 }
 
@@ -92,8 +89,11 @@ static Status *add_chunk(void *context, Bytes chunk, uint64_t offset) {
   Sum *sum = context;
   char *at = chunk.data, *end = at + chunk.size;
   if (sum->holds_return && *at != '\n') sum->crc = crc32_add(sum->crc, (Bytes){"\r", 1});
-  for (char *cr; sum->is_text && (cr = memmem(at, end - at, "\r\n", 2)); at = cr + 1)
+  for (char *cr = at; sum->is_text && (cr = memchr(cr, '\r', end - cr)); cr++) {
+    if (cr + 1 == end || cr[1] != '\n') continue;
     sum->crc = crc32_add(sum->crc, (Bytes){at, cr - at});
+    at = cr + 1;
+  }
   sum->holds_return = sum->is_text && end[-1] == '\r';
   sum->crc = crc32_add(sum->crc, (Bytes){at, end - at - sum->holds_return});
   return NULL;
@@ -178,38 +178,41 @@ static Status *read_store(const Folder *folder, const json_t *sums, const char *
   return status_prefix(bundle_read_safetensors(store, file, copy), "%s/%s", folder->path, name);
 }
 
-static Status *read_graph(Graph *graph, const Folder *folder, const json_t *signature) {
-  const char *directory = folder->path;
+static Status *read_graph(Graph *graph, const Folder *folder, const json_t *signature,
+                          bool is_compiled) {
+  Arena *scratch = folder->scratch;
+  const char *directory = folder->path, *path = path_join(scratch, directory, GRAPH);
   TRY(status_prefix(check_version(signature), "%s", directory));
   const json_t *sums = json_object_get(signature, "crc32");
-  ByteRange nodes;
-  json_t *json;
-  TRY(folder_open_file(folder, GRAPH, &nodes));
-  TRY(check_unchanged(folder, sums, GRAPH, nodes));
+  ByteRange file;
+  Bytes text;
+  TRY(folder_open_file(folder, GRAPH, &file));
+  TRY(read_document(folder, GRAPH, file, is_compiled ? graph->arena : scratch, &text));
+  TRY(check_unchanged(folder, sums, GRAPH, range_of(text)));
   TRY(check_text(folder, sums));
-  TRY(read_json(folder, GRAPH, nodes, &json));
+  graph->checksum = json_integer_value(json_object_get(sums, GRAPH)) + 1;
   Stores stores = {{graph->arena}, {graph->arena}};
   TRY(read_store(folder, sums, WEIGHTS, graph->stored, &stores.weights));
   TRY(read_store(folder, sums, SAMPLES, NULL, &stores.samples));
-  return status_prefix(graph_from_json(graph, folder->scratch, json, &stores), "%s", directory);
+  return (is_compiled ? graph_from_text_lazily : graph_from_text)(graph, scratch, text, path,
+                                                                  &stores);
 }
 
-static Status *read_entry(Graph *graph, Folder folder, size_t number) {
+static Status *read_entry(Graph *graph, Folder folder, size_t number, bool is_compiled) {
   folder.path = arena_printf(folder.scratch, "%s/" SAVED_ENTRIES "/%zu", folder.path, number);
-  ByteRange file;
   json_t *signature;
-  TRY(folder_open_file(&folder, SAVED_SIGNATURE, &file));
-  TRY(read_json(&folder, SAVED_SIGNATURE, file, &signature));
-  return read_graph(graph, &folder, signature);
+  TRY(read_signature(&folder, &signature));
+  return read_graph(graph, &folder, signature, is_compiled);
 }
 
 // What an entry writes to changes how the others are compiled, so none may be missing.
-static Status *read_entries(Graph *first, const Folder *folder, const json_t *names) {
+static Status *read_entries(Graph *first, const Folder *folder, const json_t *names,
+                            bool is_compiled) {
   for (size_t i = 0; i < json_array_size(names); i++) {
     const char *name = json_string_value(json_array_get(names, i));
     if (!name) return status_new(HLOW_INVALID, "%s has a program with no name", folder->path);
     if (!i) entries_begin(first, name, (int)json_array_size(names));
-    if (i) TRY(read_entry(entry_begin(first, name), *folder, i));
+    if (i) TRY(read_entry(entry_begin(first, name), *folder, i, is_compiled));
   }
   entries_share_weights(first, folder->scratch, false);
   return NULL;
@@ -217,7 +220,6 @@ static Status *read_entries(Graph *first, const Folder *folder, const json_t *na
 
 // It stays open, and unread unless a program trusts it.
 static Status *open_compiled(Graph *first, Folder folder) {
-  if (!directory_has(folder.scratch, folder.path, SAVED_COMPILED)) return NULL;
   folder.scratch = first->arena;
   TRY(folder_open_file(&folder, SAVED_COMPILED, &first->compiled));
   for (int e = 1; e < entry_count(first); e++) entry_graph(first, e)->compiled = first->compiled;
@@ -227,8 +229,9 @@ static Status *open_compiled(Graph *first, Folder folder) {
 Status *saved_read(Graph *graph, Arena *scratch, const char *directory) {
   json_t *signature;
   Folder folder;
-  TRY(read_signature(scratch, directory, &folder, &signature));
-  TRY(read_graph(graph, &folder, signature));
-  TRY(read_entries(graph, &folder, json_object_get(signature, "programs")));
-  return open_compiled(graph, folder);
+  TRY(open_directory(scratch, directory, &folder, &signature));
+  bool is_compiled = directory_has(scratch, folder.path, SAVED_COMPILED);
+  TRY(read_graph(graph, &folder, signature, is_compiled));
+  TRY(read_entries(graph, &folder, json_object_get(signature, "programs"), is_compiled));
+  return is_compiled ? open_compiled(graph, folder) : NULL;
 }

@@ -367,25 +367,46 @@ static Status *read_custom_ops(const Reader *r, const json_t *list, const Stores
   return NULL;
 }
 
-Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores) {
-  Reader r = {graph, scratch, .blocks = {scratch},
-              .unpacks_to = stores->of_body ? NULL : graph->stored};
-  Map weights = index_store(scratch, &stores->weights);
-  Map samples = index_store(scratch, &stores->samples);
+// All that comes before the steps.
+static void read_opening(const Reader *r, const json_t *json, const Stores *stores) {
+  Graph *graph = r->graph;
+  Map weights = index_store(r->scratch, &stores->weights);
+  Map samples = index_store(r->scratch, &stores->samples);
   graph->torch_version = arena_strdup(graph->arena, string_at(json, "torch_version"));
   graph->packing = (uint16_t)json_integer_value(json_object_get(json, "packing"));
   for (hlow_side side = HLOW_INPUTS; side <= HLOW_OUTPUTS; side++)
-    graph_set_tree(graph, side,
-                   json_string_value(json_array_get(list_at(&r, json, "trees"), side)));
-  read_conditions(&r, json);
-  declare_values(&r, json);
-  read_places(&r, json);
+    graph_set_tree(graph, side, json_string_value(json_array_get(list_at(r, json, "trees"), side)));
+  read_conditions(r, json);
+  declare_values(r, json);
   const json_t *item;
   size_t i;
-  json_array_foreach(list_at(&r, json, "weights"), i, item) read_weight(&r, item, &weights);
-  json_array_foreach(list_at(&r, json, "inputs"), i, item) read_input(&r, item, &samples);
+  json_array_foreach(list_at(r, json, "weights"), i, item) read_weight(r, item, &weights);
+  json_array_foreach(list_at(r, json, "inputs"), i, item) read_input(r, item, &samples);
+}
+
+Status *graph_rest_from_json(Graph *graph, Arena *scratch, const json_t *json) {
+  Reader r = {graph, scratch, .blocks = {scratch}};
+  read_places(&r, json);
   read_steps(&r, json);
   read_outputs(&r, json);
-  TRY(graph_finish(graph));
+  return graph_finish(graph);
+}
+
+Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores) {
+  Reader r = {graph, scratch, .unpacks_to = stores->of_body ? NULL : graph->stored};
+  read_opening(&r, json, stores);
+  TRY(graph_rest_from_json(graph, scratch, json));
   return read_custom_ops(&r, json_object_get(json, "custom_ops"), stores);
+}
+
+Status *graph_outline_from_json(Graph *graph, Arena *scratch, const json_t *json,
+                                const Stores *stores, GraphValues *before) {
+  Reader r = {graph, scratch, .blocks = {scratch}, .unpacks_to = graph->stored};
+  read_opening(&r, json, stores);
+  *before = graph->values;
+  graph->values.at = COPY_ARRAY(graph->arena, GraphValue, graph->values.at, graph->values.count);
+  for (int i = 0; i < graph->values.count; i++) graph->values.at[i].defined = true;
+  read_outputs(&r, json);
+  memset(&graph->blocks, 0, sizeof graph->blocks);
+  return graph_finish(graph);
 }

@@ -31,3 +31,18 @@ Status *graph_to_json(Arena *arena, const Graph *graph, const SavedParts *parts,
                       Text *out);
 // All of the stores' data outlives the graph.
 Status *graph_from_json(Graph *graph, Arena *scratch, json_t *json, const Stores *stores);
+// The same for a graph that has no custom operators, in two parts. The first needs no steps. It
+// finishes a graph that has no blocks, and gives the values as they are before the first step.
+// Any new graph that has those can read the rest.
+Status *graph_outline_from_json(Graph *graph, Arena *scratch, const json_t *json,
+                                const Stores *stores, GraphValues *before);
+Status *graph_rest_from_json(Graph *graph, Arena *scratch, const json_t *json);
+
+// ---- graph_text.c. `what` names the text in messages.
+
+Status *graph_from_text(Graph *graph, Arena *scratch, Bytes text, const char *what,
+                        const Stores *stores);
+// The graph reads its nodes when they are first needed, and a server whose calls were all compiled
+// ahead never needs them. `text` lasts as long as the graph.
+Status *graph_from_text_lazily(Graph *graph, Arena *scratch, Bytes text, const char *what,
+                               const Stores *stores);

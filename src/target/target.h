@@ -21,6 +21,8 @@ typedef VEC(Module) Trials;
 // Every function may be NULL. Errors of those that take a module stay on its builder.
 typedef struct Target {
   const Platform *platform;
+  // Tells it from its platform's other targets, in a plan that is stored. With none, no plan is.
+  const char *edition;
   // The target that a new program should take instead, as the environment or the engine may rule
   // some of this one's steps out. For text, `engine` is NULL.
   const struct Target *(*refine)(const Engine *engine);
@@ -65,8 +67,10 @@ typedef struct Target {
   // Has custom calls find their constants through one PORT_ADDRESSES argument, and gives the port
   // behind each of its entries. Preparations are already split off, and there is one device.
   Ports (*pass_by_address)(Module *module);
-  // Makes the module time its steps, and adds a PORT_CLOCK result. It comes last.
+  // Makes the module time its steps, and adds a PORT_CLOCK result.
   ProfileSteps (*profile)(Module *module);
+  // Makes one custom call of each run of them, in a module that is neither sharded nor profiled.
+  void (*join_calls)(Module *module);
 } Target;
 
 // Plain StableHLO, for exported text.

@@ -255,6 +255,48 @@ static void kernels_round_to_bfloat16_themselves(void **state) {
   leaves(VALUES(rounded(y)), "product norm product attention");
 }
 
+// Checks the work that is left once calls have been joined. A sequence shows its scratch's bytes.
+static void joins_to(const Value *results, int count, const char *expected) {
+  Module module = {b};
+  for (int i = 0; i < count; i++) VEC_PUSH(b->arena, module.results, (Port){results[i]});
+  cpu_rewrite(&module);
+  cpu_join_calls(&module);
+  if (b->status) fail_msg("%s", hlow_status_message(b->status));
+  Text text = {.arena = b->arena};
+  Values nodes = ir_live_nodes(&module);
+  for (const Value *x = nodes.at; x < nodes.at + nodes.count; x++) {
+    KernelCall call;
+    if (ir_is(*x, IR_CALL))
+      text_printf(&text, "sequence(%d) ", (int)ir_node(*x)->types[0]->shape.dims[0].value);
+    if (!ir_node(*x)->frozen && call_read(*x, &call)) text_printf(&text, "%s ", kernel_name(&call));
+    if (ir_is(*x, IR_SIN)) text_add(&text, "sin ");
+  }
+  assert_string_equal(text_string(&text), expected);
+}
+
+static Value layers(Value x, int count) {
+  while (count--) x = linear(x, ir_dim(x, -1).value);
+  return x;
+}
+
+static void a_chain_of_calls_is_one_with_room_for_two_tensors(void **state) {
+  (void)state;
+  joins_to(VALUES(layers(input(DIMS(16, 32)), 40)), "sequence(4096) ");
+}
+
+static void work_for_xla_ends_a_sequence(void **state) {
+  (void)state;
+  Value x = ir_sin(layers(ir_sin(layers(input(DIMS(16, 32)), 4)), 2));
+  joins_to(VALUES(layers(x, 5)), "sequence(4096) sin product product sin sequence(4096) ");
+}
+
+static void a_sequence_holds_only_so_many_temporaries(void **state) {
+  (void)state;
+  Value x = input(DIMS(64 << 10, 32));
+  for (int i = 0; i < 10; i++) x = ir_add(linear(x, 32), ir_cos(input(ir_shape(x))));
+  joins_to(VALUES(x), "sequence(16777216) sequence(16777216) product ");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -278,6 +320,9 @@ int main(void) {
       TEST(sums_are_kernels_unless_they_would_write_out_a_broadcast),
       TEST(narrow_weights_are_not_widened),
       TEST(kernels_round_to_bfloat16_themselves),
+      TEST(a_chain_of_calls_is_one_with_room_for_two_tensors),
+      TEST(work_for_xla_ends_a_sequence),
+      TEST(a_sequence_holds_only_so_many_temporaries),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

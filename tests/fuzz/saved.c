@@ -2,14 +2,16 @@
 // would load an executable. An input is a JSON object of files, which are given valid checksums.
 //
 // A compiled.bin that is a document is the index, and has the blobs as "data". Its facts say that
-// this engine compiled it, unless they say otherwise.
+// this engine compiled it, unless they say otherwise. The input's "plan" is read as a stored plan.
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "base/draft.h"
+#include "compile/plan_json.h"
 #include "documents.h"
 #include "files/blobs.h"
 #include "pjrt/runtime.h"
+#include "program/formulas.h"
 #include "saved/saved.h"
 
 static Engine *engine;
@@ -87,6 +89,12 @@ static void read_blobs(Arena *arena, ByteRange file) {
   }
 }
 
+static void read_plan(Arena *arena, const Graph *graph, const json_t *json) {
+  Plan plan;
+  if (!refused(plan_from_json(arena, arena, graph, json, &plan)))
+    formulas_hold(formulas_new(arena, &plan), (SymbolSizes){0});
+}
+
 static void call_with_samples(Arena *arena, hlow_program *program, const Graph *graph) {
   hlow_datum *inputs = NEW_ARRAY(arena, hlow_datum, graph->inputs.count);
   for (int i = 0; i < graph->inputs.count; i++) {
@@ -124,10 +132,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   char directory[] = "/tmp/hlow-fuzz-XXXXXX";
   EXPECT(arena && mkdtemp(directory));
   if (ARENA_EXHAUSTED(arena)) abort();
-  write_directory(arena, directory,
-                  json_keep(arena, json_loadb((const char *)data, size, 0, NULL)));
+  json_t *files = json_keep(arena, json_loadb((const char *)data, size, 0, NULL));
+  write_directory(arena, directory, files);
   Graph *graph = NULL;
-  if (!refused(hlow_graph_read(directory, &graph))) use(arena, graph, size % 2);
+  if (!refused(hlow_graph_read(directory, &graph))) {
+    read_plan(arena, graph, json_object_get(files, "plan"));
+    use(arena, graph, size % 2);
+  }
   hlow_graph_free(graph);
   arena_free(arena);
   draft_remove(directory);

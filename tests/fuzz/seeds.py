@@ -232,7 +232,8 @@ def compiled_index(data):
     size = int.from_bytes(data[-24:-16], "little")
     facts = json.loads(data[-24 - size : -24])["facts"]
     return {
-        "facts": {key: facts[key] for key in ["weights", "limits"]} | {"ranges": [[[1, 0, 3]]]},
+        "facts": {key: facts[key] for key in ["weights", "limits", "surveys"]}
+        | {"ranges": [[[1, 0, 3]]]},
         "blobs": {"a": [0, 3, zlib.crc32(b"abc")], "b": [3, 0, 0]},
         "data": b"abc".hex(),
     }
@@ -247,6 +248,9 @@ def saved_seeds():
             str(path.relative_to(saved)): readers[path.suffix](path.read_bytes())
             for path in saved.rglob("*.*")
         }
+        blobs = (saved / "compiled.bin").read_bytes()
+    start = blobs.rindex(b'{"arguments"', 0, blobs.index(b'"sizes":[["'))
+    files["plan"] = json.loads(blobs[start : blobs.index(b"\0", start)])
     for compiled in files["compiled.bin"], (bytes(16) + b"hlowblob").hex():
         yield json.dumps(files | {"compiled.bin": compiled}, separators=",:").encode()
 

@@ -2,6 +2,7 @@
 #include "base/os/threads.h"
 
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #ifdef __x86_64__
@@ -49,6 +50,23 @@ int64_t os_stack_bytes(void) {
   pthread_attr_getstacksize(&defaults, &bytes);
   pthread_attr_destroy(&defaults);
   return (int64_t)bytes;
+}
+
+bool os_start_worker(pthread_t *thread, void *(*work)(void *), void *context) {
+  enum { STACK_BYTES = 8 << 20 };  // As the main thread has. The compiler recurses deeply.
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes)) return false;
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  sigset_t blocked, before;
+  sigfillset(&blocked);
+  // A crash must still reach the process's own handlers.
+  static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+  for (int i = 0; i < COUNT_OF(crashes); i++) sigdelset(&blocked, crashes[i]);
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  int error = pthread_create(thread, &attributes, work, context);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  pthread_attr_destroy(&attributes);
+  return !error;
 }
 
 bool os_try_join(pthread_t thread) { return !pthread_tryjoin_np(thread, NULL); }

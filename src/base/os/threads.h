@@ -17,6 +17,8 @@ bool os_describe_processor(Text *text);
 int os_x86_vector_bits(void);
 int64_t os_stack_bytes(void);  // Of a new thread, by default.
 
+// Starts a thread that takes no signals. False if there can be no more threads.
+bool os_start_worker(pthread_t *thread, void *(*work)(void *), void *context);
 // Each joins the thread and gives true if it has ended: by now, or by a time of CLOCK_REALTIME.
 bool os_try_join(pthread_t thread);
 bool os_join_until(pthread_t thread, struct timespec until);

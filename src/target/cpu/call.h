@@ -7,6 +7,12 @@
 // it by that name. So the name holds a digest of this folder's source.
 extern const char CALL_TARGET[];
 
+// A sequence is several calls in one. Its first operand lists them, in words of int64. Each has the
+// number of its parameters' words, those words, and a place for each operand and for its result. A
+// place is two words: the number of one of the sequence's buffers, and an offset in bytes.
+extern const char SEQUENCE_TARGET[];
+#define SEQUENCE_RESULT(number) (-1 - (number))  // Operands count up from 0.
+
 typedef enum {
   KERNEL_PRODUCT,
   KERNEL_GROUPED,

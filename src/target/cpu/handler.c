@@ -1,4 +1,4 @@
-// The FFI handler, through which a running executable reaches the kernels.
+// The FFI handlers, through which a running executable reaches the kernels.
 #include <stdatomic.h>
 #include <string.h>
 
@@ -51,33 +51,74 @@ static void look_up_sizes(KernelParameters *parameters, size_t count, const int6
   memcpy(parameters, words, count * sizeof *words);
 }
 
-static FfiError *handle(FfiCallFrame *frame) {
-  if (ffi_answer_metadata(frame)) return NULL;
-  const FfiArray *attribute = frame->attrs.attrs[0];
+// Operands come in the order of their slots.
+static bool run_call(Pool pool, const int64_t *words, size_t count, void *const *given, void *out) {
   KernelParameters parameters = {0};
-  memcpy(&parameters, attribute->data, attribute->size * sizeof(int64_t));
-
+  memcpy(&parameters, words, count * sizeof *words);
   const void *operands[SLOT_COUNT];
-  for (int slot = 0, next = 0; slot < SLOT_COUNT; slot++)
-    operands[slot] = parameters.slots >> slot & 1 ? frame->args.buffers[next++]->data : NULL;
+  for (int slot = 0; slot < SLOT_COUNT; slot++)
+    operands[slot] = parameters.slots >> slot & 1 ? *given++ : NULL;
   const void *const *addresses = operands[SLOT_ADDRESSES], *const *sizes = operands[SLOT_SIZES];
   if (addresses)
     take_addresses(operands, parameters.by_address, addresses + parameters.first_address);
   if (sizes) {
     take_addresses(operands, parameters.among_sizes, sizes + parameters.first_input);
-    look_up_sizes(&parameters, attribute->size, operands[SLOT_SIZES]);
+    look_up_sizes(&parameters, count, operands[SLOT_SIZES]);
   }
 
   uint64_t control = denormals_flush(parameters.flushes_denormals);
-  bool ran = call_run(pool_of(frame), &parameters, operands, frame->rets.buffers[0]->data);
+  bool ran = call_run(pool, &parameters, operands, out);
   set_float_control(control);
-  if (ran) return NULL;
+  return ran;
+}
+
+static int operand_count(const int64_t *words) {
+  return __builtin_popcountll(words[offsetof(KernelParameters, slots) / sizeof *words]);
+}
+
+static FfiError *out_of_memory(const FfiCallFrame *frame) {
   FfiErrorCreate error = {{sizeof error}, "out of memory in a CPU kernel", FFI_RESOURCE_EXHAUSTED};
   return frame->api->error_create(&error);
+}
+
+static FfiError *handle_call(FfiCallFrame *frame) {
+  if (ffi_answer_metadata(frame)) return NULL;
+  const FfiArray *words = frame->attrs.attrs[0];
+  void *operands[SLOT_COUNT] = {0};
+  for (int i = 0; i < operand_count(words->data); i++) operands[i] = frame->args.buffers[i]->data;
+  bool ran =
+      run_call(pool_of(frame), words->data, words->size, operands, frame->rets.buffers[0]->data);
+  return ran ? NULL : out_of_memory(frame);
+}
+
+static void *address_of(const FfiCallFrame *frame, const int64_t place[2]) {
+  const FfiBuffer *buffer = place[0] >= 0 ? frame->args.buffers[place[0]]
+                                          : frame->rets.buffers[SEQUENCE_RESULT(place[0])];
+  return (char *)buffer->data + place[1];
+}
+
+static FfiError *handle_sequence(FfiCallFrame *frame) {
+  if (ffi_answer_metadata(frame)) return NULL;
+  Pool pool = pool_of(frame);
+  const int64_t *at = frame->args.buffers[0]->data, *end = at + frame->args.buffers[0]->dims[0];
+  void *addresses[SLOT_COUNT + 1] = {0};
+  while (at < end) {
+    const int64_t word_count = at[0], *words = at + 1;
+    int count = operand_count(words);
+    at = words + word_count;
+    for (int i = 0; i <= count; i++, at += 2) addresses[i] = address_of(frame, at);
+    if (!run_call(pool, words, word_count, addresses, addresses[count]))
+      return out_of_memory(frame);
+  }
+  return NULL;
 }
 
 bool cpu_kernels_enabled(void) { return isa_detect() && !is_turned_off("HLOW_CPU_KERNELS"); }
 
 const char CALL_TARGET[] = "hlow_kernels_" KERNELS_DIGEST;
+const char SEQUENCE_TARGET[] = "hlow_sequence_" KERNELS_DIGEST;
 
-Status *cpu_register(Engine *engine) { return engine_register(engine, CALL_TARGET, handle); }
+Status *cpu_register(Engine *engine) {
+  TRY(engine_register(engine, CALL_TARGET, handle_call));
+  return engine_register(engine, SEQUENCE_TARGET, handle_sequence);
+}

@@ -81,9 +81,9 @@ static const Platform PLATFORM = {
   .rounds_products = ROUNDS_PRODUCTS, .legalize = cpu_denormals
 
 // A profile reads the clock in a kernel, even if no other is used.
-static const Target WITHOUT_HANDLERS = {XLA_ON_A_CPU, .float_sums = true};
-static const Target WITHOUT_KERNELS = {XLA_ON_A_CPU, .register_handlers = cpu_register,
-                                       .profile = cpu_profile};
+static const Target WITHOUT_HANDLERS = {XLA_ON_A_CPU, .edition = "plain", .float_sums = true};
+static const Target WITHOUT_KERNELS = {XLA_ON_A_CPU, .edition = "handlers",
+                                       .register_handlers = cpu_register, .profile = cpu_profile};
 
 static const Target *refine(const Engine *engine) {
   if (!engine_calls_host(engine)) return &WITHOUT_HANDLERS;
@@ -94,6 +94,7 @@ static bool has_kernels(Value x) { return ir_dtype(x) == HLOW_FLOAT32; }
 
 const Target CPU_TARGET = {
     XLA_ON_A_CPU,
+    .edition = "kernels",
     .refine = refine,
     .register_handlers = cpu_register,
     .borrow_threads = parallel_borrow,
@@ -104,4 +105,5 @@ const Target CPU_TARGET = {
     .rewrite = cpu_rewrite,
     .pass_by_address = cpu_pass_by_address,
     .profile = cpu_profile,
+    .join_calls = cpu_join_calls,
 };
