@@ -736,7 +736,8 @@ typedef struct {
   // If not NULL, each call asks it how many of the engine's threads the CPU kernels may use.
   int (*most_threads)(void);
   // Use the executables that hlow_program_save left in the graph's directory. They are machine
-  // code, so ask for this only if you would run a program from the same source.
+  // code, so ask for this only if you would run a program from the same source. The directory's
+  // files are then read as they are needed, and writing into one makes that fail.
   bool trusts_executables;
   // The same, and a call that needs any other executable fails, unless the cache has it.
   bool never_compiles;

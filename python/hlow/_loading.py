@@ -83,7 +83,8 @@ def load(
     $OMP_NUM_THREADS, and at most what the process may use.
 
     A compiled program's executables are machine code, and are used only with `trust=True`.
-    `compile=False` implies that, and raises an error where it would otherwise compile. With
+    `compile=False` implies that, and raises an error where it would otherwise compile. Such a
+    program reads its files as it needs them, so they may be replaced but not written into. With
     `mmap=True` the weights stay in their files, which processes then share.
     """
     settings = Settings(
