@@ -13,6 +13,8 @@ typedef struct hlow_text {
 } Text;
 
 void text_append(Text *text, const char *data, size_t size);
+#define TEXT_PUT(text, field) \
+  text_append(text, (const char *)&(field), sizeof(field))  // Its bytes.
 void text_add(Text *text, const char *string);
 void text_int(Text *text, int64_t number);
 __attribute__((format(printf, 2, 3))) void text_printf(Text *text, const char *format, ...);

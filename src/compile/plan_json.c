@@ -9,16 +9,10 @@ typedef struct {
   bool is_faithful;  // So far, everything reads back as it was.
 } Writer;
 
-static bool same_symbol(void *pool, const char *symbol, Size *out) {
-  *out = size_symbol(pool, symbol);
-  return true;
-}
-
 static json_t *size_json(Writer *w, Size size) {
   if (size_is_constant(size)) return json_integer(size.value);
   const char *text = size_text(w->arena, size);
-  size_substitute(size, same_symbol, w->pool, &size);
-  w->is_faithful &= size_is(size, size_parse(w->pool, text));
+  w->is_faithful &= size_is(size_in_pool(w->pool, size), size_parse(w->pool, text));
   return json_text_or_null(text);
 }
 

@@ -1,11 +1,15 @@
 // What running a plan needs of it, as JSON, so that another process need not lower the graph again.
 // Only the same build of hlow may read it.
 //
-//   arguments, results   [kind, index, dtype, shape, dim, checks before, part, donated, dense
-//   shape] by_address           the kind and the index of each entry, in turn prepared [dtype,
-//   shape] sizes                [formula, input] checks               [message, op, node, file,
-//   source, line, module] outputs              [kind, value] strides              of each input;
-//   absent unless the answer depends on them conditions
+//   arguments    [kind, index, dtype, shape, dim, checks before, part, donated, dense shape]
+//   results      the same
+//   by_address   the kind and the index of each entry, in turn
+//   prepared     [dtype, shape]
+//   sizes        [formula, input]
+//   conditions   formulas
+//   checks       [message, op, node, file, source, line, module]
+//   outputs      [kind, value]
+//   strides      of each input; absent unless the answer depends on them
 #pragma once
 
 #include "compile/plan.h"

@@ -13,15 +13,13 @@ typedef struct {
   int serial_count;
 } Speller;
 
-#define PUT(text, field) text_append(text, (const char *)&(field), sizeof(field))
-
 static void put_sizes(Text *text, const Size *sizes, int count) {
-  PUT(text, count);
-  for (int i = 0; i < count; i++) PUT(text, sizes[i].value);
+  TEXT_PUT(text, count);
+  for (int i = 0; i < count; i++) TEXT_PUT(text, sizes[i].value);
 }
 
 static void put_type(Text *text, const Type *type) {
-  PUT(text, type->dtype);
+  TEXT_PUT(text, type->dtype);
   put_sizes(text, type->shape.dims, type->shape.rank);
 }
 
@@ -46,7 +44,7 @@ static void put_detail(Speller *s, Value x) {
   } else if (name) {
     text_append(s->text, name, strlen(name) + 1);
   } else {
-    PUT(s->text, node->detail);  // NULL, or static.
+    TEXT_PUT(s->text, node->detail);  // NULL, or static.
   }
 }
 
@@ -61,8 +59,8 @@ static int spell(Speller *s, Value x) {
   for (int i = 0; i < node->operand_count; i++)
     if ((operands[i] = spell(s, node->operands[i])) < 0) return -1;
   int counts[] = {node->op, node->operand_count, node->attribute_count, node->type_count};
-  PUT(s->text, counts);
-  for (int i = 0; i < node->operand_count; i++) PUT(s->text, operands[i]);
+  TEXT_PUT(s->text, counts);
+  for (int i = 0; i < node->operand_count; i++) TEXT_PUT(s->text, operands[i]);
   for (int i = 0; i < node->type_count; i++) put_type(s->text, node->types[i]);
   for (int i = 0; i < node->attribute_count; i++)
     put_sizes(s->text, node->attributes[i].at, node->attributes[i].count);
@@ -77,7 +75,7 @@ Bytes identity_of(Value x, const Map *weights) {
   Speller s = {&text, weights};
   if (spell(&s, x) < 0) return (Bytes){0};
   text_append(&text, (const char *)s.serials, s.serial_count * sizeof *s.serials);
-  PUT(&text, s.serial_count);
+  TEXT_PUT(&text, s.serial_count);
   return (Bytes){text.data, text.size};
 }
 

@@ -6,26 +6,17 @@
 
 // ---- Keeping
 
-static bool same_symbol(void *pool, const char *symbol, Size *out) {
-  *out = size_symbol(pool, symbol);
-  return true;
-}
-
-static Size kept(SizePool *pool, Size size) {
-  size_substitute(size, same_symbol, pool, &size);
-  return size;
-}
-
 static CostTerms kept_terms(Arena *arena, SizePool *pool, CostTerms terms) {
   CostTerms copy = {0};
   for (const CostTerm *term = terms.at; term < terms.at + terms.count; term++)
-    VEC_PUSH(arena, copy, (CostTerm){kept(pool, term->count), term->nanoseconds, term->bytes});
+    VEC_PUSH(arena, copy,
+             (CostTerm){size_in_pool(pool, term->count), term->nanoseconds, term->bytes});
   return copy;
 }
 
 static const Size *kept_shape(Arena *arena, SizePool *pool, const Shape *shape) {
   Size *dims = shape ? NEW_ARRAY(arena, Size, shape->rank) : NULL;
-  for (int d = 0; shape && d < shape->rank; d++) dims[d] = kept(pool, shape->dims[d]);
+  for (int d = 0; shape && d < shape->rank; d++) dims[d] = size_in_pool(pool, shape->dims[d]);
   return dims;
 }
 
@@ -35,9 +26,9 @@ Formulas *formulas_new(Arena *arena, const Plan *plan) {
   SizePool *pool = size_pool_new(arena);
   Formulas *f = NEW(arena, Formulas);
   for (int i = 0; i < module->conditions.count; i++)
-    VEC_PUSH(arena, f->conditions, kept(pool, module->conditions.at[i]));
+    VEC_PUSH(arena, f->conditions, size_in_pool(pool, module->conditions.at[i]));
   for (const SizeEntry *e = module->sizes.at; e < module->sizes.at + module->sizes.count; e++)
-    VEC_PUSH(arena, f->table, (SizeEntry){kept(pool, e->size), e->input});
+    VEC_PUSH(arena, f->table, (SizeEntry){size_in_pool(pool, e->size), e->input});
   f->dense_shapes = NEW_ARRAY(arena, const Size *, module->results.count);
   for (int i = 0; i < module->results.count; i++)
     f->dense_shapes[i] = kept_shape(arena, pool, module->results.at[i].dense_shape);

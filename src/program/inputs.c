@@ -3,8 +3,6 @@
 
 #include "program/run.h"
 
-#define KEY_ADD(key, field) text_append(key, (const char *)&(field), sizeof(field))
-
 static const char *input_name(const Run *run, int index) {
   return run->program->graph->inputs.at[index].port.name;
 }
@@ -47,17 +45,17 @@ static Status *convert_input(Run *run, int index) {
 }
 
 void input_add_to_key(Text *key, const Graph *graph, int index, const hlow_datum *input) {
-  KEY_ADD(key, input->kind);
+  TEXT_PUT(key, input->kind);
   if (input->kind == HLOW_KIND_TENSOR) {
     const hlow_tensor *t = &input->tensor;
-    KEY_ADD(key, t->dtype);
-    KEY_ADD(key, t->rank);
-    for (int d = 0; d < t->rank; d++) KEY_ADD(key, t->shape[d]);
+    TEXT_PUT(key, t->dtype);
+    TEXT_PUT(key, t->rank);
+    for (int d = 0; d < t->rank; d++) TEXT_PUT(key, t->shape[d]);
   }
-  if (input->kind == HLOW_KIND_INT || input->kind == HLOW_KIND_BOOL) KEY_ADD(key, input->integer);
-  if (input->kind == HLOW_KIND_UINT) KEY_ADD(key, input->integer);
+  if (input->kind == HLOW_KIND_INT || input->kind == HLOW_KIND_BOOL) TEXT_PUT(key, input->integer);
+  if (input->kind == HLOW_KIND_UINT) TEXT_PUT(key, input->integer);
   if (input->kind == HLOW_KIND_FLOAT && graph->inputs.at[index].port.fixed)
-    KEY_ADD(key, input->real);
+    TEXT_PUT(key, input->real);
   if (input->kind == HLOW_KIND_STRING) text_append(key, input->string, strlen(input->string) + 1);
 }
 

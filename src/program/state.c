@@ -10,13 +10,22 @@
 #include "program/result.h"
 
 Status *state_new(Model *model, State **out) {
-  State *state = *out = calloc(1, sizeof *state + model->slots.count * sizeof(Buffer *));
+  size_t count = model->slots.count;
+  State *state = *out = calloc(1, sizeof *state + count * (sizeof(Buffer *) + sizeof(Bytes)));
   if (!state) {
     model_release(model);
     return status_out_of_memory();
   }
   *state = (State){1, OS_CHECKED_MUTEX, .lock = PTHREAD_MUTEX_INITIALIZER, model};
+  state->pages = (Bytes *)(state->buffers + count);
   return NULL;
+}
+
+void state_set_slot(State *state, int slot, Buffer *buffer) {
+  buffer_free(state->buffers[slot]);
+  file_unmap(&state->pages[slot]);
+  state->buffers[slot] = buffer;
+  state->pages[slot] = (Bytes){0};
 }
 
 void state_release(State *state) {
@@ -25,8 +34,7 @@ void state_release(State *state) {
   for (int e = 0; state->provenance.outcome && e < entry_count(model->graph); e++)
     outcomes_finish_all(&model->programs[e], model->engine);
   provenance_set(&state->provenance, NULL, 0);
-  for (int slot = 0; slot < model->slots.count; slot++) buffer_free(state->buffers[slot]);
-  arena_free(state->pages);
+  for (int slot = 0; slot < model->slots.count; slot++) state_set_slot(state, slot, NULL);
   model_release(model);
   pthread_mutex_destroy(&state->turn);
   pthread_mutex_destroy(&state->lock);
@@ -120,16 +128,13 @@ static Status *map_zeros(Held held, int slot, Engine *engine, Buffer **out) {
   hlow_tensor tensor = first_value(held.program->model, slot)->port.sample->tensor;
   size_t size = host_dense_bytes(&tensor);
   TRY(memory_require(engine_platform(engine), (int64_t)size, "a buffer"));
-  if (!state->pages && !(state->pages = arena_new())) return status_out_of_memory();
-  if (ARENA_EXHAUSTED(state->pages)) return status_out_of_memory();
-  Bytes *pages = NEW(state->pages, Bytes);
-  arena_defer(state->pages, file_unmap, pages);
   if (!(tensor.data = os_grow_pages(NULL, 0, size))) return status_out_of_memory();
-  *pages = (Bytes){tensor.data, size};
+  state->pages[slot] = (Bytes){tensor.data, size};
   tensor.strides = NULL;
-  TRY(buffer_upload(engine, &tensor, BUFFER_IN_PLACE, out));
-  state->buffers[slot] = *out;
-  return NULL;
+  Status *status = buffer_upload(engine, &tensor, BUFFER_IN_PLACE, &state->buffers[slot]);
+  if (status) state_set_slot(state, slot, NULL);
+  *out = state->buffers[slot];
+  return status;
 }
 
 // ---- One slot
@@ -170,8 +175,7 @@ Status *state_weight(Held held, int index, Engine *engine, const Sharding *shard
                             : buffer_upload(engine, &tensor, BUFFER_COPY, out);
   free(owned);
   TRY(status);
-  buffer_free(old);
-  held.state->buffers[slot] = *out;
+  state_set_slot(held.state, slot, *out);
   FirstValue first = held.program->model->slots.at[slot];
   weight_release_pages(first.graph, first.weight);
   return NULL;

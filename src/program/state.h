@@ -10,7 +10,7 @@ typedef struct {
   // model's. It guards these.
   pthread_mutex_t turn;
   Provenance provenance;
-  Arena *pages;  // Behind the buffers that started as zeros. May be NULL.
+  Bytes *pages;  // By slot: those behind a buffer that started as zeros.
   bool is_lost;  // The plugin failed after taking the buffers.
 
   pthread_mutex_t lock;  // Held for a moment, for these. Changing the model takes the turn too.
@@ -43,6 +43,8 @@ typedef struct {
 Status *handle_new(State *state, int entry, hlow_program **out);
 Status *state_new(Model *model, State **out);
 void state_release(State *state);
+// Takes over a buffer that has no memory in common with the one that it replaces.
+void state_set_slot(State *state, int slot, Buffer *buffer);
 
 // It waits for the turn only if the program has state, or with `exclusively`.
 Status *state_hold(const hlow_program *handle, bool exclusively, Held *out);

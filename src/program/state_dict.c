@@ -166,10 +166,8 @@ static Status *load(Arena *arena, Held held, const char *const *names, const hlo
   TRY(take_values(&l));
   if (l.donor->weights.count) TRY(change_model(&l));
   for (int slot = 0; slot < slots; slot++) {
-    Buffer *old = held.state->buffers[slot];
-    if (!l.buffers[slot]) continue;
-    held.state->buffers[slot] = l.buffers[slot];
-    l.buffers[slot] = old;
+    if (l.buffers[slot]) state_set_slot(held.state, slot, l.buffers[slot]);
+    l.buffers[slot] = NULL;
   }
   return NULL;
 }

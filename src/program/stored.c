@@ -2,7 +2,7 @@
 //
 //   hlow, plugin           what compiled it
 //   device, architecture   for what
-//   weights                private_copy_digest of those that its prepared forms were made from
+//   weights                a digest of those that its prepared forms were made from
 //   limits                 for each entry, each executable's [least, most] for each symbol
 //   ranges                 for each entry, [weight, least, greatest] of those that were scanned
 //   surveys                by stored_graph_name, the inputs and weights that are written, and more
@@ -12,9 +12,14 @@
 
 // ---- Writing
 
+// Weights are known by their places in the graphs, so those count too.
 static Digest weights_digest(const Model *model) {
   Digest digest = {{0}};
   uint64_t number = private_copy_digest(model->given->stored);
+  for (int e = 0; number && e < entry_count(model->given); e++) {
+    const Graph *graph = entry_graph(model->given, e);
+    if (graph) number = hash_bytes(number, &graph->checksum, sizeof graph->checksum);
+  }
   if (number) snprintf(digest.text, sizeof digest.text, "%" PRIx64, number);
   return digest;
 }
@@ -111,7 +116,9 @@ static void read_ranges(const Graph *graph, const json_t *all) {
   const json_t *known;
   json_array_foreach(all, i, known) {
     int64_t index = integer_at(known, 0);
-    if (index < 0 || index >= graph->weights.count || graph->weights.at[index].donor) continue;
+    if (index < 0 || index >= graph->weights.count) continue;
+    uint64_t serial = graph->weights.at[index].serial;
+    if (serial < graph->serials->first || serial >= graph->serials->next) continue;  // A new value.
     WeightRange *range = graph->weights.at[index].range;
     if (range->is_known) continue;
     range->min = integer_at(known, 1);

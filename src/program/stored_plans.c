@@ -10,8 +10,6 @@
 #include "passes/identity.h"
 #include "program/program.h"
 
-#define PUT(text, field) text_append(text, (const char *)&(field), sizeof(field))
-
 static Digest name_of(Arena *arena, const Program *program, const CallKind *kind) {
   const Graph *graph = program->graph;
   const VariantKey *key = &kind->key;
@@ -21,8 +19,12 @@ static Digest name_of(Arena *arena, const Program *program, const CallKind *kind
               key->numerics.convolution, key->numerics.deterministic, key->places.size,
               key->sizes.size, kind->limits.count);
   text_append(&text, (const char *)program->effects.written_weights, graph->weights.count);
-  for (int i = 0; i < graph->weights.count; i++) PUT(&text, graph->weights.at[i].tied_to);
-  for (int i = 0; i < kind->limits.count; i++) PUT(&text, kind->limits.at[i].range);
+  // Entries that have one graph may have different weights, and a weight may have been replaced.
+  for (int i = 0; i < graph->weights.count; i++) {
+    uint64_t serial = graph->weights.at[i].serial - graph->serials->first;
+    TEXT_PUT(&text, serial);
+  }
+  for (int i = 0; i < kind->limits.count; i++) TEXT_PUT(&text, kind->limits.at[i].range);
   for (int i = 0; !kind->limits.count && i < graph->inputs.count; i++)
     input_add_to_key(&text, graph, i, &kind->inputs[i]);
   return digest_of((Bytes){text.data, text.size}, 0);
@@ -71,10 +73,7 @@ static Status *read_identities(Arena *arena, const Graph *graph, const json_t *s
 }
 
 bool stored_plans_apply(const Program *program) {
-  const Graph *graph = program->graph;
-  bool applies = program->model->weights.has_stored_forms && can_have_plans(program);
-  for (int i = 0; applies && i < graph->weights.count; i++) applies = !graph->weights.at[i].donor;
-  return applies;
+  return program->model->weights.has_stored_forms && can_have_plans(program);
 }
 
 Status *stored_plan_load(Program *program, const CallKind *kind, Arena *scratch, Variant *v) {

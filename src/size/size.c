@@ -444,3 +444,13 @@ bool size_substitute(Size size, SizeLookup lookup, void *context, Size *out) {
   }
   return true;
 }
+
+static bool same_symbol(void *pool, const char *symbol, Size *out) {
+  *out = size_symbol(pool, symbol);
+  return true;
+}
+
+Size size_in_pool(SizePool *pool, Size size) {
+  size_substitute(size, same_symbol, pool, &size);
+  return size;
+}

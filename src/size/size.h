@@ -81,6 +81,8 @@ Truth size_lt(Size a, Size b);
 // Replaces each symbol by what `lookup` gives. False if `lookup` declines one.
 typedef bool (*SizeLookup)(void *context, const char *symbol, Size *out);
 bool size_substitute(Size size, SizeLookup lookup, void *context, Size *out);
+// The same formula over another pool's symbols.
+Size size_in_pool(SizePool *pool, Size size);
 
 const char *size_text(Arena *arena, Size size);  // "2*s0 + 1"
 

@@ -292,9 +292,9 @@ static void work_for_xla_ends_a_sequence(void **state) {
 
 static void a_sequence_holds_only_so_many_temporaries(void **state) {
   (void)state;
-  Value x = input(DIMS(64 << 10, 32));
-  for (int i = 0; i < 10; i++) x = ir_add(linear(x, 32), ir_cos(input(ir_shape(x))));
-  joins_to(VALUES(x), "sequence(16777216) sequence(16777216) product ");
+  Value x = input(DIMS(40 << 10, 32));  // 5 MiB
+  for (int i = 0; i < 14; i++) x = ir_add(linear(x, 32), ir_cos(input(ir_shape(x))));
+  joins_to(VALUES(x), "sequence(10485760) sequence(10485760) product ");
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)

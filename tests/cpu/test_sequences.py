@@ -84,3 +84,18 @@ def test_an_update_amid_kernels(reads_old_cache):
     before = inputs[1].clone()
     assert_same(hlow.export(Step(), inputs)(*inputs), Step()(*inputs))
     assert torch.equal(inputs[1], before)
+
+
+@torch.no_grad()
+def test_chunks_are_not_all_in_memory_at_once():
+    class Chunked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(32, 8192)
+
+        def forward(self, x):
+            return torch.cat([self.layer(chunk).prod(-1) for chunk in x.chunk(16)])
+
+    x, chunk_bytes = torch.zeros(16 * 512, 32), 512 * 8192 * 4
+    call = hlow.export(Chunked(), (x,)).compile(x)["executables"][0]
+    assert call["temporary_bytes"] < 4 * chunk_bytes

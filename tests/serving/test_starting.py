@@ -136,6 +136,26 @@ def test_a_plan_does_not_serve_another_graph(tmp_path):
     assert_same(hlow.load(folder, trust=True)(x), x.cos())
 
 
+def test_entries_with_one_graph_keep_their_own_weights(tmp_path):
+    x = randn(3, 32)
+    models = {name: nn.Sequential(nn.Linear(32, 64), nn.Linear(64, 32)) for name in ("a", "b")}
+    programs = {name: torch.export.export(model, (x,)) for name, model in models.items()}
+    archive = chat.package(tmp_path / "m.pt2", **programs)
+    hlow.load(archive, program="a").save(tmp_path / "m", compiled=True)
+    program, before = hlow.load(tmp_path / "m", compile=False), lowerings()
+    for name, model in models.items():
+        assert_same(program.entry(name)(x), model(x))
+    assert lowerings() == before
+
+
+def test_a_program_made_from_a_snapshot_has_its_buffers(folder):
+    program, model = hlow.load(folder, trust=True), chat.Memory()
+    for _ in range(2):
+        assert_same(program(x := randn(3, 32)), model.write(x))
+        runner = program._runner  # As hlow_program_snapshot and hlow_program_new do in C.
+        runner._start(runner.program.snapshot(), runner.engine)
+
+
 # ---- The graph's nodes, which are read late
 
 

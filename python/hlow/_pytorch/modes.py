@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -59,6 +60,7 @@ def _script_alike(wrapper: Callable[..., Any], builtin: Callable[..., Any]) -> N
 
 def patch_amp_devices(translate: Callable[[Any], Any]) -> None:
     """These take a device's name where no mode sees it."""
+    importlib.import_module("torch._dynamo")  # It has to note the builtins, to fold their calls.
     for name in _AUTOCAST_SETTINGS:
         general = _translating(builtin := getattr(torch, name), "device_type", translate, 0)
         _script_alike(general, builtin)

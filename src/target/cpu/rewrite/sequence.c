@@ -8,8 +8,7 @@
 #include "target/cpu/rewrite/rewrite.h"
 
 enum { FEWEST_CALLS = 4 };
-// XLA keeps a call's operands until it ends, so a sequence may take only so much of its
-// temporaries.
+// All that XLA makes for a sequence, or takes from it, is in memory for as long as it runs.
 enum { MOST_HELD_BYTES = 32 << 20 };
 
 // One of a sequence's operands or results, and the bytes from its start.
@@ -92,6 +91,7 @@ static void add_call(Joiner *j, Value x, Values needs) {
   VEC_PUSH(j->b->arena, stage->within, x);
   Facts *facts = &j->facts[x.id];
   *facts = (Facts){number, true, facts->escapes, facts->uses, position};
+  if (facts->escapes && !ir_node(x)->in_place) stage->held_bytes += bytes_of(x);
   for (int i = 0; i < needs.count; i++) {
     Facts *source = facts_of(j, needs.at[i]);
     if (source->is_call && source->stage == number) {
@@ -112,10 +112,7 @@ static void add_node(Joiner *j, Value x) {
     return;
   }
   Facts *facts = facts_of(j, x);
-  if (!ir_is(x, IR_RESHAPE)) {
-    facts->stage = first_stage(j, needs, false);
-    for (int i = 0; i < needs.count; i++) facts_of(j, needs.at[i])->escapes = true;
-  }
+  if (!ir_is(x, IR_RESHAPE)) facts->stage = first_stage(j, needs, false);
   Stage *stage = stage_at(j, facts->stage);
   Values *list = facts->is_call ? &stage->within : &stage->before;
   VEC_PUSH(j->b->arena, *list, x);
@@ -131,6 +128,10 @@ static void find_stages(Joiner *j, const Module *module) {
   for (const Value *x = nodes.at; x < nodes.at + nodes.count; x++) {
     Values needs = ir_is(*x, IR_RESHAPE) ? (Values){0} : needs_of(*x);
     for (int i = 0; i < needs.count; i++) facts_of(j, needs.at[i])->uses++;
+  }
+  for (const Value *x = nodes.at; x < nodes.at + nodes.count; x++) {
+    Values needs = ir_is(*x, IR_RESHAPE) || may_join(j, *x) ? (Values){0} : needs_of(*x);
+    for (int i = 0; i < needs.count; i++) facts_of(j, needs.at[i])->escapes = true;
   }
   for (int i = 0; i < nodes.count; i++) add_node(j, nodes.at[i]);
 }
