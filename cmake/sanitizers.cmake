@@ -18,4 +18,6 @@ if(HLOW_SANITIZER STREQUAL thread)
     test_window_kernels test_world)
   add_custom_target(threaded_tests DEPENDS ${threaded})
   set_tests_properties(${threaded} PROPERTIES LABELS threaded)
+  # Over so many calls the sanitizer forgets stacks, without which it cannot excuse the pool.
+  set_property(TEST test_endurance APPEND PROPERTY ENVIRONMENT HLOW_CPU_RECYCLE=0)
 endif()
