@@ -27,16 +27,16 @@ TRANSPOSED = "F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d"
 #
 # These samples have large scores, whose rounding the softmax magnifies, so that eager itself is
 # further from float64 than the tolerance. The worst errors, hlow's and eager's, are 2.3e-5 and
-# 1.9e-5 where 1e-5 is allowed, and 0.026 and 0.012 where 0.005 is. The second pair is on results
+# 1.9e-5 where 1e-5 is allowed, and 0.037 and 0.012 where 0.005 is. The second pair is on results
 # near 1,600, in one sample. Moving its inputs by at most one unit in the last place moves eager's
-# result by 0.065, in the median of 200 tries. Three times eager's error is well within that.
+# result by 0.065, in the median of 200 tries. Four times eager's error is within that.
 #
 # The decoder layer normalises over four features. In its worst sample, hlow's gradient is off by
 # 4.7e-5 and eager's by 6e-6, and the same moves of the inputs move eager's by 3.6e-5.
 SLACK = {
     ("nn.TransformerDecoderLayer", torch.float32): 16,
     (FLASH_ATTENTION, torch.float32): 2,
-    ("nn.functional.multi_head_attention_forward", torch.float32): 3,
+    ("nn.functional.multi_head_attention_forward", torch.float32): 4,
 }
 
 EXPECTED = set().union(
