@@ -52,7 +52,7 @@ Status *stored_plan_add(Arena *arena, const Program *program, const CallKind *ki
   json = json_put(json_incref(json), "executable", json_string(v->digest.text));
   TRY(text_json_compact(&blob, json_put(json, "identities", json_incref(sizes))));
   text_append(&blob, "", 1);
-  text_append(&blob, identities.data, identities.size);
+  text_append(&blob, text_string(&identities), identities.size);
   blobs_add(program->model->executables.recording, name_of(arena, program, kind).text,
             (Bytes){blob.data, blob.size});
   return NULL;
